@@ -1,0 +1,56 @@
+"""Rules for every test in the repository."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+PACKAGES = Path(__file__).parent / "packages"
+
+# SDKs read these at import: no telemetry and no start-up fetches.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    GRADIO_ANALYTICS_ENABLED="False",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked `needs`")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(what): needs more than Python and pip, or is slow; runs under --full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--full"):
+        return
+    for item in items:
+        if marker := item.get_closest_marker("needs"):
+            item.add_marker(pytest.mark.skip(reason=f"needs {marker.args[0]}: run .ci/run"))
+
+
+class UninstalledModule(pytest.Module):
+    def collect(self):
+        pytest.skip(f"ferrule-{self.path.relative_to(PACKAGES).parts[0]} is not installed here: run .ci/run")
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    if parent.config.getoption("--full") or not module_path.is_relative_to(PACKAGES):
+        return None
+    package = module_path.relative_to(PACKAGES).parts[0]
+    if package == "core" or find_spec("ferrule_" + package.replace("-", "_")):
+        return None
+    return UninstalledModule.from_parent(parent, path=module_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_user_settings(monkeypatch, tmp_path_factory):
+    """Keep a developer's own settings and stored runs out of the tests."""
+    for name in ("FERRULE_MODEL", "FERRULE_PLUGINS", "FERRULE_POLICY", "FERRULE_STORE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data"))

@@ -1,0 +1,161 @@
+"""Every error that Ferrule raises. The class says whose fault it is; the message says how to fix it."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ferrule.approvals import ActionRequest
+
+__all__ = [
+    "AgentError",
+    "AgentExecutionError",
+    "AgentGenerationError",
+    "AgentInterrupted",
+    "AgentMaxStepsError",
+    "AgentParsingError",
+    "AgentToolCallError",
+    "AgentToolExecutionError",
+    "ApprovalRequired",
+    "BudgetExceeded",
+    "ConfigurationError",
+    "ContextOverflowError",
+    "ExecutionTimeoutError",
+    "ExecutorError",
+    "InterpreterError",
+    "MissingPluginError",
+    "ModelAccessError",
+    "ModelError",
+    "PolicyError",
+    "RunPaused",
+    "StoreError",
+    "ToolDenied",
+    "TransientModelError",
+]
+
+
+class ConfigurationError(ValueError):
+    """An argument, a file or a variable is wrong. Nothing has run."""
+
+
+class MissingPluginError(ConfigurationError, ImportError):
+    """The package that supplies a name is not installed."""
+
+
+class PolicyError(ConfigurationError):
+    """The site policy forbids this, or cannot be read."""
+
+
+class AgentError(Exception):
+    """Something went wrong in a run. `logger` is accepted and unused: errors are shown when they are handled."""
+
+    def __init__(self, message: str, logger: object = None) -> None:
+        super().__init__(message)
+        self.message = message
+
+    def dict(self) -> dict[str, Any]:
+        return {"type": type(self).__name__, "message": self.message}
+
+
+# The model's mistakes. It is shown the message and the run goes on.
+
+
+class AgentParsingError(AgentError):
+    """The reply holds no action that can be read."""
+
+
+class AgentExecutionError(AgentError):
+    """The action failed, or its answer was rejected."""
+
+
+class AgentToolCallError(AgentExecutionError):
+    """The call names an unknown tool or has the wrong arguments."""
+
+
+class AgentToolExecutionError(AgentExecutionError):
+    """The tool raised an exception."""
+
+
+class ToolDenied(AgentExecutionError):
+    """A reviewer refused the action, so it did not run."""
+
+
+class AgentMaxStepsError(AgentError):
+    """Marks the step in which the model, out of steps, gave its best answer."""
+
+
+# These end the run.
+
+
+class AgentGenerationError(AgentError):
+    """The model gave no reply."""
+
+
+class ModelError(AgentGenerationError):
+    """A failed request, as a model adapter reports it: one sentence that holds no key."""
+
+
+class ModelAccessError(ModelError):
+    """The key was rejected or the quota is spent. Trying again would not help."""
+
+
+class TransientModelError(ModelError):
+    """The same request may succeed later, after `retry_after` seconds if the provider said so."""
+
+    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class ContextOverflowError(ModelError):
+    """The request is longer than the model's context, which is `limit` tokens if the provider said so."""
+
+    def __init__(self, message: str, *, limit: int | None = None) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+class ExecutorError(AgentError):
+    """The place where code runs cannot be started or reached."""
+
+
+class StoreError(AgentError):
+    """A stored run cannot be read, written or resumed."""
+
+
+class AgentInterrupted(AgentError):
+    """`agent.interrupt()` stopped the run."""
+
+
+class BudgetExceeded(AgentError):
+    """The run has spent its budget. A stored run can be resumed with a larger one."""
+
+
+class ApprovalRequired(AgentError):
+    """An action needs approval, and there is neither an approver to ask nor a store to wait in."""
+
+
+class RunPaused(AgentError):
+    """The run is stored and waits for a decision on `request`: call `agent.resume(run_id, approve=...)`."""
+
+    def __init__(self, message: str, run_id: str, request: "ActionRequest") -> None:
+        super().__init__(message)
+        self.run_id = run_id
+        self.request = request
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message, self.run_id, self.request)
+
+
+# Raised by executors, and shown to the model.
+
+
+class InterpreterError(ValueError):
+    """A block of code failed after printing `logs`. If `rolled_back`, the variables are as they were before it."""
+
+    def __init__(self, message: str, *, logs: str = "", rolled_back: bool = False) -> None:
+        super().__init__(message)
+        self.logs = logs
+        self.rolled_back = rolled_back
+
+
+class ExecutionTimeoutError(InterpreterError):
+    """A block ran past its deadline."""

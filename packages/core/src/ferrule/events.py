@@ -1,0 +1,157 @@
+"""What a run reports. Steps and token deltas are events too.
+
+A plugin's `on_event` hook sees them all. A stream leaves out the `Lifecycle` events.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import builtins
+
+    from ferrule.executors import CodeOutput
+    from ferrule.messages import ChatMessage
+    from ferrule.models import ModelRequest
+    from ferrule.usage import TokenUsage
+
+__all__ = [
+    "ActionOutput",
+    "CodeFinished",
+    "CodeStarted",
+    "Event",
+    "Lifecycle",
+    "ModelFinished",
+    "ModelStarted",
+    "Notice",
+    "RunFinished",
+    "RunStarted",
+    "StepStarted",
+    "ToolCall",
+    "ToolFinished",
+    "ToolOutput",
+    "ToolStarted",
+]
+
+
+class Event:
+    """Stamped with its origin when it is emitted.
+
+    Attributes:
+        path: The names of the sub-agents that lead to the one that made it; empty for the agent that was run.
+        run_id: The same for a run and all its sub-agents.
+    """
+
+    path: tuple[str, ...] = ()
+    run_id: str = ""
+
+
+@dataclass
+class ToolCall(Event):
+    """An action that the model chose. A block of code is a call of "python_interpreter"."""
+
+    name: str
+    arguments: Any
+    id: str
+
+    def dict(self) -> builtins.dict[str, Any]:
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}}
+
+
+@dataclass
+class ToolOutput(Event):
+    id: str
+    output: Any
+    is_final_answer: bool
+    observation: str
+    tool_call: ToolCall
+
+
+@dataclass
+class ActionOutput(Event):
+    output: Any
+    is_final_answer: bool
+
+
+@dataclass
+class Notice(Event):
+    """Something that the person running the agent should know.
+
+    `kind` is "retry" (deltas of the failed reply are void), "compaction", "divergence", "unknown_outcome" or "budget".
+    """
+
+    kind: str
+    message: str
+
+
+@dataclass
+class Lifecycle(Event):
+    """The start or the end of a piece of work; the two share a `span`, which is unique within the run."""
+
+    span: str
+
+
+@dataclass
+class RunStarted(Lifecycle):
+    """`parent` is the span of the tool call that started this sub-agent."""
+
+    parent: str | None
+    agent: Any
+    task: str
+
+
+@dataclass
+class RunFinished(Lifecycle):
+    """`state` is one of those of `RunResult`, or "paused", "interrupted" or "failed"."""
+
+    state: str
+    output: Any
+    token_usage: TokenUsage
+    error: BaseException | None
+
+
+@dataclass
+class StepStarted(Lifecycle):
+    """Ended by the `ActionStep` itself."""
+
+    step_number: int
+
+
+@dataclass
+class ModelStarted(Lifecycle):
+    parent: str
+    request: ModelRequest
+
+
+@dataclass
+class ModelFinished(Lifecycle):
+    reply: ChatMessage | None
+    error: BaseException | None
+
+
+@dataclass
+class CodeStarted(Lifecycle):
+    parent: str
+    code: str
+
+
+@dataclass
+class CodeFinished(Lifecycle):
+    output: CodeOutput | None
+    error: BaseException | None
+
+
+@dataclass
+class ToolStarted(Lifecycle):
+    """A tool or sub-agent is called, from JSON or from code."""
+
+    parent: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass
+class ToolFinished(Lifecycle):
+    output: Any
+    error: BaseException | None

@@ -1,0 +1,130 @@
+"""The contract between a code agent and the place where its code runs."""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeAlias
+
+__all__ = ["BASE_BUILTIN_MODULES", "CodeOutput", "Execution", "HostCall", "PythonExecutor", "Tape", "TapeEntries"]
+
+BASE_BUILTIN_MODULES = [
+    "collections",
+    "datetime",
+    "itertools",
+    "math",
+    "queue",
+    "random",
+    "re",
+    "stat",
+    "statistics",
+    "time",
+    "unicodedata",
+]
+
+
+@dataclass
+class CodeOutput:
+    """What a block gave: its last expression's value or its final answer, and what it printed."""
+
+    output: Any
+    logs: str
+    is_final_answer: bool
+
+
+@dataclass
+class HostCall:
+    """Running code waits for the host to call `function`.
+
+    `name` is a tool's name. When `is_tool` is false it describes an operation on a host object instead, such as
+    "Connection.execute".
+    """
+
+    name: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    is_tool: bool = True
+
+
+@dataclass
+class TapeEntries:
+    """JSON values, opaque to the host, that must be stored before the block goes on."""
+
+    entries: list[Any]
+
+
+@dataclass
+class Tape:
+    """Asks for a block to be repeatable: the same clock and random readings, and no outside effect made twice.
+
+    `entries` are those that an earlier execution of the block yielded. When they run out the block goes on live and
+    yields new ones, unless that execution had `finished`: then no outside effect is allowed at all.
+    """
+
+    entries: Sequence[Any] = ()
+    finished: bool = False
+
+
+Execution: TypeAlias = Generator[HostCall | TapeEntries, Any, CodeOutput]
+
+
+class PythonExecutor:
+    """Holds one namespace and runs blocks in it, one at a time.
+
+    Implement `send_tools`, `send_variables`, and either `execute` or `__call__`. An agent builds a registered executor
+    as `factory(additional_authorized_imports=..., max_print_outputs_length=..., **executor_kwargs)`.
+    """
+
+    def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
+        """Make these callable from code. A successful call of "final_answer" ends the block with its result."""
+        raise NotImplementedError(f"{type(self).__name__} must implement send_tools.")
+
+    def send_variables(self, variables: Mapping[str, Any]) -> None:
+        """Add these to the namespace."""
+        raise NotImplementedError(f"{type(self).__name__} must implement send_variables.")
+
+    def execute(self, code: str, tape: Tape | None = None) -> Execution:
+        """Run a block, yielding each time that it needs the host.
+
+        A `HostCall` is answered with `send(result)`, or with `throw(error)`, which raises inside the code. Time spent
+        suspended is not code time. Closing the generator abandons the block and restores the variables. It may be
+        resumed from different threads, one at a time.
+
+        Raises `InterpreterError` when the code is at fault, and `ExecutorError` when it cannot be run at all.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must implement execute or __call__.")
+
+    def __call__(self, code_action: str) -> CodeOutput:
+        """Run a block to its end, calling tools on this thread."""
+        with closing(self.execute(code_action)) as execution:
+            resume: Callable[[Any], Any] = execution.send
+            reply: Any = None
+            while True:
+                try:
+                    call = resume(reply)
+                except StopIteration as finished:
+                    output: CodeOutput = finished.value
+                    return output
+                try:
+                    resume, reply = execution.send, call.function(*call.args, **call.kwargs)
+                except Exception as error:
+                    resume, reply = execution.throw, error
+
+    def variable_names(self) -> list[str]:
+        """The names that code has defined so far. Must not block: they are read while a request is put together."""
+        return []
+
+    def interrupt(self) -> None:
+        """From any thread, stop the running block, if any: it fails with `InterpreterError`."""
+
+    def reset(self) -> None:
+        """Forget the namespace and the tools."""
+
+    def cleanup(self) -> None:
+        """Release every process, file and remote resource. Safe to call twice."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.cleanup()

@@ -1,0 +1,96 @@
+"""The hooks that a plugin may implement. An implementation takes only the arguments that it needs.
+
+`register_*` hooks are called for every installed plugin. The others run for agents that list the plugin in `plugins=`,
+and for their sub-agents, in that order, and may be `async def`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pluggy
+
+if TYPE_CHECKING:
+    from ferrule.approvals import ActionRequest, Verdict
+    from ferrule.events import Event
+    from ferrule.memory import ActionStep
+    from ferrule.messages import ChatMessage
+    from ferrule.models import ModelRequest
+
+__all__ = ["Factories", "hookimpl"]
+
+hookspec = pluggy.HookspecMarker("ferrule")
+hookimpl = pluggy.HookimplMarker("ferrule")
+
+Factories: TypeAlias = Mapping[str, Callable[..., Any] | str]
+"""Names, and what builds each: a callable, or a "module:attribute" that is imported when the name is used."""
+
+
+@hookspec
+def register_models() -> Factories | None:
+    """Offer models. For "name:id" the factory is called with `model_id=id`."""
+
+
+@hookspec
+def register_executors() -> Factories | None:
+    """Offer places to run code; see `PythonExecutor`."""
+
+
+@hookspec
+def register_tools() -> Factories | None:
+    """Offer tools. A factory returns a tool or a list of them; a `Tool` may stand in for its factory."""
+
+
+@hookspec
+def register_stores() -> Factories | None:
+    """Offer run stores, by URL scheme. The factory is called with the URL."""
+
+
+@hookspec
+def register_runners() -> Factories | None:
+    """Offer ways to run a batch of tasks."""
+
+
+@hookspec
+def register_agents() -> Factories | None:
+    """Offer kinds of agent, for the `type` key of a config file."""
+
+
+@hookspec
+def register_commands() -> Factories | None:
+    """Offer subcommands of `ferrule`.
+
+    Each is a function that adds its arguments to the `argparse.ArgumentParser` that it is given, and returns a function
+    from the parsed arguments to the exit code. The first line of its docstring is its help.
+    """
+
+
+@hookspec
+def on_event(event: Event, agent: Any) -> None:
+    """Observe an event. An exception becomes a warning, or ends the run if the site policy requires the plugin."""
+
+
+@hookspec
+def prepare_request(request: ModelRequest, agent: Any) -> ModelRequest | None:
+    """Return the request to send instead, or None to keep it. Chained. An exception ends the run."""
+
+
+@hookspec
+def prepare_observation(observation: str, step: ActionStep, agent: Any) -> str | None:
+    """Return what the model sees of a result or an error, or None to keep it. Chained. An exception ends the run."""
+
+
+@hookspec
+def review_action(request: ActionRequest, agent: Any) -> Verdict | bool | None:
+    """Allow, deny or ask about a tool call or a block of code. The strictest verdict wins. An exception denies."""
+
+
+@hookspec
+def review_answer(answer: Any, agent: Any) -> Verdict | bool | str | None:
+    """Reject a final answer with False, a reason or a denying verdict. An exception rejects."""
+
+
+@hookspec
+def on_model_error(error: Exception, request: ModelRequest, agent: Any) -> ModelRequest | ChatMessage | None:
+    """After retries have failed, return another request to try or a reply to use. The first that is not None wins."""

@@ -1,0 +1,228 @@
+"""The contract between an agent and a language model."""
+
+from __future__ import annotations
+
+import builtins
+import random
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from ferrule._optional import lazy_attributes
+from ferrule.errors import TransientModelError
+from ferrule.messages import (
+    ChatMessage,
+    ChatMessageStreamDelta,
+    ChatMessageToolCall,
+    ChatMessageToolCallFunction,
+    ChatMessageToolCallStreamDelta,
+    MessageRole,
+    agglomerate_stream_deltas,
+    get_clean_message_list,
+    parse_json_if_needed,
+    tool_role_conversions,
+)
+from ferrule.registry import Registry
+from ferrule.usage import TokenUsage
+
+if TYPE_CHECKING:
+    from ferrule.tools import Tool
+
+__all__ = [
+    "CODEAGENT_RESPONSE_FORMAT",
+    "MODEL_REGISTRY",
+    "REMOVE_PARAMETER",
+    "ChatMessage",
+    "ChatMessageStreamDelta",
+    "ChatMessageToolCall",
+    "ChatMessageToolCallFunction",
+    "ChatMessageToolCallStreamDelta",
+    "MessageRole",
+    "Model",
+    "ModelRequest",
+    "RetryPolicy",
+    "TokenUsage",
+    "agglomerate_stream_deltas",
+    "caller_retries",
+    "get_clean_message_list",
+    "get_tool_json_schema",
+    "load_model",
+    "parse_json_if_needed",
+    "tool_role_conversions",
+]
+__getattr__ = lazy_attributes(__name__)
+
+
+class _RemoveParameter:
+    def __repr__(self) -> str:
+        return "REMOVE_PARAMETER"
+
+    def __reduce__(self) -> str:
+        return "REMOVE_PARAMETER"
+
+
+REMOVE_PARAMETER = _RemoveParameter()
+"""As a keyword's value, keeps that parameter out of every request."""
+
+MODEL_REGISTRY = Registry("model")
+
+CODEAGENT_RESPONSE_FORMAT: dict[str, Any] = {
+    "type": "json_schema",
+    "json_schema": {
+        "name": "code_step",
+        "strict": True,
+        "schema": {
+            "type": "object",
+            "properties": {
+                "thought": {"type": "string", "description": "What to do next, and why."},
+                "code": {"type": "string", "description": "The Python that does it."},
+            },
+            "required": ["thought", "code"],
+            "additionalProperties": False,
+        },
+    },
+}
+
+caller_retries: ContextVar[bool] = ContextVar("caller_retries", default=False)
+"""True during a request from an agent, which retries by itself: an adapter must then try only once."""
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    """Exponential backoff with jitter. A provider that asks for more than `longest_wait` seconds is not waited for."""
+
+    attempts: int = 5
+    first_wait: float = 0.5
+    longest_wait: float = 120.0
+
+    def wait_after(self, error: BaseException, attempt: int) -> float | None:
+        """Seconds to wait after the failure of attempt number `attempt` (from 1), or None to give up."""
+        if not isinstance(error, TransientModelError) or attempt >= self.attempts:
+            return None
+        if error.retry_after is not None:
+            return error.retry_after if error.retry_after <= self.longest_wait else None
+        ceiling = min(self.first_wait * 2.0 ** (attempt - 1), self.longest_wait)
+        return random.SystemRandom().uniform(ceiling / 2, ceiling)
+
+
+@dataclass
+class ModelRequest:
+    """One request, as hooks see it. `options` are passed to the model as further keywords."""
+
+    model: Model
+    messages: list[ChatMessage]
+    stop_sequences: list[str] | None = None
+    response_format: dict[str, Any] | None = None
+    tools_to_call_from: list[Tool] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+class Model:
+    """Subclass this and implement `generate`.
+
+    An agent also uses these methods, with the same parameters, where they exist: `generate_stream` (an iterator of
+    `ChatMessageStreamDelta`), `agenerate` and `agenerate_stream`. It retries a `TransientModelError` by
+    `retry_policy`, and compacts its history after a `ContextOverflowError`.
+
+    Keywords of the constructor go into every request, and outrank those of a call.
+    """
+
+    model_id: str | None = None
+    retry_policy = RetryPolicy()
+    supports_stop_parameter = True
+    flatten_messages_as_text = False
+    tool_name_key = "name"
+    tool_arguments_key = "arguments"
+    kwargs: Mapping[str, Any] = {}
+
+    def __init__(
+        self,
+        flatten_messages_as_text: bool = False,
+        tool_name_key: str = "name",
+        tool_arguments_key: str = "arguments",
+        model_id: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.flatten_messages_as_text = flatten_messages_as_text
+        self.tool_name_key = tool_name_key
+        self.tool_arguments_key = tool_arguments_key
+        self.model_id = model_id
+        self.kwargs = kwargs
+
+    def generate(
+        self,
+        messages: list[ChatMessage],
+        stop_sequences: list[str] | None = None,
+        response_format: builtins.dict[str, Any] | None = None,
+        tools_to_call_from: list[Tool] | None = None,
+        **kwargs: Any,
+    ) -> ChatMessage:
+        """Return the model's next message. `messages` are shared with the agent's memory: do not change them."""
+        raise NotImplementedError(f"{type(self).__name__} must implement generate.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> ChatMessage:
+        return self.generate(*args, **kwargs)
+
+    def merge_parameters(self, defaults: Mapping[str, Any], call: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters of a request: the constructor's outrank the call's, which outrank the adapter's."""
+        merged = {**defaults, **call, **self.kwargs}
+        return {name: value for name, value in merged.items() if value is not REMOVE_PARAMETER}
+
+    def _prepare_completion_kwargs(
+        self,
+        messages: Sequence[ChatMessage | Mapping[str, Any]],
+        stop_sequences: list[str] | None = None,
+        response_format: dict[str, Any] | None = None,
+        tools_to_call_from: list[Tool] | None = None,
+        custom_role_conversions: Mapping[str, str] | None = None,
+        convert_images_to_image_urls: bool = False,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        """A chat-completions request. Subclasses written for smolagents call this by name."""
+        roles = {**tool_role_conversions, **(custom_role_conversions or {})}
+        flatten = kwargs.pop("flatten_messages_as_text", self.flatten_messages_as_text)
+        defaults = {
+            "messages": get_clean_message_list(messages, roles, convert_images_to_image_urls, flatten),
+            "stop": stop_sequences if self.supports_stop_parameter else None,
+            "response_format": response_format,
+            "tools": [get_tool_json_schema(tool) for tool in tools_to_call_from or ()],
+        }
+        return self.merge_parameters({name: value for name, value in defaults.items() if value}, kwargs)
+
+    def parse_tool_calls(self, message: ChatMessage) -> ChatMessage:
+        """Fill `message.tool_calls` from its text, unless the provider already has. Raises `AgentParsingError`."""
+        from ferrule._parse_calls import read_calls
+
+        if not message.tool_calls:
+            message.tool_calls = read_calls(message.text, self.tool_name_key, self.tool_arguments_key).calls
+        for call in message.tool_calls:
+            call.function.arguments = parse_json_if_needed(call.function.arguments)
+        return message
+
+    def to_dict(self) -> dict[str, Any]:
+        """Constructor keywords that rebuild this model, without any credential."""
+        from ferrule.utils import without_secrets
+
+        settings: dict[str, Any] = without_secrets({"model_id": self.model_id, **self.kwargs})
+        return settings
+
+    @classmethod
+    def from_dict(cls, model_dictionary: Mapping[str, Any]) -> Self:
+        return cls(**model_dictionary)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(model_id={self.model_id!r})"
+
+
+def get_tool_json_schema(tool: Tool) -> dict[str, Any]:
+    """A tool as chat-completions APIs take it."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def load_model(spec: str, **options: Any) -> Model:
+    """Build the registered model "name" or "name:id"; the id, which may hold colons, is passed as `model_id`."""
+    name, _, model_id = spec.partition(":")
+    model: Model = MODEL_REGISTRY.create(name, **({"model_id": model_id} if model_id else {}), **options)
+    return model

@@ -1,0 +1,179 @@
+"""Finds installed plugins, and the names that they offer."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache, reduce
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ferrule._optional import hint_for_registered_name
+from ferrule.errors import ConfigurationError, MissingPluginError, PolicyError
+from ferrule.policy import site_policy
+
+if TYPE_CHECKING:
+    import pluggy
+
+__all__ = ["InstalledPlugin", "Registry", "installed_plugins", "require_allowed"]
+
+KINDS = ("model", "executor", "tool", "store", "runner", "agent", "command")
+
+
+@dataclass
+class InstalledPlugin:
+    """One entry point of the group "ferrule". `plugin` is None if it has an `error` or is not `allowed`."""
+
+    name: str
+    distribution: str
+    version: str
+    allowed: bool = True
+    error: str | None = None
+    plugin: object = None
+    offers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    hooks: list[str] = field(default_factory=list)
+
+
+def installed_plugins() -> list[InstalledPlugin]:
+    """Every installed plugin, broken and disallowed ones too."""
+    return _discover(_allow_lists())
+
+
+def require_allowed(distribution: str) -> None:
+    """Raise `PolicyError` unless `FERRULE_PLUGINS` and the site policy allow this distribution."""
+    if not _is_allowed(distribution, _allow_lists()):
+        raise PolicyError(f"{distribution} is not an allowed plugin: add it to FERRULE_PLUGINS or the site policy.")
+
+
+class Registry(Mapping[str, Any]):
+    """The factories of one kind, by name. The kind "plugin" holds the entry points themselves."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    def resolve(self, name: str) -> Any:
+        """The factory with this name. Raises `ConfigurationError` with the fix if there is not exactly one."""
+        owners = [plugin for plugin in installed_plugins() if name in plugin.offers.get(self.kind, ())]
+        if not owners:
+            raise self._unknown(name)
+        if len(owners) > 1:
+            rivals = " and ".join(owner.distribution for owner in owners)
+            raise ConfigurationError(
+                f"The {self.kind} {name!r} is offered by both {rivals}: uninstall one, or choose with FERRULE_PLUGINS."
+            )
+        site_policy().check_name(self.kind, name)
+        factory = owners[0].offers[self.kind][name]
+        if not isinstance(factory, str):
+            return factory
+        module, _, attribute = factory.partition(":")
+        try:
+            return reduce(getattr, attribute.split("."), import_module(module))
+        except ConfigurationError:
+            raise
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            raise MissingPluginError(
+                f"The {self.kind} {name!r} of {owners[0].distribution} cannot be loaded ({reason}): reinstall it."
+            ) from error
+
+    def create(self, name: str, /, *args: Any, **options: Any) -> Any:
+        """Call the factory with this name."""
+        import inspect
+
+        factory: Callable[..., Any] = self.resolve(name)
+        try:
+            inspect.signature(factory).bind(*args, **options)
+        except TypeError as error:
+            form = f' Write it as "{name}:MODEL_ID".' if "model_id" in str(error) else ""
+            raise ConfigurationError(f"The {self.kind} {name!r} cannot be built: {error}.{form}") from None
+        return factory(*args, **options)
+
+    def _unknown(self, name: str) -> ConfigurationError:
+        from ferrule.utils import did_you_mean
+
+        installed = f"Installed: {', '.join(self) or 'none'}."
+        for plugin in installed_plugins():
+            if plugin.error:
+                installed += f" The plugin {plugin.distribution} is broken: {plugin.error}."
+        if hidden := sorted({plugin.distribution for plugin in installed_plugins() if not plugin.allowed}):
+            installed += f" Left out by FERRULE_PLUGINS or the site policy: {', '.join(hidden)}."
+        if hint := hint_for_registered_name(self.kind, name):
+            return MissingPluginError(f"The {self.kind} {name!r} is not available: {hint}. {installed}")
+        other = ' Most other providers are "litellm:PROVIDER/ID", from the extra "ferrule[litellm]".'
+        advice = did_you_mean(name, self) or (other if self.kind == "model" else "")
+        return ConfigurationError(f"There is no {self.kind} named {name!r}. {installed}{advice}")
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return self.resolve(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted({name for plugin in installed_plugins() for name in plugin.offers.get(self.kind, ())}))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def checked_manager(*plugins: object) -> pluggy.PluginManager:
+    """A manager that holds these plugins, all of whose hooks are known. pluggy calls the last one first."""
+    import pluggy
+
+    from ferrule import hookspecs
+
+    manager = pluggy.PluginManager("ferrule")
+    manager.add_hookspecs(hookspecs)
+    for index, plugin in enumerate(plugins):
+        manager.register(plugin, f"{getattr(plugin, '__name__', type(plugin).__name__)} ({index + 1})")
+    manager.check_pending()
+    return manager
+
+
+def _allow_lists() -> tuple[tuple[str, ...], ...]:
+    from_environment = os.environ.get("FERRULE_PLUGINS")
+    lists = [site_policy().plugins, None if from_environment is None else tuple(from_environment.split(","))]
+    return tuple(patterns for patterns in lists if patterns is not None)
+
+
+def _is_allowed(distribution: str, allow_lists: tuple[tuple[str, ...], ...]) -> bool:
+    def canonical(name: str) -> str:
+        return re.sub(r"[-_.]+", "-", name.strip()).lower()
+
+    name = canonical(distribution)
+    return name == "ferrule-core" or all(
+        any(fnmatchcase(name, canonical(pattern)) for pattern in patterns) for patterns in allow_lists
+    )
+
+
+@cache
+def _discover(allow_lists: tuple[tuple[str, ...], ...]) -> list[InstalledPlugin]:
+    from ferrule._entry_points import entry_points
+
+    found = []
+    for entry in entry_points("ferrule"):
+        metadata = entry.dist.metadata
+        plugin = InstalledPlugin(entry.name, metadata["Name"], metadata["Version"])
+        plugin.allowed = _is_allowed(plugin.distribution, allow_lists)
+        if plugin.allowed:
+            try:
+                _load(plugin, entry.load())
+            except (Exception, SystemExit) as error:  # one broken plugin must not take the others with it
+                plugin.error = f"{type(error).__name__}: {error}"
+        found.append(plugin)
+    return sorted(found, key=lambda plugin: (plugin.distribution, plugin.name))
+
+
+def _load(installed: InstalledPlugin, plugin: object) -> None:
+    plugin = plugin() if isinstance(plugin, type) else plugin
+    manager = checked_manager(plugin)
+    offers = {kind: dict(names) for kind in KINDS for names in getattr(manager.hook, f"register_{kind}s")()}
+    hooks = [caller.name for caller in manager.get_hookcallers(plugin) or () if not caller.name.startswith("register_")]
+    if hooks:
+        offers["plugin"] = {installed.name: plugin}
+    installed.plugin, installed.offers, installed.hooks = plugin, offers, sorted(hooks)
