@@ -1,0 +1,24 @@
+"""The pytest suites that every Ferrule plugin must pass."""
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from ferrule.utils import lazy_exports
+
+if TYPE_CHECKING:
+    from ferrule_conformance.executors import ExecutorConformance
+    from ferrule_conformance.models import ModelConformance
+    from ferrule_conformance.stores import StoreConformance
+    from ferrule_conformance.tools import ToolConformance
+
+__all__ = ["ExecutorConformance", "ModelConformance", "StoreConformance", "ToolConformance"]
+
+_MODULES = {
+    "ExecutorConformance": ".executors",
+    "ModelConformance": ".models",
+    "StoreConformance": ".stores",
+    "ToolConformance": ".tools",
+}
+pytest.register_assert_rewrite(*(__name__ + module for module in _MODULES.values()))
+__getattr__ = lazy_exports(__name__, _MODULES)
