@@ -1,0 +1,53 @@
+"""What Ferrule's model adapters share."""
+
+from typing import TYPE_CHECKING
+
+from ferrule.utils import lazy_exports
+
+if TYPE_CHECKING:
+    from ferrule_providers._adapter import Adapter, Prompt
+    from ferrule_providers._api_model import ApiModel
+    from ferrule_providers._chat import ChatCompletionsModel
+    from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
+    from ferrule_providers._chat_requests import chat_messages
+    from ferrule_providers._failures import Failure
+    from ferrule_providers._fallbacks import Fallback
+    from ferrule_providers._reply_text import StopCutter
+    from ferrule_providers._secrets import checked_url, find_key
+    from ferrule_providers._turns import Turn, as_turns
+
+__all__ = [
+    "Adapter",
+    "ApiModel",
+    "ChatCompletionsModel",
+    "ChatStreamReader",
+    "Failure",
+    "Fallback",
+    "Prompt",
+    "StopCutter",
+    "Turn",
+    "as_turns",
+    "chat_messages",
+    "checked_url",
+    "find_key",
+    "read_chat_completion",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "Adapter": "._adapter",
+        "ApiModel": "._api_model",
+        "ChatCompletionsModel": "._chat",
+        "ChatStreamReader": "._chat_replies",
+        "Failure": "._failures",
+        "Fallback": "._fallbacks",
+        "Prompt": "._adapter",
+        "StopCutter": "._reply_text",
+        "Turn": "._turns",
+        "as_turns": "._turns",
+        "chat_messages": "._chat_requests",
+        "checked_url": "._secrets",
+        "find_key": "._secrets",
+        "read_chat_completion": "._chat_replies",
+    },
+)

@@ -1,0 +1,168 @@
+"""The four ways to call a model, on top of an adapter's few methods."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from contextlib import aclosing, closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
+from ferrule_providers._api_model import ApiModel
+from ferrule_providers._asynchronous import call_in_thread, iterate_in_thread, pause
+from ferrule_providers._exchange import Exchange
+from ferrule_providers._fallbacks import Fallback
+from ferrule_providers._turns import Turn, as_turns
+
+if TYPE_CHECKING:
+    from ferrule.tools import Tool
+
+Messages: TypeAlias = Sequence[ChatMessage | Mapping[str, Any]]
+
+
+@dataclass
+class Prompt:
+    """The arguments of one call. `options` are its further keywords, for `merge_parameters`."""
+
+    messages: Messages
+    stop_sequences: list[str] | None = None
+    response_format: dict[str, Any] | None = None
+    tools: list[Tool] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    stream: bool = False
+
+
+class Adapter(ApiModel):
+    """Implement `build_request` and `stream`; `complete`, `acomplete` and `astream` where the SDK has them.
+
+    The four `generate` methods add the rate limit, retries, fallbacks, clear errors and the cut at stop sequences.
+
+    Attributes:
+        fallbacks: What may be changed in a request that the provider refuses.
+        learned_fallbacks: Those that were needed, and now apply to every request.
+    """
+
+    fallbacks: Sequence[Fallback] = ()
+    learned_fallbacks: Sequence[Fallback] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """An async run must not go round a subclass's own `generate` or `generate_stream`."""
+        super().__init_subclass__(**kwargs)
+        for name, in_thread in [("generate", _generate_in_thread), ("generate_stream", _stream_in_thread)]:
+            owner = next(base for base in cls.__mro__ if name in vars(base) or f"a{name}" in vars(base))
+            if f"a{name}" not in vars(owner):
+                setattr(cls, f"a{name}", in_thread)
+
+    def create_client(self) -> Any:
+        return None
+
+    def build_request(self, prompt: Prompt) -> dict[str, Any]:
+        """The payload that the methods below are given."""
+        raise NotImplementedError(f"{type(self).__name__} must implement build_request.")
+
+    def stream(self, payload: dict[str, Any]) -> Generator[ChatMessageStreamDelta, None, None]:
+        """Make one request. Some piece must have a `finish_reason`, and closing the generator must end the request."""
+        raise NotImplementedError(f"{type(self).__name__} must implement stream.")
+
+    def complete(self, payload: dict[str, Any]) -> ChatMessage:
+        """Make one request for a whole reply."""
+        return agglomerate_stream_deltas(list(self.stream(payload)))
+
+    def astream(self, payload: dict[str, Any]) -> AsyncGenerator[ChatMessageStreamDelta, None]:
+        return iterate_in_thread(self.stream(payload))
+
+    async def acomplete(self, payload: dict[str, Any]) -> ChatMessage:
+        if type(self).complete is not Adapter.complete:
+            return await call_in_thread(self.complete, payload)
+        return agglomerate_stream_deltas([delta async for delta in self.astream(payload)])  # can be cancelled
+
+    def turns(self, prompt: Prompt) -> list[Turn]:
+        """The prompt's messages under this model's settings. Calls stay native only if it offers tools."""
+        flatten = self.flatten_messages_as_text
+        return as_turns(prompt.messages, self.custom_role_conversions, native_calls=bool(prompt.tools), flatten=flatten)
+
+    def generate(
+        self,
+        messages: Messages,
+        stop_sequences: list[str] | None = None,
+        response_format: dict[str, Any] | None = None,
+        tools_to_call_from: list[Tool] | None = None,
+        **kwargs: Any,
+    ) -> ChatMessage:
+        exchange = Exchange(self, Prompt(messages, stop_sequences, response_format, tools_to_call_from, kwargs))
+        while True:
+            for seconds in exchange.waits():
+                time.sleep(seconds)
+            try:
+                return exchange.whole(self.complete(exchange.payload))
+            except Exception as error:
+                exchange.failed(error)
+
+    async def agenerate(
+        self,
+        messages: Messages,
+        stop_sequences: list[str] | None = None,
+        response_format: dict[str, Any] | None = None,
+        tools_to_call_from: list[Tool] | None = None,
+        **kwargs: Any,
+    ) -> ChatMessage:
+        exchange = Exchange(self, Prompt(messages, stop_sequences, response_format, tools_to_call_from, kwargs))
+        while True:
+            await pause(exchange.waits())
+            try:
+                return exchange.whole(await self.acomplete(exchange.payload))
+            except Exception as error:
+                exchange.failed(error)
+
+    def generate_stream(
+        self,
+        messages: Messages,
+        stop_sequences: list[str] | None = None,
+        response_format: dict[str, Any] | None = None,
+        tools_to_call_from: list[Tool] | None = None,
+        **kwargs: Any,
+    ) -> Generator[ChatMessageStreamDelta, None, None]:
+        exchange = Exchange(self, Prompt(messages, stop_sequences, response_format, tools_to_call_from, kwargs, True))
+        while True:
+            for seconds in exchange.waits():
+                time.sleep(seconds)
+            try:
+                with closing(self.stream(exchange.payload)) as deltas:
+                    yield from filter(None, map(exchange.piece, deltas))
+                yield exchange.last_piece()
+                return
+            except Exception as error:
+                exchange.failed(error)
+
+    async def agenerate_stream(
+        self,
+        messages: Messages,
+        stop_sequences: list[str] | None = None,
+        response_format: dict[str, Any] | None = None,
+        tools_to_call_from: list[Tool] | None = None,
+        **kwargs: Any,
+    ) -> AsyncGenerator[ChatMessageStreamDelta, None]:
+        exchange = Exchange(self, Prompt(messages, stop_sequences, response_format, tools_to_call_from, kwargs, True))
+        while True:
+            await pause(exchange.waits())
+            try:
+                async with aclosing(self.astream(exchange.payload)) as deltas:
+                    async for delta in deltas:
+                        if piece := exchange.piece(delta):
+                            yield piece
+                yield exchange.last_piece()
+                return
+            except Exception as error:
+                exchange.failed(error)
+
+
+async def _generate_in_thread(model: Adapter, *args: Any, **kwargs: Any) -> ChatMessage:
+    return await call_in_thread(model.generate, *args, **kwargs)
+
+
+def _stream_in_thread(model: Adapter, *args: Any, **kwargs: Any) -> AsyncGenerator[ChatMessageStreamDelta, None]:
+    def deltas() -> Generator[ChatMessageStreamDelta, None, None]:
+        yield from model.generate_stream(*args, **kwargs)
+
+    return iterate_in_thread(deltas())

@@ -1,0 +1,127 @@
+"""A model behind a client: its rate limit, its errors and its settings."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import count
+from typing import Any, TypeVar
+
+from ferrule.errors import ConfigurationError, ModelError
+from ferrule.models import Model, caller_retries
+from ferrule.utils import is_secret_name
+from ferrule_providers._failures import Failure, causes
+from ferrule_providers._rate_limit import RateLimiter
+from ferrule_providers._secrets import public_settings, public_url, scrub, secrets_in
+
+T = TypeVar("T")
+
+_SHORTEST_KEY_IN_ENVIRONMENT = 12
+
+
+class ApiModel(Model):
+    """Subclass this, implement `create_client` and `generate`, and make the request through `retryer`.
+
+    Attributes:
+        endpoint: The server's address, for error messages.
+        key_advice: What to do about rejected credentials.
+    """
+
+    endpoint: str | None = None
+    key_advice = "check the key"
+
+    def __init__(
+        self,
+        model_id: str,
+        custom_role_conversions: Mapping[str, str] | None = None,
+        client: Any = None,
+        requests_per_minute: float | None = None,
+        retry: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(model_id, str) or not model_id.strip():
+            raise ConfigurationError(f"{type(self).__name__} needs a model_id: the provider's name for the model.")
+        super().__init__(model_id=model_id, **kwargs)
+        self.custom_role_conversions = dict(custom_role_conversions or {})
+        self.retry = retry
+        if not retry:
+            self.retry_policy = replace(self.retry_policy, attempts=1)
+        self.rate_limiter = RateLimiter(requests_per_minute)
+        self.ever_answered = False
+        self.client = self.create_client() if client is None else client
+
+    def create_client(self) -> Any:
+        """The SDK's client, with its own retries switched off."""
+        raise NotImplementedError(f"{type(self).__name__} must implement create_client, or be given a client.")
+
+    def settings(self) -> dict[str, Any]:
+        """The subclass's own constructor keywords. Credentials among them are hidden in errors and never saved."""
+        return {}
+
+    def read_failure(self, error: Exception) -> Failure:
+        """What an exception of the SDK says."""
+        return Failure.from_exception(error)
+
+    def retryer(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Call the SDK, raise its failure as a `ModelError`, and retry if the caller does not."""
+        attempts = count(1)
+        while True:
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                wait = self._wait_or_raise(self._explain(error), next(attempts))
+            time.sleep(wait)
+
+    def to_dict(self) -> dict[str, Any]:
+        shared = {
+            "custom_role_conversions": {str(old): str(new) for old, new in self.custom_role_conversions.items()},
+            "requests_per_minute": self.rate_limiter.per_minute,
+            "flatten_messages_as_text": self.flatten_messages_as_text or None,
+            "retry": None if self.retry else False,
+        }
+        keys = {name: getattr(self, name) for name in ("tool_name_key", "tool_arguments_key")}
+        given = {name: value for name, value in (shared | self.settings()).items() if value not in (None, {})}
+        return {
+            **public_settings({"model_id": self.model_id, **given, **self.kwargs}),
+            **{name: key for name, key in keys.items() if key != getattr(Model, name)},
+        }
+
+    def _apply_rate_limit(self) -> None:
+        """Wait for a turn under `requests_per_minute`. Subclasses written for smolagents call this by name."""
+        time.sleep(self.rate_limiter.reserve())
+
+    def _explain(self, error: Exception) -> Exception:
+        """The error to raise for one of the SDK's, which stays as its cause unless it holds a key."""
+        if isinstance(error, ModelError | ConfigurationError):
+            return error
+        secrets = self._secrets()
+        failure = self.read_failure(error)
+        self.ever_answered |= failure.status is not None
+        server = f"The server at {public_url(self.endpoint)}" if self.endpoint else f"The provider of {self.model_id}"
+        explained = replace(failure, message=scrub(failure.message, secrets)).explain(
+            server, self.model_id, self.key_advice, self.ever_answered
+        )
+        chain = " ".join(f"{cause} {cause!r}" for cause in causes(error))
+        explained.__cause__ = error if scrub(chain, secrets) == chain else None
+        return explained
+
+    def _wait_or_raise(self, error: Exception, attempt: int, may_retry: bool = True) -> float:
+        wait = self.retry_policy.wait_after(error, attempt) if may_retry and not caller_retries.get() else None
+        if wait is not None:
+            return wait
+        try:
+            raise error
+        finally:
+            error.__context__ = None  # `raise` has just chained the SDK's error, which may hold a key
+
+    def _secrets(self) -> list[str]:
+        # SDKs read keys from variables that an adapter does not know about.
+        from_environment = [
+            value.strip()
+            for name, value in os.environ.items()
+            if is_secret_name(name) and len(value) >= _SHORTEST_KEY_IN_ENVIRONMENT
+        ]
+        held = [self.settings(), self.kwargs, self.endpoint, {"api_key": getattr(self.client, "api_key", None)}]
+        return [*secrets_in(held), *from_environment]

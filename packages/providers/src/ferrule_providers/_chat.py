@@ -1,0 +1,93 @@
+"""An adapter for any SDK that speaks chat completions."""
+
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from ferrule.messages import ChatMessage, ChatMessageStreamDelta
+from ferrule.models import get_tool_json_schema
+from ferrule_providers._adapter import Adapter, Prompt
+from ferrule_providers._asynchronous import LoopClients, close
+from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
+from ferrule_providers._chat_requests import CHAT_FALLBACKS, chat_messages
+from ferrule_providers._fallbacks import Fallback
+
+_MOST_STOP_SEQUENCES = 4
+
+
+class ChatCompletionsModel(Adapter):
+    """Implement `create_client`, and `create_async_client` if the SDK has one; `post` unless it is like OpenAI's.
+
+    Async calls use the sync client, on a thread, if that client came from the user or from a subclass.
+    """
+
+    fallbacks: Sequence[Fallback] = CHAT_FALLBACKS
+
+    def __init__(self, model_id: str, *args: Any, client: Any = None, **kwargs: Any) -> None:
+        super().__init__(model_id, *args, client=client, **kwargs)  # type: ignore[misc]
+        maker = next(vars(base) for base in type(self).__mro__ if vars(base).keys() & _CLIENT_MAKERS)
+        self._twinned_client = self.client if client is None and "create_async_client" in maker else None
+        self._async_clients = LoopClients()
+
+    def create_async_client(self) -> Any:
+        """The twin of `create_client`, called once for each event loop. None if there is none."""
+        return None
+
+    def post(self, client: Any, payload: dict[str, Any]) -> Any:
+        """Call the SDK. With the async client, the result is awaited."""
+        return client.chat.completions.create(**payload)
+
+    def build_request(self, prompt: Prompt) -> dict[str, Any]:
+        stop = [stop for stop in prompt.stop_sequences or () if stop] if self.supports_stop_parameter else []
+        ours = {
+            "model": self.model_id,
+            "messages": chat_messages(self.turns(prompt)),
+            "tools": [get_tool_json_schema(tool) for tool in prompt.tools or ()],
+            "tool_choice": "required" if prompt.tools else None,
+            "response_format": prompt.response_format,
+            "stop": stop[:_MOST_STOP_SEQUENCES],
+            "stream_options": {"include_usage": True},
+        }
+        payload = self.merge_parameters({name: value for name, value in ours.items() if value}, prompt.options)
+        # Providers refuse these on their own, as in an agent's planning step when the constructor has set them.
+        needless = [] if payload.get("tools") else ["tool_choice", "parallel_tool_calls"]
+        needless += [] if prompt.stream else ["stream", "stream_options"]
+        payload = {name: value for name, value in payload.items() if name not in needless}
+        return {**payload, "stream": True} if prompt.stream else payload
+
+    def complete(self, payload: dict[str, Any]) -> ChatMessage:
+        return read_chat_completion(self.post(self.client, payload))
+
+    def stream(self, payload: dict[str, Any]) -> Generator[ChatMessageStreamDelta, None, None]:
+        reader, chunks = ChatStreamReader(), self.post(self.client, payload)
+        try:
+            yield from map(reader.read, chunks)
+        finally:
+            if hasattr(chunks, "close"):
+                chunks.close()
+        yield reader.last()
+
+    async def acomplete(self, payload: dict[str, Any]) -> ChatMessage:
+        if (client := await self._async_client()) is None:
+            return await super().acomplete(payload)
+        return read_chat_completion(await self.post(client, payload))
+
+    async def astream(self, payload: dict[str, Any]) -> AsyncGenerator[ChatMessageStreamDelta, None]:
+        if (client := await self._async_client()) is None:
+            async with aclosing(super().astream(payload)) as deltas:
+                async for delta in deltas:
+                    yield delta
+            return
+        reader, chunks = ChatStreamReader(), await self.post(client, payload)
+        try:
+            async for chunk in chunks:
+                yield reader.read(chunk)
+        finally:
+            await close(chunks)
+        yield reader.last()
+
+    async def _async_client(self) -> Any:
+        return await self._async_clients.get(self.create_async_client) if self.client is self._twinned_client else None
+
+
+_CLIENT_MAKERS = {"create_client", "create_async_client"}

@@ -1,0 +1,188 @@
+"""Reads what an SDK raised, and says what it means."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal
+
+from ferrule.errors import ContextOverflowError, ModelAccessError, ModelError, TransientModelError
+from ferrule.utils import printable
+
+Network = Literal["untrusted", "silent", "unreachable", "timeout", "broken"]
+
+_LONGEST_READ = 4000
+_LONGEST_QUOTE = 400
+
+# SDKs wrap the errors of several HTTP libraries, none of which this package imports, so they are known by name.
+_NETWORK_ERRORS: dict[Network, re.Pattern[str]] = {
+    "untrusted": re.compile("SSLCertVerificationError"),
+    "unreachable": re.compile("ConnectionRefusedError|gaierror|ConnectError|ClientConnectorError|NewConnectionError"),
+    "silent": re.compile("Connect(ion)?Timeout"),
+    "timeout": re.compile("Timeout"),
+    "broken": re.compile("ConnectionError|ConnectionClosed|RemoteProtocol|^ProtocolError|ReadError|WriteError|Payload"),
+}
+_OVERFLOW = re.compile(
+    r"context[_ ]?(length|window|size|limit)|(prompt|input|request)( is)? too long|too many (input )?tokens(?!, please)"
+    r"|input token count.{0,40}exceeds|maximum (prompt|model) length|`inputs` tokens|request_too_large",
+    re.IGNORECASE,
+)
+_LIMIT = re.compile(
+    r"(?:maximum (?:context|prompt|model) length (?:is|of)|context (?:length|window|size) (?:is |of )?(?:only )?\(?"
+    r"|n_ctx\W+|tokens allowed \(|limit of|must be <=|tokens >|\d \+ \d+ >)\s*(\d[\d,]*)|(\d[\d,]*) maximum context",
+    re.IGNORECASE,
+)
+_QUOTA = re.compile(
+    r"insufficient[_ ](quota|credits|balance|funds)|credit balance|billing_hard_limit|budget has been exceeded"
+    r"|exceeded your (current quota|monthly)|ServiceQuotaExceeded",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(
+    r"api[_ ]key[_ ](not valid|invalid|expired)|(invalid|incorrect)[_ ](x-)?api[_ -]key", re.IGNORECASE
+)
+_TRY_AGAIN = re.compile(r"(?:try again|retry) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s)", re.IGNORECASE)
+
+
+@dataclass
+class Failure:
+    """A failed request, in terms that hold for every provider.
+
+    Attributes:
+        message: The provider's own words.
+        details: Error codes and the like, which are searched but not shown.
+        network: What went wrong below HTTP, if anything.
+    """
+
+    message: str
+    status: int | None = None
+    details: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    network: Network | None = None
+
+    @classmethod
+    def from_exception(cls, error: BaseException) -> Failure:
+        """Read the errors of SDKs that are built on httpx, requests or aiohttp."""
+        response = getattr(error, "response", None)
+        status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+        body = getattr(error, "body", None)
+        if body is None:
+            with suppress(Exception):  # there is no response, or its body was never read
+                body = response.text  # type: ignore[union-attr]
+        if isinstance(status, int):
+            return cls.from_body(body or str(error), status, getattr(response, "headers", None) or {})
+        if body:
+            return cls.from_body(body)
+        network = cls.network_fault(error)
+        return cls(str(error) if network else f"{type(error).__name__}: {error}", network=network)
+
+    @classmethod
+    def from_body(cls, body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> Failure:
+        """Read an error body. One with no `status` came inside a reply that had begun well."""
+        if isinstance(body, str):
+            with suppress(ValueError, RecursionError):
+                body = json.loads(body)
+        if status is None:
+            inner = body.get("error", body) if isinstance(body, Mapping) else None
+            code = str(inner.get("code")) if isinstance(inner, Mapping) else ""
+            status = int(code) if re.fullmatch(r"[45]\d\d", code) else 500
+        return cls(_message_in(body), status, str(body), headers or {})
+
+    @staticmethod
+    def network_fault(error: BaseException) -> Network | None:
+        """The network fault among an exception and its causes."""
+        names = [kind.__name__ for cause in causes(error) for kind in type(cause).__mro__]
+        return next((fault for fault, known in _NETWORK_ERRORS.items() if any(map(known.search, names))), None)
+
+    @property
+    def text(self) -> str:
+        return f"{self.message[:_LONGEST_READ]} {self.details[:_LONGEST_READ]}"
+
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that the provider asks for, in a header or in words."""
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        for name, unit in [("retry-after-ms", 0.001), ("retry-after", 1.0)]:
+            with suppress(KeyError, ValueError):
+                if math.isfinite(seconds := float(headers[name]) * unit):
+                    return max(seconds, 0.0)
+        with suppress(KeyError, ValueError):
+            return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0.0)
+        asked = _TRY_AGAIN.search(self.text)
+        return float(asked[1]) / (1000 if asked[2].lower() == "ms" else 1) if asked else None
+
+    def explain(self, server: str, model_id: str | None, key_advice: str, ever_answered: bool) -> ModelError:
+        """The error to raise. `server` starts its sentence."""
+        said = _quote(self.message)
+        if self.network:
+            return self._explain_network(server, said, ever_answered)
+        if self.status is None:
+            return ModelError(f"The request to {model_id} failed ({said}).")
+        said = f"HTTP {self.status}: {said}" if said else f"HTTP {self.status}"
+        wait = self.retry_after
+        # Some providers use the words of a spent quota for a limit per minute, but then they name a time.
+        if self.status == 402 or (_QUOTA.search(self.text) and (wait is None or "insufficient" in self.text)):
+            return ModelAccessError(f"{server} says that the quota is spent ({said}): add credit or use another key.")
+        if self.status in (401, 403) or _BAD_KEY.search(self.text):
+            return ModelAccessError(f"{server} rejected the credentials ({said}): {key_advice}.")
+        if self.status == 429:
+            return TransientModelError(
+                f"{server} is limiting requests ({said}): wait, or set requests_per_minute.", retry_after=wait
+            )
+        if self.status == 413 or _OVERFLOW.search(self.text):
+            limit = _LIMIT.search(self.text)
+            return ContextOverflowError(
+                f"The request is too long for {model_id} ({said}): shorten it or use a model with a longer context.",
+                limit=int((limit[1] or limit[2]).replace(",", "")) if limit else None,
+            )
+        if self.status in (408, 409, 425) or (self.status >= 500 and self.status != 501):
+            return TransientModelError(f"{server} failed ({said}): try again later.", retry_after=wait)
+        if self.status == 404:
+            return ModelError(f"{server} does not serve {model_id!r} ({said}): check the model's id and the address.")
+        return ModelError(f"{server} refused the request ({said}): check the model's id and its options.")
+
+    def _explain_network(self, server: str, said: str, ever_answered: bool) -> ModelError:
+        if self.network == "untrusted":
+            return ModelError(f"{server} has an untrusted certificate: check the address, or set SSL_CERT_FILE.")
+        if self.network == "timeout":
+            return TransientModelError(f"{server} did not answer in time: try again, or raise the timeout.")
+        if self.network == "broken":
+            return TransientModelError(f"{server} dropped the connection ({said}): try again.")
+        # An address that has never answered, and lets the connection time out, would cost that time at each attempt.
+        kind = ModelError if self.network == "silent" and not ever_answered else TransientModelError
+        return kind(f"{server} cannot be reached: check the address, the network and that the server is running.")
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """An exception, then each that led to it."""
+    seen: set[int] = set()
+    cause: BaseException | None = error
+    while cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
+        yield cause
+        cause = cause.__cause__ or cause.__context__
+
+
+def _message_in(body: Any) -> str:
+    if isinstance(body, list) and body:
+        return _message_in(body[0])
+    if isinstance(body, Mapping):
+        for name in ("error", "message", "Message", "detail"):
+            if body.get(name):
+                return _message_in(body[name])
+    return str(body)
+
+
+def _quote(message: str) -> str:
+    """A provider's text as part of one line. Of an HTML page, only the title is worth showing."""
+    message = message[:_LONGEST_READ]
+    if message.lstrip().startswith("<"):
+        title = re.search(r"<title>([^<]*)", message, re.IGNORECASE)
+        message = title[1] if title else "a web page"
+    line = printable(" ".join(message.split())).rstrip(".")
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}..."
