@@ -1,0 +1,107 @@
+"""Downloaded models. Each is built in a folder of its own, which gets its final name only when it is complete."""
+
+import errno
+import os
+import shutil
+from pathlib import Path
+from urllib.parse import quote
+
+from ferrule.errors import ModelError
+
+from ._source import HubSource
+
+_CONVERTED_SHARE = 0.54  # 8.5 bits for each weight of 16, and the vocabulary
+_RESERVE = 2**20
+
+
+def cached_gguf(source: HubSource, token: str | None = None) -> Path:
+    """The model's GGUF file (its first shard). Only a model that is not cached yet needs the network."""
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "ferrule" / "models"
+    folder = root / f"{source.repository.replace('/', '--')}@{quote(source.selector or 'default', safe='')}"
+    return _first_gguf(folder) or _fetch_once(source, folder, token)
+
+
+def _first_gguf(folder: Path) -> Path | None:
+    return min(folder.rglob("*.gguf"), default=None)
+
+
+def _fetch_once(source: HubSource, folder: Path, token: str | None) -> Path:
+    from filelock import FileLock, Timeout
+
+    from ._progress import say
+
+    lock = FileLock(f"{folder}.lock")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        say(f"Waiting for another process, which is downloading {source.repository}.")
+        lock.acquire()
+    except OSError as error:
+        raise ModelError(
+            f"Models cannot be stored in {folder.parent} ({error.strerror}): set XDG_CACHE_HOME to another folder."
+        ) from error
+    try:
+        if not _first_gguf(folder):
+            _fetch(source, folder, token)
+        return min(folder.rglob("*.gguf"))
+    finally:
+        lock.release()
+
+
+def _fetch(source: HubSource, folder: Path, token: str | None) -> None:
+    from huggingface_hub import HfApi
+    from huggingface_hub.hf_api import RepoFile
+
+    from ._progress import Progress, say, size_in_words
+
+    hub = HfApi(token=token)
+    entries = hub.list_repo_tree(source.repository, recursive=True)
+    sizes = {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
+    files = source.choose(sizes)
+    total = sum(sizes[file] for file in files)
+    converted = total * _CONVERTED_SHARE if source.needs_conversion else 0
+
+    work = Path(f"{folder}.partial")
+    downloads, result = work / "downloads", work / "result"
+    _clear_unfinished(downloads, result)
+    missing = [file for file in files if not (downloads / file).exists()]
+    needed, free = sum(sizes[file] for file in missing) + converted, shutil.disk_usage(work).free
+    if needed + _RESERVE > free:
+        raise ModelError(
+            f"{source.repository} needs {size_in_words(needed)} in {folder.parent}, and the disk has "
+            f"{size_in_words(free)} free: make room, or set XDG_CACHE_HOME to a folder on another disk."
+        )
+    kept = f"; it is kept as an 8-bit file of {size_in_words(converted)}" if converted else ""
+    say(f"Downloading {source.repository} ({size_in_words(total)}), once, to {folder.parent}{kept}.")
+    for file in files:
+        bar = Progress if sizes[file] * 20 >= total else None
+        hub.hf_hub_download(source.repository, file, local_dir=downloads, tqdm_class=bar)
+    if converted:
+        _convert(downloads, result)
+    shutil.rmtree(folder, ignore_errors=True)  # the user may have deleted only the file
+    (result if converted else downloads).rename(folder)
+    shutil.rmtree(work)
+
+
+def _clear_unfinished(downloads: Path, result: Path) -> None:
+    """Remove what a killed process left half written. Whole downloads stay."""
+    shutil.rmtree(result, ignore_errors=True)
+    downloads.mkdir(parents=True, exist_ok=True)
+    for file in downloads.rglob("*.incomplete"):
+        file.unlink()
+
+
+def _convert(downloads: Path, result: Path) -> None:
+    from ._convert import convert
+
+    result.mkdir()
+    target = result / "model-Q8_0.gguf"
+    try:
+        convert(downloads, target)
+        with target.open("rb+") as file:
+            os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno is None:  # how NumPy reports a short write
+            raise OSError(errno.ENOSPC, str(error)) from error
+        raise

@@ -1,0 +1,75 @@
+"""What a model id names: a file here, or some of the files of a Hub repository."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from ferrule.errors import ConfigurationError
+
+SMOLLM2_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+
+_CONVERTIBLE = re.compile(r"(?i)HuggingFaceTB/SmolLM2-[\d.]+[MB]-Instruct")
+_HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:[:/](?P<selector>\w[\w./+-]*))?", re.ASCII)
+_SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+_PREFERRED_QUANTISATIONS = ("Q4_K_M", "Q8_0")
+
+
+@dataclass(frozen=True)
+class HubSource:
+    repository: str
+    selector: str | None
+
+    @property
+    def needs_conversion(self) -> bool:
+        return _CONVERTIBLE.fullmatch(self.repository) is not None
+
+    def choose(self, available: Collection[str]) -> list[str]:
+        """The files to download: a GGUF file with its other shards, or what the conversion reads."""
+        if self.needs_conversion and (self.selector or "Q8_0").upper() == "Q8_0":
+            return SMOLLM2_FILES
+        models: dict[str, list[str]] = {}
+        for file in sorted(available):
+            if file.endswith(".gguf") and "mmproj" not in file.lower():
+                models.setdefault(_SHARD.sub("", file), []).append(file)
+        if not models:
+            raise ConfigurationError(
+                f"{self.repository} has no GGUF file: name a repository that has one (they often end in -GGUF), "
+                f'or run this one as "transformers:{self.repository}".'
+            )
+        if self.selector is None and len(models) == 1:
+            return models.popitem()[1]
+        for selector in [self.selector] if self.selector else _PREFERRED_QUANTISATIONS:
+            if matches := [name for name in models if _selects(_SHARD.sub("", selector), name)]:
+                return models[min(matches, key=len)]
+        problem = f"has no GGUF file for {self.selector!r}" if self.selector else "has several GGUF files"
+        raise ConfigurationError(
+            f'{self.repository} {problem}: write "{self.repository}:FILE", with one of {", ".join(list(models)[:30])}.'
+        )
+
+
+def parse_model_id(model_id: str) -> Path | HubSource:
+    path = Path(model_id).expanduser()
+    if path.is_file():
+        return _checked_gguf(path.absolute())
+    name = _HUB_NAME.fullmatch(model_id)
+    if name and not name["repository"].endswith(".gguf") and not path.is_dir():
+        return HubSource(name["repository"], name["selector"])
+    problem = "is a folder" if path.is_dir() else "is not a file"
+    raise ConfigurationError(
+        f"The model {model_id!r} {problem}: give the path of a GGUF file, or a Hub name like OWNER/REPOSITORY, "
+        "OWNER/REPOSITORY:Q4_K_M or OWNER/REPOSITORY:FILE.gguf."
+    )
+
+
+def _checked_gguf(path: Path) -> Path:
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise ConfigurationError(f"{path} is not a GGUF file: download the model again, in that format.")
+    return path
+
+
+def _selects(selector: str, file: str) -> bool:
+    if selector.endswith(".gguf"):
+        return selector in (file, PurePosixPath(file).name)
+    return re.search(rf"(?i)(^|[-._/]){re.escape(selector)}\.gguf$", file) is not None
