@@ -50,13 +50,15 @@ def _fetch_once(source: HubSource, folder: Path, token: str | None) -> Path:
 
 
 def _fetch(source: HubSource, folder: Path, token: str | None) -> None:
-    from huggingface_hub import HfApi
+    from huggingface_hub import HfApi, constants
     from huggingface_hub.hf_api import RepoFile
 
     from ._progress import Progress, say, size_in_words
 
     hub = HfApi(token=token)
-    entries = hub.list_repo_tree(source.repository, recursive=True)
+    # Unlike the calls below, this one does not retry for half a minute when there is no network.
+    revision = hub.model_info(source.repository, timeout=constants.HF_HUB_ETAG_TIMEOUT).sha
+    entries = hub.list_repo_tree(source.repository, recursive=True, revision=revision)
     sizes = {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
     files = source.choose(sizes)
     total = sum(sizes[file] for file in files)
@@ -76,7 +78,7 @@ def _fetch(source: HubSource, folder: Path, token: str | None) -> None:
     say(f"Downloading {source.repository} ({size_in_words(total)}), once, to {folder.parent}{kept}.")
     for file in files:
         bar = Progress if sizes[file] * 20 >= total else None
-        hub.hf_hub_download(source.repository, file, local_dir=downloads, tqdm_class=bar)
+        hub.hf_hub_download(source.repository, file, revision=revision, local_dir=downloads, tqdm_class=bar)
     if converted:
         _convert(downloads, result)
     shutil.rmtree(folder, ignore_errors=True)  # the user may have deleted only the file
@@ -101,7 +103,8 @@ def _convert(downloads: Path, result: Path) -> None:
         convert(downloads, target)
         with target.open("rb+") as file:
             os.fsync(file.fileno())
-    except OSError as error:
-        if error.errno is None:  # how NumPy reports a short write
+    except BaseException as error:
+        shutil.rmtree(result)
+        if isinstance(error, OSError) and error.errno is None:  # how NumPy reports a short write
             raise OSError(errno.ENOSPC, str(error)) from error
         raise

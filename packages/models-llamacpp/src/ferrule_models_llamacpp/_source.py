@@ -53,7 +53,8 @@ def parse_model_id(model_id: str) -> Path | HubSource:
     if path.is_file():
         return _checked_gguf(path.absolute())
     name = _HUB_NAME.fullmatch(model_id)
-    if name and not name["repository"].endswith(".gguf") and not path.is_dir():
+    meant_as_path = path.is_dir() or (path.suffix == ".gguf" and ":" not in model_id and path.parent.is_dir())
+    if name and not meant_as_path and not name["repository"].endswith(".gguf"):
         return HubSource(name["repository"], name["selector"])
     problem = "is a folder" if path.is_dir() else "is not a file"
     raise ConfigurationError(

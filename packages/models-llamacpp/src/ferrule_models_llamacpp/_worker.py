@@ -20,10 +20,10 @@ def start_server(path: str, settings: dict[str, Any]) -> Any:
 
     params = xllamacpp.CommonParams()
     params.model.path, params.verbosity, params.ui = path, ERRORS_ONLY, False
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings.pop("n_threads")
     for name, value in settings.items():
         try:
-            setattr(params, name, value)
+            for target in (params.cpuparams, params.cpuparams_batch) if name == "n_threads" else (params,):
+                setattr(target, name, value)
         except (AttributeError, TypeError, OverflowError) as error:
             raise ValueError(f"llama.cpp has no setting {name} that takes {value!r}") from error
     # llama.cpp insists on listening. It gets a socket file that is deleted at once, or else a port with a secret key.

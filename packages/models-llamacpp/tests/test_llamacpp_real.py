@@ -1,0 +1,147 @@
+"""SmolLM2-135M-Instruct, downloaded, converted and run by llama.cpp."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from ferrule.errors import ContextOverflowError, ModelAccessError, ModelError
+from ferrule.messages import agglomerate_stream_deltas
+from ferrule.models import load_model
+from ferrule_inference.testing import MODEL_ID, EngineConformance, ask
+from ferrule_models_llamacpp import LlamaCppModel
+from ferrule_models_openai import OpenAIModel
+
+pytestmark = pytest.mark.needs("a real model")
+
+SERVE = """
+import sys, xllamacpp
+params = xllamacpp.CommonParams()
+params.model.path, params.hostnames, params.api_keys = sys.argv[1], ["127.0.0.1"], ["test-key"]
+params.n_ctx, params.verbosity, params.cpuparams.n_threads, params.cpuparams_batch.n_threads = 512, 0, 1, 1
+server = xllamacpp.Server(params)
+print(server.listening_address, flush=True)
+sys.stdin.read()
+"""
+BUSY = """
+import signal, sys
+from ferrule_models_llamacpp import LlamaCppModel
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+model = LlamaCppModel(sys.argv[1], model_kwargs={"n_threads": 1}, ignore_eos=True)
+stream = model.generate_stream([{"role": "user", "content": "Hi"}], max_tokens=8000)
+next(stream)
+try:
+    print(model._engine._process.pid, flush=True)
+    list(stream) if sys.argv[2] == "read" else input()
+except KeyboardInterrupt:
+    print(model.generate([{"role": "user", "content": "Capital of France?"}], max_tokens=2).text)
+"""
+
+
+@pytest.fixture(scope="module")
+def model():
+    with load_model(f"local:{MODEL_ID}", model_kwargs={"n_threads": 1}) as model:
+        yield model
+
+
+@contextmanager
+def script(source, *arguments):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    command = [sys.executable, "-c", source, *map(str, arguments)]
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def has_ended(process):
+    try:
+        process.wait(0.1)
+    except psutil.TimeoutExpired:
+        return process.status() == psutil.STATUS_ZOMBIE  # an orphan, in a container that reaps none
+    return True
+
+
+class TestLlamaCpp(EngineConformance):
+    pass
+
+
+def test_nothing_can_connect_to_it(model):
+    worker = psutil.Process(model._engine._process.pid)
+    assert worker.net_connections("inet") == []
+    (socket,) = worker.net_connections("unix")
+    assert not os.path.exists(f"/proc/{worker.pid}/cwd/{socket.laddr}")
+
+
+def test_to_dict_rebuilds_it_quietly(model, capfd):
+    with LlamaCppModel(model.path, model_kwargs={"n_ctx": 256}, max_tokens=2, token="hf_secret") as original:
+        saved = json.loads(json.dumps(original.to_dict()))
+    assert saved == {"model_id": str(model.path), "model_kwargs": {"n_ctx": 256}, "max_tokens": 2}
+    with LlamaCppModel.from_dict(saved) as rebuilt:
+        assert rebuilt.generate(ask("Capital of France?"), max_tokens=50).text == "The capital"
+        with pytest.raises(ContextOverflowError, match="holds 256"):
+            rebuilt.generate(ask("hello " * 300))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_crash_costs_one_request(model):
+    stream = model.generate_stream(ask("Hi"), max_tokens=8000, ignore_eos=True)
+    next(stream)
+    model._engine._process.kill()
+    with pytest.raises(ModelError, match=r"llama\.cpp stopped: signal 9"):
+        list(stream)
+    assert model.generate(ask("Capital of France?"), max_tokens=2).text == "The capital"
+
+
+def test_closing_ends_the_process_and_its_request(model):
+    stream = model.generate_stream(ask("Hi"), max_tokens=8000, ignore_eos=True)
+    next(stream)
+    worker = model._engine._process.pid
+    model.close()
+    assert not psutil.pid_exists(worker)
+    with pytest.raises(ModelError, match="cancelled"):
+        list(stream)
+
+
+def test_ctrl_c_ends_the_request_and_keeps_the_model(model):
+    with script(BUSY, model.path, "read") as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.communicate(timeout=100) == ("The capital\n", "")
+        assert process.returncode == 0
+
+
+def test_exit_in_mid_reply_is_clean(model):
+    with script(BUSY, model.path, "wait") as process:
+        worker = int(process.stdout.readline())
+        assert process.communicate("\n", timeout=100) == ("", "")
+        assert process.returncode == 0
+    assert not psutil.pid_exists(worker)
+
+
+def test_a_killed_parent_leaves_no_process(model):
+    with script(BUSY, model.path, "wait") as process:
+        worker = psutil.Process(int(process.stdout.readline()))
+    assert any(has_ended(worker) for _ in range(300))
+
+
+def test_the_openai_adapter_talks_to_the_real_model_over_http(model):
+    with script(SERVE, model.path) as server:
+        address = server.stdout.readline().strip() + "/v1"
+        remote = OpenAIModel("smol", api_base=address, api_key="test-key", temperature=0, max_tokens=6)
+        question = ask("Capital of France?")
+        for reply in remote.generate(question), agglomerate_stream_deltas(list(remote.generate_stream(question))):
+            assert (reply.text, reply.finish_reason) == ("The capital of France is Paris", "length")
+            assert (reply.token_usage.input_tokens, reply.token_usage.output_tokens) == (34, 6)
+        assert remote.generate(question, stop_sequences=[" is"]).text == "The capital of France"
+        with pytest.raises(ContextOverflowError) as overflow:
+            remote.generate(ask("hello " * 600))
+        assert overflow.value.limit == 512
+        with pytest.raises(ModelAccessError):
+            OpenAIModel("smol", api_base=address, api_key="wrong-key").generate(question)
