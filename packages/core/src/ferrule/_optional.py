@@ -24,6 +24,7 @@ PACKAGES = {
     ),
     "providers": Package(None, "ApiModel"),
     "cli": Package(None, "RichRenderer main run_smolagent parse_arguments interactive_mode"),
+    "config": Package(None, "load_agent"),
     "store-sql": Package("store", "SQLStore", "store:sqlite store:postgresql store:postgres"),
     "conformance": Package("testing", "ExecutorConformance ModelConformance StoreConformance ToolConformance"),
     "executor-docker": Package("docker", "DockerExecutor", "executor:docker"),
@@ -47,8 +48,12 @@ PACKAGES = {
     ),
     "tools-mcp": Package("mcp", "MCPClient"),
     "tools-recall": Package("recall", "Recall", "tool:recall"),
-    "hub": Package("hub", "PipelineTool SpeechToTextTool load_tool create_agent_gradio_app_template", "tool:transcriber"),
-    "teams": Package("teams", "Pipeline FanOut Router Repeat", "agent:pipeline agent:fan_out agent:router agent:repeat"),
+    "hub": Package(
+        "hub", "PipelineTool SpeechToTextTool load_tool create_agent_gradio_app_template", "tool:transcriber"
+    ),
+    "teams": Package(
+        "teams", "Pipeline FanOut Router Repeat", "agent:pipeline agent:fan_out agent:router agent:repeat"
+    ),
     "batch": Package("batch", "evaluate", "runner:local runner:ray"),
     "otel": Package("otel", "OpenTelemetryPlugin", "plugin:otel"),
     "ui-gradio": Package("ui", "GradioUI stream_to_gradio pull_messages_from_step launch_gradio_demo"),

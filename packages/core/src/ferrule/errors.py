@@ -14,7 +14,6 @@ __all__ = [
     "AgentParsingError",
     "AgentToolCallError",
     "AgentToolExecutionError",
-    "ApprovalRequired",
     "BudgetExceeded",
     "ConfigurationError",
     "ContextOverflowError",
@@ -24,9 +23,11 @@ __all__ = [
     "MissingPluginError",
     "ModelAccessError",
     "ModelError",
+    "ModelRefusal",
     "PolicyError",
     "RunPaused",
     "StoreError",
+    "ToolDefinitionError",
     "ToolDenied",
     "TransientModelError",
 ]
@@ -44,12 +45,19 @@ class PolicyError(ConfigurationError):
     """The site policy forbids this, or cannot be read."""
 
 
+class ToolDefinitionError(ConfigurationError, TypeError):
+    """A tool is not defined in a way that a model could use."""
+
+
 class AgentError(Exception):
     """Something went wrong in a run. `logger` is accepted and unused: errors are shown when they are handled."""
 
     def __init__(self, message: str, logger: object = None) -> None:
         super().__init__(message)
         self.message = message
+
+    def reword(self, message: str) -> None:
+        self.message, self.args = message, (message,)
 
     def dict(self) -> dict[str, Any]:
         return {"type": type(self).__name__, "message": self.message}
@@ -97,6 +105,10 @@ class ModelAccessError(ModelError):
     """The key was rejected or the quota is spent. Trying again would not help."""
 
 
+class ModelRefusal(ModelError):
+    """The model, or the provider's filter, declined the request."""
+
+
 class TransientModelError(ModelError):
     """The same request may succeed later, after `retry_after` seconds if the provider said so."""
 
@@ -129,12 +141,10 @@ class BudgetExceeded(AgentError):
     """The run has spent its budget. A stored run can be resumed with a larger one."""
 
 
-class ApprovalRequired(AgentError):
-    """An action needs approval, and there is neither an approver to ask nor a store to wait in."""
-
-
 class RunPaused(AgentError):
     """The run is stored and waits for a decision on `request`: call `agent.resume(run_id, approve=...)`."""
+
+    key = ""  # the request's place in the stored run
 
     def __init__(self, message: str, run_id: str, request: "ActionRequest") -> None:
         super().__init__(message)

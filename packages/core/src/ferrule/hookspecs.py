@@ -58,6 +58,11 @@ def register_agents() -> Factories | None:
 
 
 @hookspec
+def register_compactors() -> Factories | None:
+    """Offer ways to shorten a history, for `context_strategy=`. Each is a function of a `ferrule.context.History`."""
+
+
+@hookspec
 def register_commands() -> Factories | None:
     """Offer subcommands of `ferrule`.
 

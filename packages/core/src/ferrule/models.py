@@ -129,6 +129,7 @@ class Model:
     """
 
     model_id: str | None = None
+    registered_as: str | None = None
     retry_policy = RetryPolicy()
     supports_stop_parameter = True
     flatten_messages_as_text = False
@@ -225,4 +226,5 @@ def load_model(spec: str, **options: Any) -> Model:
     """Build the registered model "name" or "name:id"; the id, which may hold colons, is passed as `model_id`."""
     name, _, model_id = spec.partition(":")
     model: Model = MODEL_REGISTRY.create(name, **({"model_id": model_id} if model_id else {}), **options)
+    model.registered_as = name
     return model

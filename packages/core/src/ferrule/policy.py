@@ -1,8 +1,163 @@
+"""Rules for every agent on a machine. They guard against mistakes, not against someone who controls the process."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ferrule._entry_points import entry_points
+from ferrule.errors import ConfigurationError, PolicyError
+from ferrule.usage import Budget
+
+__all__ = ["Policy", "SitePolicy", "site_policy"]
+
+MAX_BYTES = 100_000
+_LISTS = ("plugins", "models", "executors", "tools", "required_plugins")
+
+
+@dataclass(frozen=True)
 class Policy:
-    plugins = None
+    """One policy. A list holds shell-style patterns, and None allows anything."""
 
-    def check_name(self, kind, name): ...
+    source: str
+    plugins: list[str] | None = None
+    models: list[str] | None = None
+    executors: list[str] | None = None
+    tools: list[str] | None = None
+    required_plugins: list[str] | None = None
+    require_confinement: bool = False
+    executor_options: dict[str, Any] = field(default_factory=dict)
+    budget: Budget = field(default_factory=Budget)
 
 
-def site_policy():
-    return Policy()
+class SitePolicy:
+    """All the policies in force. Each must be met, so adding one can only tighten the rules."""
+
+    def __init__(self, policies: Iterable[Policy]) -> None:
+        self.policies = list(policies)
+        self.plugin_lists = tuple(tuple(each.plugins) for each in self.policies if each.plugins is not None)
+        self.required_plugins = [name for each in self.policies for name in each.required_plugins or ()]
+        self.budget = Budget()
+        for each in self.policies:
+            self.budget &= each.budget
+
+    def check_tool(self, name: str) -> None:
+        if name != "final_answer":
+            self._check("tools", name, [name])
+
+    def check_model(self, model: Any) -> None:
+        if any(each.models is not None for each in self.policies):
+            model_id = getattr(model, "model_id", None)
+            spellings = [spelling for name in self._names_of(model) for spelling in (name, f"{name}:{model_id}")]
+            self._check("models", f"{type(model).__name__}({model_id})", spellings)
+
+    def executor_options(self, name: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The options with those that are fixed added. `name` is None for an executor that was built elsewhere."""
+        self._check("executors", name or "object passed as executor=", [name] if name else [])
+        result = dict(options)
+        for policy in self.policies:
+            fixed = policy.executor_options | ({"require_confinement": True} if policy.require_confinement else {})
+            if (fixed and name is None) or (policy.require_confinement and name == "inprocess"):
+                raise PolicyError(
+                    f"The site policy ({policy.source}) needs a confined executor, named by executor_type."
+                )
+            for option, value in fixed.items():
+                if result.setdefault(option, value) != value:
+                    raise PolicyError(f"The site policy ({policy.source}) fixes {option} at {value!r}: leave it out.")
+        return result
+
+    def _check(self, rule: str, subject: str, spellings: list[str]) -> None:
+        for policy in self.policies:
+            patterns = getattr(policy, rule)
+            if patterns is not None and not any(fnmatchcase(each, p) for each in spellings for p in patterns):
+                allowed = ", ".join(patterns) or "none"
+                raise PolicyError(f"The site policy ({policy.source}) forbids {subject}. Allowed {rule}: {allowed}.")
+
+    def _names_of(self, model: Any) -> Iterator[str]:
+        """The registered names that a policy mentions and that this model could have been built by."""
+        from ferrule.registry import Registry
+
+        registry = Registry("model")
+        mentioned = {pattern.partition(":")[0] for each in self.policies for pattern in each.models or ()}
+        for name in registry:
+            built_by_name = getattr(model, "registered_as", None) == name
+            if any(fnmatchcase(name, p) for p in mentioned) and (built_by_name or registry[name] is type(model)):
+                yield name
+
+
+def site_policy() -> SitePolicy:
+    """The policies of the machine, of this Python environment, of installed bundles, and in `FERRULE_POLICY`."""
+    return _load(os.environ.get("FERRULE_POLICY"))
+
+
+@cache
+def _load(extra_file: str | None) -> SitePolicy:
+    system = Path("C:/ProgramData" if sys.platform == "win32" else "/etc")
+    sources: list[tuple[str, Any]] = []
+    for path in (system / "ferrule/policy.yaml", Path(sys.prefix, "etc/ferrule/policy.yaml")):
+        if _may_exist(path):
+            sources.append((str(path), lambda path=path: path))
+    sources += [(entry.dist.name, entry.load) for entry in entry_points("ferrule.policy")]
+    if extra_file:
+        sources.append((extra_file, lambda: Path(extra_file)))
+    policies = []
+    for source, load in sources:
+        try:
+            policies.append(_parse(source, load()))
+        except Exception as error:
+            reason = " ".join(str(error).split())
+            raise PolicyError(f"The site policy ({source}) cannot be read, so nothing will run: {reason}") from error
+    return SitePolicy(policies)
+
+
+def _may_exist(path: Path) -> bool:
+    """A folder that cannot be searched may hide a policy."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _parse(source: str, content: Any) -> Policy:
+    from ferrule.utils import did_you_mean
+
+    rules = content if isinstance(content, Mapping) else _read_yaml(Path(content))
+    known = [each.name for each in fields(Policy)][1:]
+    for key, value in rules.items():
+        if key not in known:
+            raise ConfigurationError(f"{key!r} is not a rule.{did_you_mean(str(key), known)}")
+        kind = list if key in _LISTS else bool if key == "require_confinement" else dict
+        if not isinstance(value, kind) or (isinstance(value, list) and not all(isinstance(v, str) for v in value)):
+            raise ConfigurationError(f"{key} must be {'a list of names' if kind is list else f'a {kind.__name__}'}.")
+    return Policy(source, **{**rules, "budget": Budget(**rules.get("budget", {}))})
+
+
+def _read_yaml(path: Path) -> Mapping[str, Any]:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            mapping = super().construct_mapping(node, deep)
+            if len(mapping) < len(node.value):
+                raise ConfigurationError(f"a key is given twice, from line {node.start_mark.line + 1} on.")
+            return mapping
+
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ConfigurationError(f"it is larger than {MAX_BYTES:,} bytes.")
+    if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(content)):
+        raise ConfigurationError(
+            "it uses a YAML alias. Write the value out, or put a pattern that starts with * in quotes."
+        )
+    rules = yaml.load(content, Loader)
+    if not isinstance(rules, dict):
+        raise ConfigurationError("it must be a mapping of rules, such as `executors: [local]`.")
+    return rules

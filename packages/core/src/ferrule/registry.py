@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = ["InstalledPlugin", "Registry", "installed_plugins", "require_allowed"]
 
-KINDS = ("model", "executor", "tool", "store", "runner", "agent", "command")
+KINDS = ("model", "executor", "tool", "store", "runner", "agent", "compactor", "command")
 
 
 @dataclass
@@ -64,7 +65,6 @@ class Registry(Mapping[str, Any]):
             raise ConfigurationError(
                 f"The {self.kind} {name!r} is offered by both {rivals}: uninstall one, or choose with FERRULE_PLUGINS."
             )
-        site_policy().check_name(self.kind, name)
         factory = owners[0].offers[self.kind][name]
         if not isinstance(factory, str):
             return factory
@@ -81,8 +81,6 @@ class Registry(Mapping[str, Any]):
 
     def create(self, name: str, /, *args: Any, **options: Any) -> Any:
         """Call the factory with this name."""
-        import inspect
-
         factory: Callable[..., Any] = self.resolve(name)
         try:
             inspect.signature(factory).bind(*args, **options)
@@ -137,8 +135,8 @@ def checked_manager(*plugins: object) -> pluggy.PluginManager:
 
 def _allow_lists() -> tuple[tuple[str, ...], ...]:
     from_environment = os.environ.get("FERRULE_PLUGINS")
-    lists = [site_policy().plugins, None if from_environment is None else tuple(from_environment.split(","))]
-    return tuple(patterns for patterns in lists if patterns is not None)
+    own_list = () if from_environment is None else (tuple(from_environment.split(",")),)
+    return site_policy().plugin_lists + own_list
 
 
 def _is_allowed(distribution: str, allow_lists: tuple[tuple[str, ...], ...]) -> bool:

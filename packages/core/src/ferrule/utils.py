@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrule._optional import lazy_attributes
-from ferrule._parse_code import extract_code_from_text, parse_code_blobs
+from ferrule._parse_code import END_OF_THINKING, extract_code_from_text, parse_code_blobs
 from ferrule.errors import (
     AgentError,
     AgentExecutionError,
@@ -40,6 +40,7 @@ __all__ = [
     "printable",
     "truncate_content",
     "without_secrets",
+    "without_thinking",
 ]
 __getattr__ = lazy_attributes(__name__)
 
@@ -59,6 +60,11 @@ def truncate_content(content: str, max_length: int = 20000) -> str:
 def printable(text: str) -> str:
     """Text that is safe to write to a terminal: control characters are shown as escapes."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def without_thinking(text: str) -> str:
+    """A reply without the thinking that opens it."""
+    return END_OF_THINKING.split(text)[-1].strip()
 
 
 def is_valid_name(name: object) -> bool:

@@ -1,0 +1,113 @@
+"""The little of JSON Schema that tools need: checking a value against one, and showing one to a model."""
+
+import reprlib
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+Schema = dict[str, Any]
+
+_PYTHON_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None", "any": "Any"}
+_OPAQUE = {"any", "image", "audio"}
+
+
+class Mismatch(ValueError, TypeError):
+    """A value is not of the kind that was asked for. The message is written for the model."""
+
+
+def json_type(value: Any) -> str:
+    """The JSON type that a value stands for. Subclasses and numpy's values count."""
+    if value is None:
+        return "null"
+    if isinstance(value, str):
+        return "string"
+    if isinstance(value, bool) or type(value).__name__ in ("bool", "bool_"):
+        return "boolean"
+    if isinstance(value, Real):
+        return "integer" if isinstance(value, Integral) else "number"
+    return "array" if isinstance(value, list | tuple | set | frozenset) or getattr(value, "ndim", 0) == 1 else "object"
+
+
+def types_of(schema: Schema) -> list[str]:
+    kinds = schema.get("type", "any")
+    return [kinds] if isinstance(kinds, str) else list(kinds)
+
+
+def expected(schema: Schema, value: Any, where: str) -> Mismatch:
+    found = "None" if value is None else f"the {type(value).__name__} {reprlib.repr(value)}"
+    return Mismatch(f"{where} must be {python_type(schema)}, not {found}")
+
+
+def check(value: Any, schema: Schema, where: str) -> Any:
+    """Check the outermost level of a value against a hand-written schema."""
+    allowed, found = types_of(schema), json_type(value)
+    fits = found in allowed or "any" in allowed or (found != "null" and not _OPAQUE.isdisjoint(allowed))
+    fits = fits or (found == "integer" and "number" in allowed) or ("array" in allowed and hasattr(value, "__array__"))
+    if not fits or value not in schema.get("enum", [value]):
+        raise expected(schema, value, where)
+    return value
+
+
+def python_type(schema: Any) -> str:
+    """A schema as a short annotation, which costs a model fewer tokens than the schema itself."""
+    if not isinstance(schema, dict):
+        return "Any"
+    if "enum" in schema:
+        return f"Literal[{', '.join(map(repr, schema['enum']))}]"
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return " | ".join(map(python_type, options))
+    if "type" not in schema:
+        return str(schema.get("title", "Any"))
+    return " | ".join(_python_type(kind, schema) for kind in types_of(schema))
+
+
+def _python_type(kind: str, schema: Schema) -> str:
+    if kind == "array" and "prefixItems" in schema:
+        return f"tuple[{', '.join(map(python_type, schema['prefixItems']))}]"
+    if kind == "array":
+        return f"list[{python_type(schema['items'])}]" if schema.get("items") else "list"
+    if kind == "object" and schema.get("properties"):
+        required = schema.get("required", schema["properties"])
+        fields = (
+            f'"{name}": {python_type(field) if name in required else f"NotRequired[{python_type(field)}]"}'
+            for name, field in schema["properties"].items()
+        )
+        return "{" + ", ".join(fields) + "}"
+    if kind == "object":
+        values = schema.get("additionalProperties")
+        return f"dict[str, {python_type(values)}]" if values and isinstance(values, dict) else "dict"
+    return _PYTHON_NAMES.get(kind, kind.title())
+
+
+def standard(schema: Any) -> Any:
+    """A schema without the types that only tools know. JSON names an image or a sound by its variable."""
+    if isinstance(schema, list):
+        return [standard(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = {key: value if key in ("enum", "default") else standard(value) for key, value in schema.items()}
+    if isinstance(schema.get("type"), str | list) and not _OPAQUE.isdisjoint(kinds := types_of(schema)):
+        kinds = list(dict.fromkeys("string" if kind in ("image", "audio") else kind for kind in kinds))
+        result["type"] = kinds[0] if len(kinds) == 1 else kinds
+        if "any" in kinds:
+            del result["type"]
+    return result
+
+
+def inline_references(schema: Schema) -> Schema:
+    """Replace each `$ref` with its definition. One that refers to itself becomes a plain object."""
+    definitions = schema.get("$defs", {})
+
+    def inline(node: Any, open_names: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [inline(item, open_names) for item in node]
+        if not isinstance(node, Mapping):
+            return node
+        rest = {key: inline(value, open_names) for key, value in node.items() if key not in ("$ref", "$defs")}
+        if "$ref" not in node:
+            return rest
+        name = node["$ref"].rpartition("/")[2]
+        return ({"type": "object"} if name in open_names else inline(definitions[name], (*open_names, name))) | rest
+
+    inlined: Schema = inline(schema, ())
+    return inlined

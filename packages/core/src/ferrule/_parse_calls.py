@@ -1,0 +1,112 @@
+"""Finds the tool calls in a reply's text, in time linear in its length."""
+
+import ast
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule._parse_code import END_OF_THINKING, INVENTED_RESULT, THINKING
+from ferrule.errors import AgentParsingError
+from ferrule.messages import ChatMessageToolCall, ChatMessageToolCallFunction, parse_json_if_needed
+
+MAX_DEPTH = 100
+MAX_PASSES = 8
+
+_START = re.compile(rf"{THINKING}|\{{\s*+[\"']")
+_TOKEN = re.compile(r"""(?s)"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|(?P<open>[{\[])|(?P<close>[}\]])""")
+_JSON_NAMES = {"true": True, "false": False, "null": None}
+
+
+@dataclass
+class CallsReply:
+    """`text` is the reply without its thinking and without anything invented after the calls."""
+
+    text: str
+    calls: list[ChatMessageToolCall]
+
+
+def read_calls(text: str, name_key: str = "name", arguments_key: str = "arguments") -> CallsReply:
+    """Raises `AgentParsingError` if the reply holds no call."""
+    functions: list[ChatMessageToolCallFunction] = []
+    prose_start = end = 0
+    stop = len(text)
+    for start, after, value in _objects(text):
+        if value is None:  # thinking ends here
+            functions, prose_start, stop = [], after, len(text)
+        elif stop == len(text):
+            if functions and (invented := INVENTED_RESULT.search(text, end, start)):
+                stop = text.rfind("\n", end, invented.start()) + 1 or invented.start()
+            else:
+                functions += _functions(value, name_key, arguments_key)
+                end = after
+    # A lone {"name": ...} beside real calls is data that the model mentioned.
+    functions = [function for function in functions if function.arguments is not None] or functions
+    if not functions:
+        form = json.dumps({name_key: "final_answer", arguments_key: {"answer": "..."}})
+        problem = "Your reply has no tool call that can be read." if text.strip() else "Your reply was empty."
+        raise AgentParsingError(f"{problem} Call a tool with JSON in this form:\n{form}")
+    if invented := INVENTED_RESULT.search(text, end, stop):
+        stop = text.rfind("\n", end, invented.start()) + 1 or invented.start()
+    calls = [ChatMessageToolCall(function, f"call_{os.urandom(6).hex()}") for function in functions]
+    return CallsReply(text[prose_start:stop].strip(), calls)
+
+
+def _objects(text: str) -> Iterator[tuple[int, int, dict[str, Any] | None]]:
+    """Each outermost object with its span, and None for each end of thinking that voids what came before."""
+    position, found = 0, False
+    allowance = MAX_PASSES * len(text)  # a false start is read again from its next character, but only so often
+    while (match := _START.search(text, position)) and allowance > 0:
+        position = match.end()
+        if match["think"]:
+            end = END_OF_THINKING.search(text, position)
+            position = end.end() if end else len(text)
+        if match["unthink"] or (match["think"] and not found):
+            yield match.start(), position, None
+        elif not match["think"]:
+            after, closed = _end_of_object(text, match.start())
+            allowance -= after - match.start()
+            if closed and isinstance(value := decode(text[match.start() : after]), dict):
+                yield match.start(), after, value
+                position, found = after, True
+
+
+def _end_of_object(text: str, start: int) -> tuple[int, bool]:
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        depth += bool(token["open"]) - bool(token["close"])
+        if not 0 < depth <= MAX_DEPTH:
+            return token.end(), depth == 0
+    return len(text), False
+
+
+def decode(source: str) -> Any:
+    """JSON or a Python literal, or a mix of the two. Text that is neither comes back as it is."""
+    if (value := parse_json_if_needed(source)) is not source:
+        return value
+    try:
+        return ast.literal_eval(_JsonNames().visit(ast.parse(source.strip(), mode="eval")))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return source
+
+
+class _JsonNames(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_JSON_NAMES[node.id]) if node.id in _JSON_NAMES else node
+
+
+def _functions(value: Any, name_key: str, arguments_key: str) -> list[ChatMessageToolCallFunction]:
+    if isinstance(value, list):
+        return [function for item in value for function in _functions(item, name_key, arguments_key)]
+    if not isinstance(value, dict):
+        return []
+    arguments_keys = (arguments_key, "arguments", "parameters", "args", "input", "action_input", "tool_input")
+    for key in dict.fromkeys((name_key, "name", "tool", "tool_name", "function", "action", "tool_call", "tool_calls")):
+        if isinstance(name := value.get(key), str):
+            arguments = next((value[key] for key in arguments_keys if key in value), None)
+            return [ChatMessageToolCallFunction(parse_json_if_needed(arguments), name)]
+        if nested := _functions(name, name_key, arguments_key):
+            return nested
+    return []

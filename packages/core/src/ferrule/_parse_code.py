@@ -1,0 +1,178 @@
+"""Finds the code in a reply as models really write it, in time linear in the reply's length."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from textwrap import dedent
+from typing import NamedTuple
+
+from ferrule.errors import AgentParsingError
+
+Tags = tuple[str, str]
+
+DEFAULT_TAGS = ("<code>", "</code>")
+MARKDOWN_TAGS = ("```python", "```")
+THINKING = r"(?P<think><(?:think|thinking|reasoning|thought)>)|(?P<unthink></(?:think|thinking|reasoning|thought)>)"
+END_OF_THINKING = re.compile(r"</(?:think|thinking|reasoning|thought)>")
+INVENTED_RESULT = re.compile(
+    r"(?i)observation|tool_response|\b(?:output|result|log)s?[*]{0,2}(?: is | was |:[*\s]*+\S)|\b(?:prints|printed)\b"
+)
+
+_PYTHON = {"python", "python3", "py", "py3", "ipython", "tool_code"}
+_FENCE = r"(?<![`~])(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<language>[\w+-]*+)[^\n`]{0,80}+\n"
+# An unfinished string runs to the end of its line, or of the text, so that no character is read twice.
+_STRING_OR_COMMENT = (
+    r"(?P<quote>'''|\"\"\")(?:\\.|(?!(?P=quote)).)*+(?P<long_end>(?P=quote))?"
+    r"|(?P<mark>['\"])(?:\\.|(?!(?P=mark))[^\n])*+(?P<end>(?P=mark))?"
+    r"|#[^\n]*+"
+)
+
+
+@dataclass
+class CodeReply:
+    """`thought` is the prose before the code. `complete` is false if the last block was never closed."""
+
+    thought: str
+    code: str
+    complete: bool = True
+
+
+class _Block(NamedTuple):
+    start: int
+    end: int
+    language: str
+    code: str
+    complete: bool
+
+
+def read_code(text: str, tags: Tags) -> CodeReply:
+    """The action in a reply, without drafts and invented results. Raises `AgentParsingError` if there is none."""
+    text = text.replace("\r\n", "\n")
+    for inline in (False, True):
+        prose_start, blocks = _scan(text, tags, inline)
+        if chosen := _choose(text, blocks):
+            code = "\n\n".join(block.code for block in chosen)
+            return CodeReply(text[prose_start : chosen[0].start].strip(), code, chosen[-1].complete)
+    bare = re.sub(r"(?m)^(?:Thought|Code):.*\n", "", text[prose_start:]).strip()
+    if _is_program(bare):
+        return CodeReply("", bare, complete=False)
+    problem = "Your reply has no code." if text.strip() else "Your reply was empty."
+    raise AgentParsingError(f"{problem} Write Python in this form:\n{tags[0]}\nfinal_answer(...)\n{tags[1]}")
+
+
+def parse_code_blobs(text: str, code_block_tags: Tags = DEFAULT_TAGS) -> str:
+    """The code in a reply. Raises `ValueError` if there is none."""
+    try:
+        return read_code(text, code_block_tags).code
+    except AgentParsingError as error:
+        raise ValueError(error.message) from None
+
+
+def extract_code_from_text(text: str, code_block_tags: Tags = DEFAULT_TAGS) -> str | None:
+    """The code in a reply's blocks, or None if it has no block."""
+    chosen = _choose(text, _scan(text, code_block_tags, inline=True)[1])
+    return "\n\n".join(block.code for block in chosen) or None
+
+
+def _choose(text: str, blocks: list[_Block]) -> list[_Block]:
+    """The first Python block and those that go on from it, up to anything that looks like a result."""
+    chosen: list[_Block] = []
+    for block in blocks:
+        if chosen and (block.language not in _PYTHON or INVENTED_RESULT.search(text, chosen[-1].end, block.start)):
+            break
+        if block.language in _PYTHON and block.code:
+            chosen.append(block)
+    unlabelled = (block for block in blocks if block.code and (not block.language or "final_answer(" in block.code))
+    return chosen or list(unlabelled)[:1]
+
+
+def _scan(text: str, tags: Tags, inline: bool) -> tuple[int, list[_Block]]:
+    """Where the prose starts, after any thinking, and the blocks. Only with `inline` may one start in mid-sentence."""
+    grammar = _grammar(tuple(tags))
+    opener = grammar.inline_opener if inline else grammar.opener
+    position = prose_start = 0
+    blocks: list[_Block] = []
+    while match := opener.search(text, position):
+        if match["think"]:
+            end = END_OF_THINKING.search(text, match.end())
+            position = end.end() if end else len(text)
+            prose_start = prose_start if blocks else position
+        elif match["unthink"]:  # the chat template opened the thinking, so all before this was a draft
+            position = prose_start = match.end()
+            blocks.clear()
+        else:
+            blocks.append(_read_block(text, match, grammar))
+            position = blocks[-1].end
+    return prose_start, blocks
+
+
+def _read_block(text: str, opener: re.Match[str], grammar: "_Grammar") -> _Block:
+    language = opener["language"].lower() if opener["fence"] else "python"
+    second_opener = grammar.second_opener.match(text, opener.end()) if not opener["fence"] else None
+    second_opener = second_opener or grammar.second_tag.match(text, opener.end())
+    start = (second_opener or opener).end()
+    if language and language not in _PYTHON:
+        closer = grammar.closer.search(text, start)
+    else:
+        closer = next(_closers(text, start, grammar), None)
+    if closer is None:
+        return _Block(opener.start(), len(text), language, _tidy(_without_cut_closer(text[start:], grammar)), False)
+    second_closer = grammar.second_closer.match(text, closer.end()) if second_opener else None
+    return _Block(opener.start(), (second_closer or closer).end(), language, _tidy(text[start : closer.start()]), True)
+
+
+def _closers(text: str, start: int, grammar: "_Grammar") -> Iterator[re.Match[str]]:
+    """Closing marks that are outside strings. Inside a comment or a broken string, one counts at the very end."""
+    for token in grammar.token.finditer(text, start):
+        if token["closer"] is not None:
+            yield token
+        elif token["quote"] and not token["long_end"]:
+            yield from grammar.closer.finditer(text, token.start())
+        elif not token["quote"] and not token["end"] and not grammar.inline_opener.search(token[0]):
+            marks = list(grammar.closer.finditer(text, token.start(), token.end()))
+            if len(marks) == 1 and not text[marks[0].end() : token.end()].strip():
+                yield marks[0]
+
+
+def _without_cut_closer(code: str, grammar: "_Grammar") -> str:
+    code = code.rstrip()
+    for closer in grammar.closing_tags:
+        for length in range(len(closer) - 1, 0, -1):
+            if code.endswith(closer[:length]) and (length > 1 or code[:-1].endswith("\n") or closer[0] == "`"):
+                return code[:-length]
+    return code
+
+
+def _tidy(code: str) -> str:
+    return dedent(code).strip()
+
+
+def _is_program(text: str) -> bool:
+    """Whether this is Python that does something: "Answer: yes" parses too."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    if any(isinstance(node, ast.AnnAssign) and node.value is None for node in tree.body):
+        return False
+    return any(isinstance(node, ast.Call | ast.Assign | ast.Import | ast.ImportFrom) for node in ast.walk(tree))
+
+
+class _Grammar:
+    def __init__(self, tags: tuple[str, ...]) -> None:
+        pairs = [DEFAULT_TAGS] if tags[0].startswith("```") else [(tags[0].strip(), tags[1].strip()), DEFAULT_TAGS]
+        opening = "|".join(re.escape(pair[0]) for pair in pairs) + r"|<code [^<>\n]{1,80}>"
+        closing = "|".join(re.escape(pair[1]) for pair in pairs)
+        self.closing_tags = [*(pair[1] for pair in pairs), "```"]
+        self.opener = re.compile(rf"(?m){THINKING}|{_FENCE}|^[ \t]*+(?:{opening})|(?:{opening})[ \t]*+\n")
+        self.inline_opener = re.compile(rf"{THINKING}|{_FENCE}|{opening}|```(?:python3?|py) ")
+        self.second_opener = re.compile(rf"\s*+{_FENCE}")
+        self.second_tag = re.compile(rf"\s*+(?:{opening})")
+        self.closer = re.compile(rf"(?m){closing}|`{{3,}}+|^~{{3,}}+|<end_code>|^(?=Observation:)")
+        self.second_closer = re.compile(rf"\s*+(?:{closing}|`{{3,}}+)")
+        self.token = re.compile(rf"(?ms)(?P<closer>{self.closer.pattern.removeprefix('(?m)')})|{_STRING_OR_COMMENT}")
+
+
+_grammar = lru_cache(maxsize=16)(_Grammar)

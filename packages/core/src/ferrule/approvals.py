@@ -1,0 +1,70 @@
+"""Asking whether an action may go ahead."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias
+
+__all__ = ["ActionRequest", "Approver", "Verdict"]
+
+
+@dataclass(frozen=True)
+class ActionRequest:
+    """A tool call, or a block of code: then `tool_name` is "python_interpreter" and the one argument is `code`.
+
+    Attributes:
+        path: The sub-agents that lead to the one that asks.
+        reason: Why a reviewer wants a person to decide, if it said.
+    """
+
+    tool_name: str
+    arguments: dict[str, Any]
+    kind: Literal["tool", "code"] = "tool"
+    path: tuple[str, ...] = ()
+    run_id: str = ""
+    reason: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.tool_name
+
+    def __str__(self) -> str:
+        if self.kind == "code":
+            return str(self.arguments["code"])
+        return f"{self.tool_name}({', '.join(f'{name}={value!r}' for name, value in self.arguments.items())})"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An answer to an `ActionRequest`. Only a verdict that allows is true."""
+
+    decision: Literal["allow", "ask", "deny"]
+    reason: str = ""
+    arguments: dict[str, Any] | None = None
+
+    @classmethod
+    def allow(cls, arguments: dict[str, Any] | None = None) -> Self:
+        """Go ahead, with these arguments changed if any are given."""
+        return cls("allow", arguments=arguments)
+
+    @classmethod
+    def ask(cls, reason: str = "") -> Self:
+        """Leave it to the approver; from the approver, pause the run."""
+        return cls("ask", reason)
+
+    @classmethod
+    def deny(cls, reason: str = "") -> Self:
+        """Refuse. The model is told the reason."""
+        return cls("deny", reason)
+
+    @classmethod
+    def of(cls, answer: object) -> "Verdict":
+        """Read a reviewer's answer. Anything but True or a verdict denies, so that "no" can never mean yes."""
+        if isinstance(answer, Verdict):
+            return answer
+        return cls.allow() if answer is True else cls.deny(answer if isinstance(answer, str) else "")
+
+    def __bool__(self) -> bool:
+        return self.decision == "allow"
+
+
+Approver: TypeAlias = Callable[[ActionRequest], bool | Verdict | Awaitable[bool | Verdict]]

@@ -1,0 +1,231 @@
+"""The agent whose actions are Python."""
+
+from __future__ import annotations
+
+import json
+import threading
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ferrule import _gate
+from ferrule._blocks import Block, gated
+from ferrule._journal import Journal
+from ferrule._managed import is_replaced
+from ferrule._parse_calls import decode
+from ferrule._parse_code import DEFAULT_TAGS, MARKDOWN_TAGS, CodeReply, read_code
+from ferrule._sessions import Session
+from ferrule.approvals import ActionRequest
+from ferrule.errors import AgentExecutionError, AgentParsingError, ConfigurationError, InterpreterError
+from ferrule.events import ActionOutput, CodeFinished, CodeStarted, Notice, ToolCall
+from ferrule.executors import BASE_BUILTIN_MODULES, PythonExecutor
+from ferrule.flow import Call, Flow
+from ferrule.memory import ActionStep
+from ferrule.messages import ChatMessage
+from ferrule.models import CODEAGENT_RESPONSE_FORMAT, Model
+from ferrule.multi_step_agent import MultiStepAgent
+from ferrule.policy import site_policy
+from ferrule.registry import Registry
+from ferrule.runs import Run
+from ferrule.utils import truncate_content, without_thinking
+
+__all__ = ["CodeAgent"]
+
+
+class CodeAgent(MultiStepAgent):
+    """Tools are functions in its code. `MultiStepAgent` describes the other arguments.
+
+    Args:
+        additional_authorized_imports: Modules that code may import besides the basic ones: "numpy", "scipy.*" or "*".
+        executor: One that you built and will clean up. It serves one run at a time.
+        executor_type: A registered name. Each run gets its own executor, built with `executor_kwargs`.
+        max_print_outputs_length: How many characters of a block's prints the model sees.
+        use_structured_outputs_internally: Have the model reply with JSON that holds the code.
+        code_block_tags: The pair that the prompt asks for, or "markdown". Replies are read in any form.
+        review_code: Each block needs approval before it runs.
+    """
+
+    base_tools = ("web_search", "visit_webpage")
+
+    def __init__(
+        self,
+        tools: Iterable[Any] = (),
+        model: Model | str | None = None,
+        prompt_templates: Mapping[str, Any] | None = None,
+        additional_authorized_imports: Iterable[str] | None = None,
+        planning_interval: int | None = None,
+        executor: PythonExecutor | None = None,
+        executor_type: str = "local",
+        executor_kwargs: Mapping[str, Any] | None = None,
+        max_print_outputs_length: int | None = None,
+        stream_outputs: bool = False,
+        use_structured_outputs_internally: bool = False,
+        code_block_tags: tuple[str, str] | str | None = None,
+        *,
+        review_code: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(additional_authorized_imports, str):
+            additional_authorized_imports = [additional_authorized_imports]
+        self.additional_authorized_imports = list(additional_authorized_imports or ())
+        self.authorized_imports = sorted({*BASE_BUILTIN_MODULES, *self.additional_authorized_imports})
+        self.executor, self.executor_type, self.executor_kwargs = executor, executor_type, dict(executor_kwargs or {})
+        self.max_print_outputs_length, self.review_code = max_print_outputs_length, review_code
+        self.use_structured_outputs_internally = use_structured_outputs_internally
+        self.prompt_file = "structured_code" if use_structured_outputs_internally else "code"
+        self.code_block_tags = _as_tags(code_block_tags)
+        self._executor_user: Session | None = None
+        self._executor_lock = threading.Lock()
+        super().__init__(
+            tools, model, prompt_templates, planning_interval=planning_interval, stream_outputs=stream_outputs, **kwargs
+        )
+        if executor is None and not is_replaced(self, "create_python_executor"):
+            # Executors start lazily, so this only finds a wrong name or option early
+            self.create_python_executor().cleanup()
+
+    @property
+    def python_executor(self) -> PythonExecutor:
+        """The interpreter of the caller's current or latest run."""
+        session = self._session
+        if session.executor is None:
+            session.owns_executor = self.executor is None
+            session.executor = self.executor or self.create_python_executor()
+        return session.executor
+
+    @python_executor.setter
+    def python_executor(self, executor: PythonExecutor) -> None:
+        self._session.close()
+        self.executor = executor
+
+    def create_python_executor(self) -> PythonExecutor:
+        options = {
+            "additional_authorized_imports": self.additional_authorized_imports,
+            "max_print_outputs_length": self.max_print_outputs_length,
+            **site_policy().executor_options(self.executor_type, self.executor_kwargs),
+        }
+        executor: PythonExecutor = Registry("executor").create(self.executor_type, **options)
+        return executor
+
+    def prompt_variables(self) -> dict[str, Any]:
+        return super().prompt_variables() | {
+            "authorized_imports": "any module"
+            if "*" in self.authorized_imports
+            else ", ".join(self.authorized_imports),
+            "code_block_opening_tag": self.code_block_tags[0],
+            "code_block_closing_tag": self.code_block_tags[1],
+        }
+
+    def prepare(self, run: Run) -> Flow[None]:
+        yield from super().prepare(run)
+        yield from Call(self._equip_executor, run)
+
+    def share_variables(self, run: Run, variables: Mapping[str, Any]) -> Flow[None]:
+        if variables:
+            yield from Call(self.python_executor.send_variables, variables)
+
+    def restore_step(self, run: Run, journal: Journal) -> Flow[None]:
+        block = journal.get("block")
+        if block and (difference := (yield from Block(run, journal, self.python_executor, block["code"]).restore())):
+            step = run.memory.steps[journal.position]
+            message = (
+                f"After a restart, the code of step {getattr(step, 'step_number', '?')} was run again and {difference}."
+            )
+            run.caveats.append(message)
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            yield from run.emit(Notice("divergence", message))
+
+    def act(self, run: Run, step: ActionStep) -> Flow[ActionOutput]:
+        if self.use_structured_outputs_internally:
+            reply = yield from self.ask_model(run, step, response_format=CODEAGENT_RESPONSE_FORMAT)
+        else:
+            # The closing tag alone would also stop a reply that has it inside a string.
+            closers = dict.fromkeys([self.code_block_tags[1].strip(), "```"])
+            stops = [f"{closer}{gap}Observation" for closer in closers for gap in ("\n", "\n\n")]
+            reply = yield from self.ask_model(run, step, stop_sequences=stops)
+        action = self._read(reply)
+        self._note_action(step, action, run.journal.key())
+        yield from run.emit(ToolCall("python_interpreter", action.code, run.journal.key()))
+        if (approved := (yield from self._reviewed(run, action.code))) != action.code:
+            self._note_action(step, CodeReply(action.thought, approved), run.journal.key())
+
+        block = Block(run, run.journal, self.python_executor, approved)
+        outer_span, run.parent_span = run.parent_span, run.journal.key("code")
+        try:
+            result = yield from run.span(
+                CodeStarted(run.parent_span, outer_span, approved), block.execute(), CodeFinished
+            )
+        except InterpreterError as error:
+            step.observations = (yield from run.observe(error.logs.rstrip(), step)) if error.logs else None
+            raise AgentExecutionError((yield from run.observe(truncate_content(str(error)), step))) from error
+        value = "" if result.output is None or result.is_final_answer else truncate_content(str(result.output))
+        shown = "\n".join(filter(None, [result.logs.rstrip(), value and f"Last value: {value}"]))
+        nothing = "" if result.is_final_answer else "The code ran and printed nothing."
+        step.observations = (yield from run.observe(shown or nothing, step)) or None
+        return ActionOutput(result.output, result.is_final_answer)
+
+    def _read(self, reply: ChatMessage) -> CodeReply:
+        cut_off = reply.finish_reason == "length"
+        too_long = AgentParsingError("Your reply was cut off at the token limit, so no code ran. Write less at a time.")
+        if self.use_structured_outputs_internally:
+            fields = decode(without_thinking(reply.text).strip("`").removeprefix("json"))
+            if isinstance(fields, dict) and isinstance(code := fields.get("code"), str):
+                wrapped = code.lstrip().startswith(("```", self.code_block_tags[0]))
+                return CodeReply(
+                    str(fields.get("thought", "")), read_code(code, self.code_block_tags).code if wrapped else code
+                )
+            raise (
+                too_long
+                if cut_off
+                else AgentParsingError('Reply with JSON in this form: {"thought": "...", "code": "..."}')
+            )
+        try:
+            action = read_code(reply.text, self.code_block_tags)
+        except AgentParsingError:
+            if cut_off:
+                raise too_long from None
+            raise
+        if cut_off and not action.complete:
+            raise too_long
+        return action
+
+    def _note_action(self, step: ActionStep, action: CodeReply, call_id: str) -> None:
+        """History shows the block once, in the form that the prompt asks for, which the model then keeps to."""
+        step.code_action = action.code
+        step.tool_calls = [ToolCall("python_interpreter", action.code, call_id)]
+        if self.use_structured_outputs_internally:
+            step.model_output = json.dumps({"thought": action.thought, "code": action.code}, ensure_ascii=False)
+        else:
+            opening, closing = self.code_block_tags
+            step.model_output = f"{action.thought}\n{opening}\n{action.code}\n{closing}".lstrip()
+
+    def _reviewed(self, run: Run, code: str) -> Flow[str]:
+        if recorded := run.journal.get("block"):
+            return str(recorded["code"])
+        if self.review_code or "review_action" in run.hooks or run.journal.get("pause", "review"):
+            request = ActionRequest("python_interpreter", {"code": code}, "code", run.path, run.id)
+            code = str((yield from _gate.review(run, request, self.review_code, "review", {}))["code"])
+        yield from run.journal.put("block", code=code)
+        return code
+
+    def _equip_executor(self, run: Run) -> None:
+        if self.executor is not None:
+            site_policy().executor_options(None, {})
+            self._take_shared_executor(run)
+        self.python_executor.send_tools(gated(self.callables()))
+
+    def _take_shared_executor(self, run: Run) -> None:
+        with self._executor_lock:
+            previous = self._executor_user
+            if previous is not None and previous is not run.session:
+                if previous.busy.locked():
+                    raise ConfigurationError("An executor= serves one run at a time: use executor_type to run several.")
+                getattr(self.executor, "reset", lambda: None)()
+            self._executor_user = run.session
+
+
+def _as_tags(tags: tuple[str, str] | str | None) -> tuple[str, str]:
+    if tags is None or tags == "markdown":
+        return MARKDOWN_TAGS if tags else DEFAULT_TAGS
+    if not isinstance(tags, tuple | list) or len(tags) != 2 or not all(isinstance(t, str) and t.strip() for t in tags):
+        raise ConfigurationError(f'code_block_tags must be "markdown" or a pair of tags, not {tags!r}.')
+    return tags[0], tags[1]

@@ -1,0 +1,54 @@
+"""The tools that need no plugin. The other default tools resolve here when their plugin is installed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ferrule._optional import lazy_attributes
+from ferrule.registry import Registry
+from ferrule.tools import Tool
+from ferrule.utils import printable
+
+__all__ = ["TOOL_MAPPING", "FinalAnswerTool", "UserInputTool"]
+__getattr__ = lazy_attributes(__name__)
+
+
+class FinalAnswerTool(Tool):
+    name = "final_answer"
+    description = "Give the answer to the task, which ends it."
+    inputs = {"answer": {"type": "any", "description": "The answer."}}
+    output_type = "any"
+    idempotent = True
+
+    def forward(self, answer: Any) -> Any:
+        return answer
+
+
+class UserInputTool(Tool):
+    name = "user_input"
+    description = "Ask the user a question and wait for the reply."
+    inputs = {"question": {"type": "string", "description": "What to ask."}}
+    output_type = "string"
+    idempotent = True
+
+    def forward(self, question: str) -> str:
+        return input(f"{printable(question)}\n> ")
+
+
+class _BaseTools(Mapping[str, Any]):
+    """The classes that `add_base_tools=True` adds, each imported when it is looked up."""
+
+    NAMES = ("python_interpreter", "web_search", "visit_webpage")
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.NAMES:
+            raise KeyError(name)
+        return Registry("tool").resolve(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.NAMES)
+
+    def __len__(self) -> int:
+        return len(self.NAMES)
+
+
+TOOL_MAPPING = _BaseTools()
