@@ -30,7 +30,9 @@ class ChatServer(ModelServer):
         return {**_envelope("chat.completion", request), "choices": [choice], "usage": _usage(reply)}
 
     def events(self, reply: Reply, request: Request) -> Iterator[bytes]:
-        choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in _deltas(reply)]
+        choices: list[dict[str, Any]] = [
+            {"index": 0, "delta": delta, "finish_reason": None} for delta in _deltas(reply)
+        ]
         choices.append({"index": 0, "delta": {}, "finish_reason": _finish_reason(reply)})
         chunks: list[dict[str, Any]] = [{"choices": [choice]} for choice in choices]
         if (request.body.get("stream_options") or {}).get("include_usage"):

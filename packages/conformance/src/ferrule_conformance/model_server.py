@@ -1,6 +1,7 @@
 """A loopback stand-in for a model provider: scripted replies and faults, in whichever wire format a subclass speaks."""
 
 import json
+import re
 import select
 import socket
 import threading
@@ -13,6 +14,7 @@ from typing import Any, Self, TypeAlias
 __all__ = ["Call", "Fault", "ModelServer", "Reply", "Request", "Scripted"]
 
 _POLL_SECONDS = 0.02
+_CACHE_MARKERS = re.compile(rb', ?"cache_control": ?{[^}]*}|, ?{"cachePoint": ?{[^}]*}}')
 
 
 @dataclass
@@ -115,6 +117,12 @@ class ModelServer:
 
     def error_headers(self, fault: Fault) -> Mapping[str, str]:
         return fault.headers
+
+    def cached_prefix(self, request: Request) -> str:
+        """What a prompt cache is keyed on, as it was written: the other parameters, then each message; no markers."""
+        body = json.loads(_CACHE_MARKERS.sub(b"", request.raw))
+        messages = body.pop("messages")
+        return "\n".join(map(json.dumps, [body, *messages]))
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._http.serve_forever, args=[_POLL_SECONDS], daemon=True).start()

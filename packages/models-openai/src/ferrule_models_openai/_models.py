@@ -7,21 +7,61 @@ from inspect import signature
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule_providers import ChatCompletionsModel, checked_url, find_key
+from ferrule_providers import ChatCompletionsModel, checked_url, find_key, with_extra_body
 
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 600.0
 _AZURE_API_VERSION = "2024-10-21"
 
 
-class OpenAIModel(ChatCompletionsModel):
+class _SdkModel(ChatCompletionsModel):
+    """`settings` are the constructor's keywords as given; `connection` is what they mean for the SDK's client."""
+
+    client_classes: tuple[str, str]
+
+    def __init__(self, model_id: str, settings: dict[str, Any], connection: dict[str, Any], **kwargs: Any) -> None:
+        self._settings = settings
+        self.client_kwargs = {**connection, "max_retries": 0, **(settings["client_kwargs"] or {})}
+        super().__init__(model_id, **kwargs)
+        self.endpoint = str(getattr(self.client, "base_url", "")).rstrip("/")
+
+    def create_client(self) -> Any:
+        self.check_connection()
+        return self._build_client(self.client_classes[0])
+
+    def create_async_client(self) -> Any:
+        if "http_client" in self.client_kwargs or callable(self.client_kwargs["api_key"]):
+            return None  # the async client takes neither in its sync form
+        return self._build_client(self.client_classes[1])
+
+    def check_connection(self) -> None:
+        """Raise `ConfigurationError` if `client_kwargs` lack an address or a key."""
+        raise NotImplementedError
+
+    def post(self, client: Any, payload: dict[str, Any]) -> Any:
+        return client.chat.completions.create(**with_extra_body(payload, _sdk_parameters()))
+
+    def settings(self) -> dict[str, Any]:
+        return self._settings
+
+    def _build_client(self, name: str) -> Any:
+        import openai
+
+        timeout = openai.Timeout(_REPLY_SECONDS, connect=_CONNECT_SECONDS)
+        try:
+            return getattr(openai, name)(**{"timeout": timeout, **self.client_kwargs})
+        except (TypeError, ValueError, openai.OpenAIError) as error:
+            raise ConfigurationError(f"The {name} client cannot be built ({error}): check client_kwargs.") from error
+
+
+class OpenAIModel(_SdkModel):
     """A model of OpenAI's, or of the compatible server at `api_base`, which needs no key unless it asks for one.
 
     `client_kwargs` go to the SDK's client. Other keywords go into every request.
     """
 
     key_advice = "check api_key or OPENAI_API_KEY"
-    _client_classes = "OpenAI", "AsyncOpenAI"
+    client_classes = "OpenAI", "AsyncOpenAI"
 
     def __init__(
         self,
@@ -35,70 +75,31 @@ class OpenAIModel(ChatCompletionsModel):
         flatten_messages_as_text: bool = False,
         **kwargs: Any,
     ) -> None:
-        self.api_base = checked_url(api_base)
-        self.organization = organization
-        self.project = project
-        self.client_kwargs = dict(client_kwargs or {})
-        self._api_key = api_key or self.client_kwargs.pop("api_key", None)
-        super().__init__(model_id, custom_role_conversions, flatten_messages_as_text=flatten_messages_as_text, **kwargs)
-        self.endpoint = str(getattr(self.client, "base_url", "")).rstrip("/")
-
-    def create_client(self) -> Any:
-        self._client_options = self._connection() | self.client_kwargs
-        return self._build_client(self._client_classes[0])
-
-    def create_async_client(self) -> Any:
-        if "http_client" in self.client_kwargs or callable(self._api_key):
-            return None  # the async client takes neither in its sync form
-        return self._build_client(self._client_classes[1])
-
-    def post(self, client: Any, payload: dict[str, Any]) -> Any:
-        known = {name: value for name, value in payload.items() if name in _sdk_parameters()}
-        if others := {name: value for name, value in payload.items() if name not in known}:
-            known["extra_body"] = others | (known.get("extra_body") or {})  # a server's own, such as top_k
-        return client.chat.completions.create(**known)
-
-    def settings(self) -> dict[str, Any]:
-        return {
-            "api_base": self.api_base,
-            "organization": self.organization,
-            "project": self.project,
-            "client_kwargs": self.client_kwargs,
-        }
-
-    def _connection(self) -> dict[str, Any]:
-        from_environment = os.environ.get("OPENAI_BASE_URL")
-        address = (
-            self.api_base or self.client_kwargs.get("base_url") or checked_url(from_environment, "OPENAI_BASE_URL")
+        # `base_url` is the SDK's name, and would otherwise be sent to OpenAI as a parameter of each request.
+        api_base = api_base or kwargs.pop("base_url", None) or (client_kwargs or {}).get("base_url")
+        address = _address(api_base, "api_base", "OPENAI_BASE_URL")
+        needs_key = not address or address.startswith("https://api.openai.com")
+        key = find_key(api_key, "OPENAI_API_KEY") or (None if needs_key else "none")
+        account = {"organization": organization, "project": project}
+        super().__init__(
+            model_id,
+            {"api_base": api_base, **account, "client_kwargs": client_kwargs},
+            {"base_url": address, "api_key": key, **account},
+            custom_role_conversions=custom_role_conversions,
+            flatten_messages_as_text=flatten_messages_as_text,
+            **kwargs,
         )
-        key = self._key("OPENAI_API_KEY")
-        if not key and (not address or str(address).startswith("https://api.openai.com")):
+
+    def check_connection(self) -> None:
+        if not self.client_kwargs["api_key"]:
             raise ConfigurationError("There is no key for OpenAI: set OPENAI_API_KEY, or pass api_key.")
-        return {
-            "base_url": address,
-            "api_key": key or "none",
-            "organization": self.organization,
-            "project": self.project,
-        }
-
-    def _key(self, variable: str) -> Any:
-        return self._api_key if callable(self._api_key) else find_key(self._api_key, variable)
-
-    def _build_client(self, name: str) -> Any:
-        import openai
-
-        ours = {"max_retries": 0, "timeout": openai.Timeout(_REPLY_SECONDS, connect=_CONNECT_SECONDS)}
-        try:
-            return getattr(openai, name)(**ours | self._client_options)
-        except (TypeError, ValueError, openai.OpenAIError) as error:
-            raise ConfigurationError(f"The {name} client cannot be built ({error}): check client_kwargs.") from error
 
 
-class AzureOpenAIModel(OpenAIModel):
+class AzureOpenAIModel(_SdkModel):
     """A deployment on Azure, whose name is `model_id`. `api_base` is another name for `azure_endpoint`."""
 
     key_advice = "check api_key or AZURE_OPENAI_API_KEY"
-    _client_classes = "AzureOpenAI", "AsyncAzureOpenAI"
+    client_classes = "AzureOpenAI", "AsyncAzureOpenAI"
 
     def __init__(
         self,
@@ -108,41 +109,35 @@ class AzureOpenAIModel(OpenAIModel):
         api_version: str | None = None,
         client_kwargs: Mapping[str, Any] | None = None,
         custom_role_conversions: Mapping[str, str] | None = None,
+        *,
+        api_base: str | None = None,
         **kwargs: Any,
     ) -> None:
-        self.azure_endpoint = checked_url(azure_endpoint, "azure_endpoint")
-        self.api_version = api_version
-        super().__init__(
-            model_id,
-            api_key=api_key,
-            client_kwargs=client_kwargs,
-            custom_role_conversions=custom_role_conversions,
-            **kwargs,
-        )
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"azure_endpoint": self.azure_endpoint, "api_version": self.api_version}
-
-    def _connection(self) -> dict[str, Any]:
-        variable = "AZURE_OPENAI_ENDPOINT"
-        address = self.azure_endpoint or self.api_base or checked_url(os.environ.get(variable), variable)
-        if not address and not self.client_kwargs.keys() & {"base_url", "azure_endpoint"}:
-            raise ConfigurationError(f"There is no address for Azure OpenAI: set {variable}, or pass azure_endpoint.")
-        key = self._key("AZURE_OPENAI_API_KEY")
-        by_token = self.client_kwargs.keys() & {"azure_ad_token", "azure_ad_token_provider"}
-        if not (key or by_token or os.environ.get("AZURE_OPENAI_AD_TOKEN")):
-            raise ConfigurationError("There is no key for Azure OpenAI: set AZURE_OPENAI_API_KEY, or pass api_key.")
-        return {
-            "azure_endpoint": address,
-            "api_key": key,
-            "api_version": self.api_version or os.environ.get("OPENAI_API_VERSION") or _AZURE_API_VERSION,
-            "organization": self.organization,
-            "project": self.project,
+        azure_endpoint = azure_endpoint or api_base
+        settings = {"azure_endpoint": azure_endpoint, "api_version": api_version, "client_kwargs": client_kwargs}
+        connection = {
+            "azure_endpoint": _address(azure_endpoint, "azure_endpoint", "AZURE_OPENAI_ENDPOINT"),
+            "api_key": find_key(api_key, "AZURE_OPENAI_API_KEY"),
+            "api_version": api_version or os.environ.get("OPENAI_API_VERSION") or _AZURE_API_VERSION,
         }
+        super().__init__(model_id, settings, connection, custom_role_conversions=custom_role_conversions, **kwargs)
+
+    def check_connection(self) -> None:
+        given = {name for name, value in self.client_kwargs.items() if value}
+        if not given & {"azure_endpoint", "base_url"}:
+            raise ConfigurationError(
+                "There is no address for Azure: set AZURE_OPENAI_ENDPOINT, or pass azure_endpoint."
+            )
+        if not (given & {"api_key", "azure_ad_token", "azure_ad_token_provider"} or os.getenv("AZURE_OPENAI_AD_TOKEN")):
+            raise ConfigurationError("There is no key for Azure: set AZURE_OPENAI_API_KEY, or pass api_key.")
 
 
 OpenAIServerModel = OpenAIModel
 AzureOpenAIServerModel = AzureOpenAIModel
+
+
+def _address(given: str | None, name: str, variable: str) -> str | None:
+    return checked_url(given, name) or checked_url(os.environ.get(variable), variable)
 
 
 @cache

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from ferrule_providers._api_model import ApiModel
     from ferrule_providers._chat import ChatCompletionsModel
     from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
-    from ferrule_providers._chat_requests import chat_messages
+    from ferrule_providers._chat_requests import chat_messages, with_extra_body
     from ferrule_providers._failures import Failure
     from ferrule_providers._fallbacks import Fallback
-    from ferrule_providers._reply_text import StopCutter
+    from ferrule_providers._reply_text import StopCutter, ThinkingSplitter
     from ferrule_providers._secrets import checked_url, find_key
     from ferrule_providers._turns import Turn, as_turns
 
@@ -25,12 +25,14 @@ __all__ = [
     "Fallback",
     "Prompt",
     "StopCutter",
+    "ThinkingSplitter",
     "Turn",
     "as_turns",
     "chat_messages",
     "checked_url",
     "find_key",
     "read_chat_completion",
+    "with_extra_body",
 ]
 __getattr__ = lazy_exports(
     __name__,
@@ -43,11 +45,13 @@ __getattr__ = lazy_exports(
         "Fallback": "._fallbacks",
         "Prompt": "._adapter",
         "StopCutter": "._reply_text",
+        "ThinkingSplitter": "._reply_text",
         "Turn": "._turns",
         "as_turns": "._turns",
         "chat_messages": "._chat_requests",
         "checked_url": "._secrets",
         "find_key": "._secrets",
         "read_chat_completion": "._chat_replies",
+        "with_extra_body": "._chat_requests",
     },
 )

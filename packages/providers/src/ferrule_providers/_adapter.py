@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
 from ferrule_providers._api_model import ApiModel
 from ferrule_providers._asynchronous import call_in_thread, iterate_in_thread, pause
-from ferrule_providers._exchange import Exchange
+from ferrule_providers._exchange import Exchange, broken_off
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._turns import Turn, as_turns
 
@@ -67,7 +67,7 @@ class Adapter(ApiModel):
 
     def complete(self, payload: dict[str, Any]) -> ChatMessage:
         """Make one request for a whole reply."""
-        return agglomerate_stream_deltas(list(self.stream(payload)))
+        return self._joined(list(self.stream(payload)))
 
     def astream(self, payload: dict[str, Any]) -> AsyncGenerator[ChatMessageStreamDelta, None]:
         return iterate_in_thread(self.stream(payload))
@@ -75,7 +75,7 @@ class Adapter(ApiModel):
     async def acomplete(self, payload: dict[str, Any]) -> ChatMessage:
         if type(self).complete is not Adapter.complete:
             return await call_in_thread(self.complete, payload)
-        return agglomerate_stream_deltas([delta async for delta in self.astream(payload)])  # can be cancelled
+        return self._joined([delta async for delta in self.astream(payload)])  # can be cancelled
 
     def turns(self, prompt: Prompt) -> list[Turn]:
         """The prompt's messages under this model's settings. Calls stay native only if it offers tools."""
@@ -155,6 +155,12 @@ class Adapter(ApiModel):
                 return
             except Exception as error:
                 exchange.failed(error)
+
+    def _joined(self, deltas: list[ChatMessageStreamDelta]) -> ChatMessage:
+        message = agglomerate_stream_deltas(deltas)
+        if message.finish_reason is None:
+            raise broken_off(self.model_id)
+        return message
 
 
 async def _generate_in_thread(model: Adapter, *args: Any, **kwargs: Any) -> ChatMessage:

@@ -10,9 +10,9 @@ from itertools import count
 from typing import Any, TypeVar
 
 from ferrule.errors import ConfigurationError, ModelError
-from ferrule.models import Model, caller_retries
+from ferrule.models import REMOVE_PARAMETER, Model, caller_retries
 from ferrule.utils import is_secret_name
-from ferrule_providers._failures import Failure, causes
+from ferrule_providers._failures import Failure
 from ferrule_providers._rate_limit import RateLimiter
 from ferrule_providers._secrets import public_settings, public_url, scrub, secrets_in
 
@@ -43,7 +43,8 @@ class ApiModel(Model):
     ) -> None:
         if not isinstance(model_id, str) or not model_id.strip():
             raise ConfigurationError(f"{type(self).__name__} needs a model_id: the provider's name for the model.")
-        super().__init__(model_id=model_id, **kwargs)
+        removed: dict[str, Any] = {name: REMOVE_PARAMETER for name, value in kwargs.items() if _means_removed(value)}
+        super().__init__(model_id=model_id, **kwargs | removed)
         self.custom_role_conversions = dict(custom_role_conversions or {})
         self.retry = retry
         if not retry:
@@ -71,7 +72,7 @@ class ApiModel(Model):
             try:
                 return function(*args, **kwargs)
             except Exception as error:
-                wait = self._wait_or_raise(self._explain(error), next(attempts))
+                wait = self._wait_or_raise(self._explain(error, kwargs), next(attempts))
             time.sleep(wait)
 
     def to_dict(self) -> dict[str, Any]:
@@ -85,6 +86,7 @@ class ApiModel(Model):
         given = {name: value for name, value in (shared | self.settings()).items() if value not in (None, {})}
         return {
             **public_settings({"model_id": self.model_id, **given, **self.kwargs}),
+            **{name: repr(value) for name, value in self.kwargs.items() if value is REMOVE_PARAMETER},
             **{name: key for name, key in keys.items() if key != getattr(Model, name)},
         }
 
@@ -92,18 +94,18 @@ class ApiModel(Model):
         """Wait for a turn under `requests_per_minute`. Subclasses written for smolagents call this by name."""
         time.sleep(self.rate_limiter.reserve())
 
-    def _explain(self, error: Exception) -> Exception:
+    def _explain(self, error: Exception, options: Mapping[str, Any]) -> Exception:
         """The error to raise for one of the SDK's, which stays as its cause unless it holds a key."""
         if isinstance(error, ModelError | ConfigurationError):
             return error
-        secrets = self._secrets()
+        secrets = [*self._secrets(), *secrets_in(options)]
         failure = self.read_failure(error)
         self.ever_answered |= failure.status is not None
         server = f"The server at {public_url(self.endpoint)}" if self.endpoint else f"The provider of {self.model_id}"
         explained = replace(failure, message=scrub(failure.message, secrets)).explain(
             server, self.model_id, self.key_advice, self.ever_answered
         )
-        chain = " ".join(f"{cause} {cause!r}" for cause in causes(error))
+        chain = " ".join(f"{cause} {cause!r}" for cause in Failure.causes(error))
         explained.__cause__ = error if scrub(chain, secrets) == chain else None
         return explained
 
@@ -125,3 +127,8 @@ class ApiModel(Model):
         ]
         held = [self.settings(), self.kwargs, self.endpoint, {"api_key": getattr(self.client, "api_key", None)}]
         return [*secrets_in(held), *from_environment]
+
+
+def _means_removed(value: object) -> bool:
+    """Saved settings and config files hold the marker by its name."""
+    return isinstance(value, str) and value == repr(REMOVE_PARAMETER)

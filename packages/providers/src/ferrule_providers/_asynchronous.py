@@ -28,9 +28,6 @@ class LoopClients:
             await anext(keeper)
         return self._held[loop][0]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
-
 
 async def _close_with_loop(client: Any) -> AsyncGenerator[None, None]:
     """A loop closes its unfinished async generators before it ends: the one hook that it offers for clean-up."""

@@ -1,6 +1,6 @@
 """An adapter for any SDK that speaks chat completions."""
 
-from collections.abc import AsyncGenerator, Generator, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -13,6 +13,7 @@ from ferrule_providers._chat_requests import CHAT_FALLBACKS, chat_messages
 from ferrule_providers._fallbacks import Fallback
 
 _MOST_STOP_SEQUENCES = 4
+_CLIENT_MAKERS = {"create_client", "create_async_client"}
 
 
 class ChatCompletionsModel(Adapter):
@@ -23,8 +24,10 @@ class ChatCompletionsModel(Adapter):
 
     fallbacks: Sequence[Fallback] = CHAT_FALLBACKS
 
-    def __init__(self, model_id: str, *args: Any, client: Any = None, **kwargs: Any) -> None:
-        super().__init__(model_id, *args, client=client, **kwargs)  # type: ignore[misc]
+    def __init__(
+        self, model_id: str, custom_role_conversions: Mapping[str, str] | None = None, client: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(model_id, custom_role_conversions, client, **kwargs)
         maker = next(vars(base) for base in type(self).__mro__ if vars(base).keys() & _CLIENT_MAKERS)
         self._twinned_client = self.client if client is None and "create_async_client" in maker else None
         self._async_clients = LoopClients()
@@ -37,6 +40,14 @@ class ChatCompletionsModel(Adapter):
         """Call the SDK. With the async client, the result is awaited."""
         return client.chat.completions.create(**payload)
 
+    def cost_of(self, reply: Any) -> float | None:
+        """The price of the SDK's reply, or of its chunk with the usage, if the provider has not stated one."""
+        return None
+
+    def default_parameters(self, prompt: Prompt) -> dict[str, Any]:
+        """More parameters for each request, which the user's keywords outrank."""
+        return {}
+
     def build_request(self, prompt: Prompt) -> dict[str, Any]:
         stop = [stop for stop in prompt.stop_sequences or () if stop] if self.supports_stop_parameter else []
         ours = {
@@ -48,7 +59,8 @@ class ChatCompletionsModel(Adapter):
             "stop": stop[:_MOST_STOP_SEQUENCES],
             "stream_options": {"include_usage": True},
         }
-        payload = self.merge_parameters({name: value for name, value in ours.items() if value}, prompt.options)
+        defaults = {name: value for name, value in ours.items() if value} | self.default_parameters(prompt)
+        payload = self.merge_parameters(defaults, prompt.options)
         # Providers refuse these on their own, as in an agent's planning step when the constructor has set them.
         needless = [] if payload.get("tools") else ["tool_choice", "parallel_tool_calls"]
         needless += [] if prompt.stream else ["stream", "stream_options"]
@@ -56,10 +68,10 @@ class ChatCompletionsModel(Adapter):
         return {**payload, "stream": True} if prompt.stream else payload
 
     def complete(self, payload: dict[str, Any]) -> ChatMessage:
-        return read_chat_completion(self.post(self.client, payload))
+        return read_chat_completion(self.post(self.client, payload), self.cost_of)
 
     def stream(self, payload: dict[str, Any]) -> Generator[ChatMessageStreamDelta, None, None]:
-        reader, chunks = ChatStreamReader(), self.post(self.client, payload)
+        reader, chunks = ChatStreamReader(self.cost_of), self.post(self.client, payload)
         try:
             yield from map(reader.read, chunks)
         finally:
@@ -70,7 +82,7 @@ class ChatCompletionsModel(Adapter):
     async def acomplete(self, payload: dict[str, Any]) -> ChatMessage:
         if (client := await self._async_client()) is None:
             return await super().acomplete(payload)
-        return read_chat_completion(await self.post(client, payload))
+        return read_chat_completion(await self.post(client, payload), self.cost_of)
 
     async def astream(self, payload: dict[str, Any]) -> AsyncGenerator[ChatMessageStreamDelta, None]:
         if (client := await self._async_client()) is None:
@@ -78,7 +90,7 @@ class ChatCompletionsModel(Adapter):
                 async for delta in deltas:
                     yield delta
             return
-        reader, chunks = ChatStreamReader(), await self.post(client, payload)
+        reader, chunks = ChatStreamReader(self.cost_of), await self.post(client, payload)
         try:
             async for chunk in chunks:
                 yield reader.read(chunk)
@@ -88,6 +100,3 @@ class ChatCompletionsModel(Adapter):
 
     async def _async_client(self) -> Any:
         return await self._async_clients.get(self.create_async_client) if self.client is self._twinned_client else None
-
-
-_CLIENT_MAKERS = {"create_client", "create_async_client"}

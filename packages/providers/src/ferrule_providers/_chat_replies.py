@@ -1,8 +1,9 @@
 """Reads replies in the chat-completions format, with the fields that providers have added to it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, is_dataclass
+from types import SimpleNamespace
+from typing import Any, TypeAlias
 
 from ferrule.errors import TransientModelError
 from ferrule.messages import (
@@ -13,6 +14,8 @@ from ferrule.messages import (
     agglomerate_stream_deltas,
 )
 from ferrule.usage import TokenUsage
+
+Pricer: TypeAlias = Callable[[Any], float | None]
 
 _REASONING_TEXT = ("reasoning_content", "reasoning")
 _REASONING_BLOCKS = ("reasoning_details", "thinking_blocks")
@@ -38,7 +41,7 @@ class ErrorInReply(Exception):
     body: Any
 
 
-def read_chat_completion(completion: Any) -> ChatMessage:
+def read_chat_completion(completion: Any, cost_of: Pricer | None = None) -> ChatMessage:
     """Read a whole reply: a mapping, or an SDK's object."""
     data = _plain(completion)
     choices = data.get("choices") or [{}]
@@ -46,7 +49,7 @@ def read_chat_completion(completion: Any) -> ChatMessage:
         raise TransientModelError("The server's reply holds no message: check that the address is that of its API.")
     message = choices[0].get("message") or {}
     calls = [{**call, "index": index} for index, call in enumerate(message.get("tool_calls") or ())]
-    reader = ChatStreamReader()
+    reader = ChatStreamReader(cost_of and (lambda _: cost_of(completion)))
     delta = reader.read({**data, "choices": [{**choices[0], "delta": {**message, "tool_calls": calls}}]})
     reply = agglomerate_stream_deltas([delta, reader.last()])
     reply.raw = completion
@@ -56,7 +59,8 @@ def read_chat_completion(completion: Any) -> ChatMessage:
 class ChatStreamReader:
     """Give `read` each chunk of one stream, then call `last`."""
 
-    def __init__(self) -> None:
+    def __init__(self, cost_of: Pricer | None = None) -> None:
+        self._cost_of = cost_of
         self._usage: TokenUsage | None = None
         self._finish_reason: str | None = None
         self._refused = False
@@ -66,11 +70,16 @@ class ChatStreamReader:
 
     def read(self, chunk: Any) -> ChatMessageStreamDelta:
         data = _plain(chunk)
-        choice = next((choice for choice in data.get("choices") or () if not choice.get("index")), {})
+        choice: Mapping[str, Any] = next(
+            (choice for choice in data.get("choices") or () if not choice.get("index")), {}
+        )
         if data.get("error") or choice.get("finish_reason") == "error":
             raise ErrorInReply(data.get("error") or choice.get("error") or "the reply ended in an error")
         # Some servers repeat a running total in every chunk, so only the last count is passed on.
-        self._usage = _read_usage(data.get("usage") or {}) or self._usage
+        if usage := _read_usage(data.get("usage") or {}):
+            self._usage = usage
+            if usage.cost is None and self._cost_of:
+                usage.cost = self._cost_of(chunk)
         if reason := choice.get("finish_reason"):
             self._finish_reason = _FINISH_REASONS.get(reason, "stop")
         delta = choice.get("delta") or {}
@@ -116,8 +125,17 @@ class ChatStreamReader:
 
 
 def _plain(reply: Any) -> Mapping[str, Any]:
-    data = reply.model_dump(warnings=False) if hasattr(reply, "model_dump") else reply
+    data = reply.model_dump(warnings=False) if hasattr(reply, "model_dump") else _from_attributes(reply)
     return data if isinstance(data, Mapping) else {}
+
+
+def _from_attributes(value: Any) -> Any:
+    """Unlike `asdict`, this keeps the fields that an SDK's dataclasses do not declare."""
+    if isinstance(value, list):
+        return [_from_attributes(item) for item in value]
+    if is_dataclass(value) or isinstance(value, SimpleNamespace):
+        return {name: _from_attributes(item) for name, item in vars(value).items()}
+    return value
 
 
 def _read_content(content: Any) -> tuple[str, str]:

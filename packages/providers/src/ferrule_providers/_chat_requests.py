@@ -1,7 +1,7 @@
 """Writes requests in the chat-completions format."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from ferrule_providers._chat_replies import CALL_EXTRAS, REASONING_FIELDS
@@ -56,6 +56,13 @@ def _calls(turn: Turn) -> list[dict[str, Any]]:
         extras = turn.provider_data.get(CALL_EXTRAS, {}).get(str(index), {})
         calls.append({"id": call.id, "type": "function", "function": function, **extras})
     return calls
+
+
+def with_extra_body(payload: dict[str, Any], known: Container[str]) -> dict[str, Any]:
+    """Move the parameters that an SDK does not know, such as a server's own `top_k`, into its `extra_body`."""
+    others = {name: value for name, value in payload.items() if name not in known}
+    kept = {name: value for name, value in payload.items() if name in known}
+    return kept | {"extra_body": others | (kept.get("extra_body") or {})} if others else kept
 
 
 def _with_newer_token_limit(payload: dict[str, Any]) -> dict[str, Any]:

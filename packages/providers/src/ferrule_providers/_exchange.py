@@ -23,6 +23,7 @@ class Exchange:
     def __init__(self, model: Adapter, prompt: Prompt) -> None:
         self._model = model
         self._stop_sequences = prompt.stop_sequences
+        self._options = prompt.options
         self.payload: dict[str, Any] = model.build_request(prompt)
         for fallback in model.learned_fallbacks:
             self.payload = fallback.change(self.payload)
@@ -51,14 +52,14 @@ class Exchange:
 
     def last_piece(self) -> ChatMessageStreamDelta:
         if self._filter.finish_reason is None:
-            raise TransientModelError(f"The reply of {self._model.model_id} broke off before its end: try again.")
+            raise broken_off(self._model.model_id)
         self._learn()
         return self._filter.last()
 
     def failed(self, error: Exception) -> None:
         """Prepare another attempt, or raise. A stream cannot start again once the caller has seen part of it."""
         self._filter = ReplyFilter(self._stop_sequences)
-        explained = self._model._explain(error)
+        explained = self._model._explain(error, self._options)
         final = isinstance(explained, ModelAccessError | ContextOverflowError | ConfigurationError)
         if not (final or self._passed_on) and (fallback := self._fallback_for(error)):
             self._on_trial.append(fallback)
@@ -84,3 +85,7 @@ class Exchange:
                 model.learned_fallbacks = (*model.learned_fallbacks, fallback)
                 level = logging.WARNING if fallback.chosen else logging.INFO
                 logger.log(level, "%s does not take %s, so it is no longer sent.", model.model_id, fallback.name)
+
+
+def broken_off(model_id: str | None) -> TransientModelError:
+    return TransientModelError(f"The reply of {model_id} broke off before its end: try again.")

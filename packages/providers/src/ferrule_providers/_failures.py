@@ -26,7 +26,7 @@ _NETWORK_ERRORS: dict[Network, re.Pattern[str]] = {
     "unreachable": re.compile("ConnectionRefusedError|gaierror|ConnectError|ClientConnectorError|NewConnectionError"),
     "silent": re.compile("Connect(ion)?Timeout"),
     "timeout": re.compile("Timeout"),
-    "broken": re.compile("ConnectionError|ConnectionClosed|RemoteProtocol|^ProtocolError|ReadError|WriteError|Payload"),
+    "broken": re.compile("Connection(Error|Closed)|^(Remote)?ProtocolError|(Read|Write|Payload|JSONDecode)Error"),
 }
 _OVERFLOW = re.compile(
     r"context[_ ]?(length|window|size|limit)|(prompt|input|request)( is)? too long|too many (input )?tokens(?!, please)"
@@ -94,9 +94,19 @@ class Failure:
         return cls(_message_in(body), status, str(body), headers or {})
 
     @staticmethod
+    def causes(error: BaseException) -> Iterator[BaseException]:
+        """An exception, then each that led to it."""
+        seen: set[int] = set()
+        cause: BaseException | None = error
+        while cause is not None and id(cause) not in seen:
+            seen.add(id(cause))
+            yield cause
+            cause = cause.__cause__ or cause.__context__
+
+    @staticmethod
     def network_fault(error: BaseException) -> Network | None:
         """The network fault among an exception and its causes."""
-        names = [kind.__name__ for cause in causes(error) for kind in type(cause).__mro__]
+        names = [kind.__name__ for cause in Failure.causes(error) for kind in type(cause).__mro__]
         return next((fault for fault, known in _NETWORK_ERRORS.items() if any(map(known.search, names))), None)
 
     @property
@@ -131,8 +141,9 @@ class Failure:
         if self.status in (401, 403) or _BAD_KEY.search(self.text):
             return ModelAccessError(f"{server} rejected the credentials ({said}): {key_advice}.")
         if self.status == 429:
+            pause = f"wait {math.ceil(wait):,} s" if wait else "wait"
             return TransientModelError(
-                f"{server} is limiting requests ({said}): wait, or set requests_per_minute.", retry_after=wait
+                f"{server} is limiting requests ({said}): {pause}, or set requests_per_minute.", retry_after=wait
             )
         if self.status == 413 or _OVERFLOW.search(self.text):
             limit = _LIMIT.search(self.text)
@@ -152,20 +163,10 @@ class Failure:
         if self.network == "timeout":
             return TransientModelError(f"{server} did not answer in time: try again, or raise the timeout.")
         if self.network == "broken":
-            return TransientModelError(f"{server} dropped the connection ({said}): try again.")
+            return TransientModelError(f"{server} broke off its reply ({said}): try again.")
         # An address that has never answered, and lets the connection time out, would cost that time at each attempt.
         kind = ModelError if self.network == "silent" and not ever_answered else TransientModelError
         return kind(f"{server} cannot be reached: check the address, the network and that the server is running.")
-
-
-def causes(error: BaseException) -> Iterator[BaseException]:
-    """An exception, then each that led to it."""
-    seen: set[int] = set()
-    cause: BaseException | None = error
-    while cause is not None and id(cause) not in seen:
-        seen.add(id(cause))
-        yield cause
-        cause = cause.__cause__ or cause.__context__
 
 
 def _message_in(body: Any) -> str:

@@ -73,6 +73,7 @@ class ThinkingSplitter:
         return thought, piece
 
     def flush(self) -> tuple[str, str]:
+        """The thinking and the text that were held back, once the reply has ended."""
         return self._thinking.flush() if self._thinking else "", self._start or ""
 
 

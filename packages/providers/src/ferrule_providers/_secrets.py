@@ -13,6 +13,7 @@ _HIDDEN = "[hidden]"
 _KEY_SHAPED = re.compile(r"\b(?:sk-|hf_|gsk_|xai-|AIza|AKIA|ASIA)[\w*-]{12,}|(?<=Bearer )[\w.~+/=-]{12,}")
 _PLACEHOLDERS = {"none", "empty", "ollama", "local", "dummy", "test", "unused"}
 _SHORTEST_SECRET = 4
+_SCHEMAS = {"response_format", "tools"}  # in which "key" or "password" is only the name of a field
 
 
 def find_key(given: str | None, *variables: str) -> str | None:
@@ -51,7 +52,7 @@ def public_settings(value: Any) -> Any:
     """Nested settings that can be saved: no credentials, in addresses either, and no live objects."""
     if isinstance(value, Mapping):
         kept = {name: item for name, item in value.items() if not is_secret_name(name) and _is_plain(item)}
-        return {name: public_settings(item) for name, item in kept.items()}
+        return {name: item if name in _SCHEMAS else public_settings(item) for name, item in kept.items()}
     if isinstance(value, list | tuple):
         return [public_settings(item) for item in value if _is_plain(item)]
     return public_url(value) if _is_url(value) else value

@@ -87,7 +87,15 @@ def _checked(messages: Iterable[ChatMessage | Mapping[str, Any]]) -> list[ChatMe
         ) from error
     if not history:
         raise ConfigurationError("messages is empty: give the model at least one.")
+    if not all(isinstance(message.parts, list | tuple) and all(map(_is_part, message.parts)) for message in history):
+        raise ConfigurationError('content must be a string, or a list of parts like {"type": "text", "text": "Hello"}.')
     return history
+
+
+def _is_part(part: Any) -> bool:
+    return (
+        isinstance(part, Mapping) and "type" in part and (part["type"] != "text" or isinstance(part.get("text"), str))
+    )
 
 
 def _answer_each(results: Sequence[ChatMessage], calls: Sequence[ChatMessageToolCall]) -> bool:
@@ -106,8 +114,6 @@ def _with_object_arguments(call: ChatMessageToolCall) -> ChatMessageToolCall:
 def _parts(parts: Iterable[Any], flatten: bool = False) -> list[dict[str, Any]]:
     converted = []
     for part in parts:
-        if not isinstance(part, Mapping) or "type" not in part:
-            raise ConfigurationError('content must be a string, or a list of parts like {"type": "text", "text": ""}.')
         if part["type"] == "text":
             if part["text"].strip():
                 converted.append({**part, "text": encodable(part["text"])})

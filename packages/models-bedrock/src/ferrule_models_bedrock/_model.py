@@ -1,0 +1,163 @@
+"""Converse and ConverseStream through boto3."""
+
+import os
+import threading
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from typing import Any
+
+from ferrule.errors import ConfigurationError, TransientModelError
+from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
+from ferrule_models_bedrock._replies import as_events, read_events
+from ferrule_models_bedrock._requests import FALLBACKS, conversation, from_chat_parameters
+from ferrule_providers import Adapter, Failure, Prompt, checked_url, find_key
+
+_CONNECT_SECONDS = 5
+_REPLY_SECONDS = 600
+_CONNECTIONS = 64
+_KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
+
+# Errors inside a stream have no status of their own, and 424 stands for a model that failed.
+_STATUSES = {
+    "validationexception": 400,
+    "throttlingexception": 429,
+    "internalserverexception": 500,
+    "modelerrorexception": 502,
+    "modelstreamerrorexception": 502,
+    "serviceunavailableexception": 503,
+}
+_default_session_lock = threading.Lock()
+
+
+class AmazonBedrockModel(Adapter):
+    """A model or an inference profile on Bedrock, with boto3's usual credentials or the Bedrock key `api_key`.
+
+    `client_kwargs` go to `boto3.client`. Other keywords go into every request: Converse's own, such as
+    `guardrailConfig`, and `max_tokens`, `temperature`, `top_p`, `stop` and `tool_choice`.
+    """
+
+    key_advice = f"check the AWS credentials or {_KEY_VARIABLE}, and that they may invoke this model in this region"
+    fallbacks = FALLBACKS
+
+    def __init__(
+        self,
+        model_id: str,
+        client: Any = None,
+        client_kwargs: Mapping[str, Any] | None = None,
+        custom_role_conversions: Mapping[str, str] | None = None,
+        *,
+        api_base: str | None = None,
+        api_key: str | None = None,
+        prompt_caching: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        self.client_kwargs = dict(client_kwargs or {})
+        self.api_base = checked_url(api_base)
+        self.prompt_caching = prompt_caching
+        self._api_key = find_key(api_key, *([] if "aws_access_key_id" in self.client_kwargs else [_KEY_VARIABLE]))
+        super().__init__(model_id, custom_role_conversions, client, **kwargs)
+        address = getattr(getattr(self.client, "meta", None), "endpoint_url", None)
+        self.endpoint = address if isinstance(address, str) else None
+
+    def create_client(self) -> Any:
+        import boto3  # type: ignore[import-untyped]
+        from botocore import UNSIGNED  # type: ignore[import-untyped]
+        from botocore.config import Config  # type: ignore[import-untyped]
+        from botocore.exceptions import BotoCoreError, NoRegionError  # type: ignore[import-untyped]
+
+        config = Config(
+            retries={"total_max_attempts": 1},
+            connect_timeout=_CONNECT_SECONDS,
+            read_timeout=_REPLY_SECONDS,
+            max_pool_connections=_CONNECTIONS,
+        )
+        options = {"service_name": "bedrock-runtime", "endpoint_url": self.api_base, **self.client_kwargs}
+        if region := os.environ.get("AWS_REGION"):  # which the AWS command line reads, and boto3 does not
+            options.setdefault("region_name", None if os.environ.get("AWS_DEFAULT_REGION") else region)
+        if self._api_key:
+            config = config.merge(Config(signature_version=UNSIGNED))
+        options["config"] = config.merge(options["config"]) if options.get("config") else config
+        try:
+            with _default_session_lock:
+                client = boto3.client(**options)
+        except NoRegionError as error:
+            raise ConfigurationError(
+                'There is no region for Bedrock: set AWS_DEFAULT_REGION, or pass client_kwargs={"region_name": ...}.'
+            ) from error
+        except (BotoCoreError, TypeError, ValueError) as error:
+            raise ConfigurationError(f"The Bedrock client cannot be built ({error}): check client_kwargs.") from error
+        if self._api_key:  # boto3 takes a key only from the environment
+            client.meta.events.register("request-created.bedrock-runtime", self._authorize)
+        return client
+
+    def build_request(self, prompt: Prompt) -> dict[str, Any]:
+        stop = [stop for stop in prompt.stop_sequences or () if stop.strip()] if self.supports_stop_parameter else []
+        ours = {
+            "modelId": self.model_id,
+            **conversation(self.turns(prompt), self.prompt_caching),
+            "stop": stop,
+            "tool_choice": "required",
+            "response_format": prompt.response_format,
+            "stream": prompt.stream,
+        }
+        defaults = {name: value for name, value in ours.items() if value}
+        return from_chat_parameters(self.merge_parameters(defaults, prompt.options), prompt)
+
+    def complete(self, payload: dict[str, Any]) -> ChatMessage:
+        response = self._call(self.client.converse, payload)
+        if "output" not in response:
+            raise TransientModelError("The server's reply holds no message: check that the address is Bedrock's.")
+        message = agglomerate_stream_deltas(list(read_events(as_events(response))))
+        message.raw = response
+        return message
+
+    def stream(self, payload: dict[str, Any]) -> Generator[ChatMessageStreamDelta, None, None]:
+        if not payload.get("stream"):  # some models cannot stream tool calls
+            yield from read_events(as_events(self.complete(payload).raw))
+            return
+        with closing(self._call(self.client.converse_stream, payload)["stream"]) as events:
+            yield from read_events(events)
+
+    def read_failure(self, error: Exception) -> Failure:
+        from botocore.exceptions import ClientError
+
+        if not isinstance(error, ClientError):
+            return super().read_failure(error)
+        said, metadata = error.response.get("Error", {}), error.response.get("ResponseMetadata", {})
+        code, message = said.get("Code", ""), said.get("Message", "")
+        status = _STATUSES.get(code.lower(), metadata.get("HTTPStatusCode", 500))
+        if "prompt caching" in message:  # refused as a matter of access, though it is one of the request
+            status = 400
+        return Failure(message or code, status, code, metadata.get("HTTPHeaders", {}))
+
+    def settings(self) -> dict[str, Any]:
+        region = getattr(getattr(self.client, "meta", None), "region_name", None)
+        return {
+            "api_base": self.api_base,
+            "api_key": self._api_key,
+            "client_kwargs": {"region_name": region, **self.client_kwargs},
+            "prompt_caching": None if self.prompt_caching else False,
+        }
+
+    def _authorize(self, request: Any, **_: Any) -> None:
+        request.headers["Authorization"] = f"Bearer {self._api_key}"
+
+    def _call(self, operation: Any, payload: dict[str, Any]) -> Any:
+        from botocore.exceptions import NoCredentialsError, ParamValidationError
+
+        try:
+            return operation(**{name: value for name, value in payload.items() if name != "stream"})
+        except NoCredentialsError as error:
+            raise ConfigurationError(
+                f"There are no credentials for Bedrock: set {_KEY_VARIABLE}, or AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+            ) from error
+        except ParamValidationError as error:
+            fault = str(error).partition("\n")[2].partition("\n")[0].partition(", must be one of")[0]
+            raise ConfigurationError(
+                f"Converse cannot take this request ({fault}): check the options, and put a model's own in "
+                "additionalModelRequestFields."
+            ) from error
+
+
+AmazonBedrockServerModel = AmazonBedrockModel

@@ -1,0 +1,127 @@
+"""Writes Converse requests, and what to change in one that a model refuses."""
+
+import json
+from base64 import b64decode
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ferrule.errors import ConfigurationError
+from ferrule_models_bedrock._replies import REASONING
+from ferrule_providers import Fallback, Prompt, Turn
+
+_CACHE_POINT = {"cachePoint": {"type": "default"}}
+_INFERENCE_NAMES = {"max_tokens": "maxTokens", "temperature": "temperature", "top_p": "topP", "stop": "stopSequences"}
+
+
+def conversation(turns: Iterable[Turn], cache: bool) -> dict[str, Any]:
+    """`system` and `messages`, whose roles alternate. Cache points follow the system prompt and the last message."""
+    system: list[dict[str, Any]] = []
+    messages: list[dict[str, Any]] = []
+    for turn in turns:
+        if turn.role == "system" and not messages:
+            system += _blocks(turn)
+            continue
+        role = "assistant" if turn.role == "assistant" else "user"
+        if not messages or messages[-1]["role"] != role:
+            messages.append({"role": role, "content": []})
+        messages[-1]["content"] += _blocks(turn)
+    if not messages:
+        system, messages = [], [{"role": "user", "content": system}]
+    if cache:
+        for blocks in filter(None, [system, messages[-1]["content"]]):
+            blocks.append(_CACHE_POINT)
+    return {"system": system, "messages": messages} if system else {"messages": messages}
+
+
+def from_chat_parameters(parameters: dict[str, Any], prompt: Prompt) -> dict[str, Any]:
+    """Move the parameters that go by their chat-completions names to where Converse has them."""
+    request = dict(parameters)
+    inference = {theirs: request.pop(ours) for ours, theirs in _INFERENCE_NAMES.items() if ours in request}
+    if inference:
+        request["inferenceConfig"] = inference | request.get("inferenceConfig", {})
+    choice = request.pop("tool_choice", None)
+    if prompt.tools:
+        tools = [
+            {
+                "toolSpec": {
+                    "name": t.name,
+                    "description": t.description or t.name,
+                    "inputSchema": {"json": t.parameters},
+                }
+            }
+            for t in prompt.tools
+        ]
+        request.setdefault("toolConfig", {"tools": tools, **({"toolChoice": _tool_choice(choice)} if choice else {})})
+    if response_format := request.pop("response_format", None):
+        request["outputConfig"] = {"textFormat": _text_format(response_format), **request.get("outputConfig", {})}
+    return request
+
+
+def _blocks(turn: Turn) -> list[dict[str, Any]]:
+    content = [{"text": part["text"]} if part["type"] == "text" else _image(part) for part in turn.parts]
+    if turn.role == "tool":
+        return [{"toolResult": {"toolUseId": turn.tool_call_id, "content": content}}]
+    thinking = [
+        {"reasoningContent": {"redactedContent": b64decode(block["redacted"])} if "redacted" in block else block}
+        for block in turn.provider_data.get(REASONING, ())
+    ]
+    calls = [
+        {"toolUse": {"toolUseId": call.id, "name": call.function.name, "input": call.function.arguments}}
+        for call in turn.tool_calls
+    ]
+    return thinking + content + calls
+
+
+def _image(part: Mapping[str, Any]) -> dict[str, Any]:
+    header, _, data = part.get("image_url", {}).get("url", "").partition(";base64,")
+    if not header.startswith("data:image/"):
+        raise ConfigurationError("Bedrock takes only text and the images themselves: pass a PIL image, not a link.")
+    return {"image": {"format": header.removeprefix("data:image/"), "source": {"bytes": b64decode(data)}}}
+
+
+def _tool_choice(choice: Any) -> Any:
+    if isinstance(choice, Mapping):
+        return {"tool": {"name": choice["function"]["name"]}} if "function" in choice else choice
+    if choice not in ("required", "any", "auto"):
+        raise ConfigurationError(
+            f'Bedrock has no tool_choice {choice!r}: use "required" or "auto", or name a function.'
+        )
+    return {"auto" if choice == "auto" else "any": {}}
+
+
+def _text_format(response_format: Mapping[str, Any]) -> dict[str, Any]:
+    described = response_format.get("json_schema") or {}
+    if "schema" not in described:
+        raise ConfigurationError('Bedrock needs a schema: give response_format the type "json_schema".')
+    schema = {"name": described.get("name", "reply"), "schema": json.dumps(described["schema"])}
+    return {"type": "json_schema", "structure": {"jsonSchema": schema}}
+
+
+def _without_blocks(kind: str, request: dict[str, Any]) -> dict[str, Any]:
+    def kept(blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [block for block in blocks if kind not in block]
+
+    messages = [{**message, "content": kept(message["content"])} for message in request["messages"]]
+    return {**request, "messages": messages, **({"system": kept(request["system"])} if "system" in request else {})}
+
+
+def _with_system_as_user(request: dict[str, Any]) -> dict[str, Any]:
+    changed = dict(request)
+    first, *rest = request["messages"]
+    changed["messages"] = [{**first, "content": changed.pop("system", []) + first["content"]}, *rest]
+    return changed
+
+
+FALLBACKS = (
+    Fallback(
+        "cache points", "cache_?(point|control)s?|caching", lambda request: _without_blocks("cachePoint", request)
+    ),
+    Fallback.drop("inferenceConfig", "stopSequences", mention="stop([_ ]?sequences?)?"),
+    Fallback.drop("toolConfig", "toolChoice", mention="tool_?choice"),
+    Fallback("a system prompt", "system messages?", _with_system_as_user),
+    Fallback.drop("stream", mention="streaming"),
+    Fallback("earlier reasoning", "reasoning ?content", lambda request: _without_blocks("reasoningContent", request)),
+    Fallback.drop("inferenceConfig", "topP", mention="top_?p", chosen=True),
+    Fallback.drop("inferenceConfig", "temperature", chosen=True),
+    Fallback.drop("outputConfig", mention="output_?config|textFormat", chosen=True),
+)

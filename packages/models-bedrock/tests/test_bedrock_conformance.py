@@ -1,0 +1,16 @@
+from bedrock_standin import BedrockServer
+
+from ferrule_conformance import ModelConformance
+from ferrule_models_bedrock import AmazonBedrockModel
+
+
+class TestBedrock(ModelConformance):
+    stop_parameter = "stopSequences"
+    cancels_while_waiting = False
+
+    def make_server(self):
+        return BedrockServer()
+
+    def make_model(self, url, api_key, **options):
+        region = {"region_name": "eu-west-1"}
+        return AmazonBedrockModel("vendor.model-v1:0", client_kwargs=region, api_base=url, api_key=api_key, **options)

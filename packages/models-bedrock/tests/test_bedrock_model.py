@@ -1,0 +1,175 @@
+import json
+import os
+import subprocess
+import sys
+
+import boto3
+import pytest
+from bedrock_standin import SIGNATURE, BedrockServer
+
+from ferrule import tool
+from ferrule.errors import ConfigurationError, ModelAccessError, ModelError, TransientModelError
+from ferrule.models import ChatMessage, MessageRole, agglomerate_stream_deltas, load_model
+from ferrule_conformance.model_server import Call, Fault, Reply
+from ferrule_models_bedrock import AmazonBedrockModel
+
+HELLO = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
+CACHE_POINT = {"cachePoint": {"type": "default"}}
+
+
+@tool
+def clock() -> str:
+    """Tell the time."""
+    return "noon"
+
+
+@pytest.fixture(autouse=True)
+def _no_aws_settings(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith("AWS_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
+    monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
+
+
+@pytest.fixture
+def server():
+    with BedrockServer(default="Hi") as server:
+        yield server
+
+
+@pytest.fixture
+def build(server):
+    return lambda **options: load_model("bedrock:vendor.m:0", api_base=server.url, api_key="bedrock-key", **options)
+
+
+def streamed(model, *arguments, **options):
+    return agglomerate_stream_deltas(list(model.generate_stream(*arguments, **options)))
+
+
+def test_a_request_in_converses_own_terms(server, build):
+    guardrail = {"guardrailIdentifier": "g", "guardrailVersion": "1"}
+    model = build(inferenceConfig={"maxTokens": 9}, top_p=0.5, guardrailConfig=guardrail)
+    model(HELLO, ["END", "\n"], tools_to_call_from=[clock], max_tokens=100)
+    (request,) = server.requests
+    assert (request.path, request.headers["authorization"]) == ("/model/vendor.m%3A0/converse", "Bearer bedrock-key")
+    spec = {"name": "clock", "description": "Tell the time.", "inputSchema": {"json": clock.parameters}}
+    assert request.body == {
+        "system": [{"text": "Be brief."}, CACHE_POINT],
+        "messages": [{"role": "user", "content": [{"text": "Hello"}, CACHE_POINT]}],
+        "inferenceConfig": {"maxTokens": 9, "topP": 0.5, "stopSequences": ["END"]},
+        "toolConfig": {"tools": [{"toolSpec": spec}], "toolChoice": {"any": {}}},
+        "guardrailConfig": guardrail,
+    }
+
+
+def test_ordinary_credentials_sign_the_request_and_are_not_saved(server):
+    credentials = {"aws_access_key_id": "an-id", "aws_secret_access_key": "a-secret", "endpoint_url": server.url}
+    model = AmazonBedrockModel("m", client_kwargs=credentials, prompt_caching=False)
+    model(HELLO)
+    assert server.requests[0].headers["authorization"].startswith("AWS4-HMAC-SHA256 Credential=an-id/")
+    assert b"cachePoint" not in server.requests[0].raw
+    saved = {"region_name": "eu-west-1", "endpoint_url": server.url}
+    assert model.to_dict() == {"model_id": "m", "client_kwargs": saved, "prompt_caching": False}
+
+
+def test_missing_credentials_and_a_missing_region_are_named(server, monkeypatch):
+    with pytest.raises(ConfigurationError, match="AWS_BEARER_TOKEN_BEDROCK"):
+        AmazonBedrockModel("m", api_base=server.url)(HELLO)
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    with pytest.raises(ConfigurationError, match="AWS_DEFAULT_REGION"):
+        AmazonBedrockModel("m")
+
+
+def test_the_region_may_come_from_aws_region(server, monkeypatch):
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    monkeypatch.setenv("AWS_REGION", "ap-south-1")
+    assert AmazonBedrockModel("m", api_base=server.url, api_key="key").client.meta.region_name == "ap-south-1"
+
+
+@pytest.mark.parametrize("ask", [AmazonBedrockModel.generate, streamed])
+def test_reasoning_calls_and_results_go_back_as_blocks(server, build, ask):
+    redacted = {"reasoningContent": {"redactedContent": "c2VhbGVk"}}
+    calls = [Call("clock", {}, "a"), Call("clock", {}, "b")]
+    server.queue(Reply("Asking.", calls, reasoning="The clock will know.", extra={"blocks": [redacted]}))
+    model = build(prompt_caching=False)
+    reply = ChatMessage.from_dict(json.loads(ask(model, HELLO, tools_to_call_from=[clock]).model_dump_json()))
+    results = [ChatMessage.of(MessageRole.TOOL_RESPONSE, "noon", [b"png"], tool_call_id=name) for name in "ab"]
+    model([*HELLO, reply, *results, {"role": "user", "content": "Well?"}], tools_to_call_from=[clock])
+    _, assistant, user = server.requests[1].body["messages"]
+    assert assistant["content"] == [
+        {"reasoningContent": {"reasoningText": {"text": "The clock will know.", "signature": SIGNATURE}}},
+        redacted,
+        {"text": "Asking."},
+        *({"toolUse": {"toolUseId": name, "name": "clock", "input": {}}} for name in "ab"),
+    ]
+    content = [{"text": "noon"}, {"image": {"format": "png", "source": {"bytes": "cG5n"}}}]
+    assert user["content"] == [*({"toolResult": {"toolUseId": n, "content": content}} for n in "ab"), {"text": "Well?"}]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "gone"),
+    [
+        (Fault(403, "You invoked an unsupported model or your request did not allow prompt caching."), b"cachePoint"),
+        (Fault(400, "Malformed input request: extraneous key [cachePoint] is not permitted."), b"cachePoint"),
+        (Fault(400, "This model doesn't support the toolConfig.toolChoice.any field."), b"toolChoice"),
+        (Fault(400, "This model doesn't support system messages."), b'"system"'),
+    ],
+)
+def test_what_a_model_refuses_is_learned(server, build, refusal, gone):
+    server.queue(refusal)
+    model = build()
+    assert [model(HELLO, tools_to_call_from=[clock]).content for _ in range(2)] == ["Hi", "Hi"]
+    assert [gone in request.raw for request in server.requests] == [True, False, False]
+    assert b"Be brief." in server.requests[-1].raw
+
+
+def test_a_model_that_cannot_stream_its_calls_answers_whole(server, build):
+    server.queue(Fault(400, "This model doesn't support tool use in streaming mode."), Reply(calls=[Call("clock", {})]))
+    model = build()
+    assert streamed(model, HELLO, tools_to_call_from=[clock]).tool_calls[0].function.name == "clock"
+    assert [request.path.rpartition("/")[2] for request in server.requests] == ["converse-stream", "converse"]
+
+
+def test_denied_access_is_not_mistaken_for_a_refused_parameter(server, build):
+    server.queue(Fault(403, "You don't have access to the model."))
+    with pytest.raises(ModelAccessError, match="may invoke this model"):
+        build()(HELLO)
+
+
+@pytest.mark.parametrize(
+    ("exception", "kind"),
+    [
+        ("throttlingException", TransientModelError),
+        ("modelStreamErrorException", TransientModelError),
+        ("validationException", ModelError),
+    ],
+)
+def test_errors_inside_a_stream(server, build, exception, kind):
+    server.queue(Reply("Hi", extra={"exception": exception}))
+    with pytest.raises(ModelError, match="It broke") as caught:
+        streamed(build(retry=False), HELLO)
+    assert type(caught.value) is kind
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"messages": [ChatMessage.of(MessageRole.USER, "See", ["http://127.0.0.1/a.png"])]}, "not a link"),
+        ({"response_format": {"type": "json_object"}}, "needs a schema"),
+        ({"tools_to_call_from": [clock], "tool_choice": "sometimes"}, "no tool_choice"),
+        ({"top_k": 5}, "top_k.*additionalModelRequestFields"),
+    ],
+)
+def test_what_converse_cannot_express_is_refused(server, build, options, advice):
+    with pytest.raises(ConfigurationError, match=advice):
+        build().generate(**{"messages": HELLO, **options})
+    assert not server.requests
+
+
+def test_the_sdk_is_not_imported_with_the_class():
+    code = "import sys; from ferrule import AmazonBedrockModel; sys.exit('botocore' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,130 @@
+"""Chat completions through LiteLLM, to one model or to a router's."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ferrule.errors import ConfigurationError
+from ferrule_models_litellm import _sdk
+from ferrule_providers import ChatCompletionsModel, Failure, Fallback, Prompt, checked_url, find_key
+
+
+class LiteLLMModel(ChatCompletionsModel):
+    """The model that LiteLLM knows as `model_id`, such as "anthropic/claude-sonnet-4-5" or "ollama_chat/qwen3"."""
+
+    key_advice = "check api_key or the provider's own variable"
+    fallbacks = (
+        *ChatCompletionsModel.fallbacks,
+        Fallback.drop("cache_control_injection_points", mention="cache_?(control|point)|prompt caching"),
+    )
+
+    def __init__(
+        self,
+        model_id: str | None = None,
+        api_base: str | None = None,
+        api_key: str | None = None,
+        custom_role_conversions: Mapping[str, str] | None = None,
+        flatten_messages_as_text: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.api_base = self.endpoint = checked_url(api_base)
+        self.api_key = find_key(api_key)
+        flatten = bool(flatten_messages_as_text)
+        super().__init__(model_id or "", custom_role_conversions, flatten_messages_as_text=flatten, **kwargs)
+
+    def create_client(self) -> Any:
+        return _sdk.import_litellm()
+
+    def create_async_client(self) -> Any:
+        return _sdk.AsyncClient(self.client, self._provider())
+
+    def default_parameters(self, prompt: Prompt) -> dict[str, Any]:
+        provider = self._provider()
+        connection = {"api_base": self.api_base, "api_key": self.api_key or self._placeholder_key(provider, prompt)}
+        given = {name: value for name, value in connection.items() if value}
+        return {
+            **given,
+            "max_retries": 0,
+            "timeout": _sdk.timeout(),
+            **_sdk.cache_markers(str(self.model_id), provider),
+        }
+
+    def post(self, client: Any, payload: dict[str, Any]) -> Any:
+        return client.completion(**payload)
+
+    def cost_of(self, reply: Any) -> float | None:
+        return _sdk.cost_of(reply)
+
+    def read_failure(self, error: Exception) -> Failure:
+        return _sdk.read_failure(error)
+
+    def settings(self) -> dict[str, Any]:
+        return {"api_base": self.api_base, "api_key": self.api_key}
+
+    def _provider(self) -> str:
+        return _sdk.provider_of(str(self.model_id), self.kwargs.get("custom_llm_provider"))
+
+    def _placeholder_key(self, provider: str, prompt: Prompt) -> str | None:
+        """LiteLLM wants a key even for a server of the user's own, which may need none."""
+        variables = _sdk.missing_key_variables(provider)
+        chosen = self.merge_parameters({}, prompt.options).keys()
+        if not variables or chosen & {"api_key", "mock_response"} or self.client is not _sdk.import_litellm():
+            return None
+        addresses = [os.getenv(f"{provider.upper()}_{suffix}") for suffix in ("API_BASE", "BASE_URL")]
+        if self.api_base or chosen & {"api_base", "base_url"} or self.client.api_base or any(addresses):
+            return "none"
+        raise ConfigurationError(f"There is no key for {provider}: set {' or '.join(variables)}, or pass api_key.")
+
+
+class LiteLLMRouterModel(LiteLLMModel):
+    """The group `model_id` among the deployments of `model_list`.
+
+    `client_kwargs` go to `litellm.Router`: `fallbacks`, `routing_strategy` and the like.
+    """
+
+    key_advice = "check the keys in model_list, or the providers' variables"
+
+    def __init__(
+        self,
+        model_id: str,
+        model_list: Sequence[Mapping[str, Any]],
+        client_kwargs: Mapping[str, Any] | None = None,
+        custom_role_conversions: Mapping[str, str] | None = None,
+        flatten_messages_as_text: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.model_list = model_list
+        self.client_kwargs = dict(client_kwargs or {})
+        super().__init__(
+            model_id,
+            custom_role_conversions=custom_role_conversions,
+            flatten_messages_as_text=flatten_messages_as_text,
+            **kwargs,
+        )
+
+    def create_client(self) -> Any:
+        litellm = _sdk.import_litellm()
+        try:
+            deployments = [_with_cache_markers(deployment) for deployment in self.model_list]
+            return litellm.Router(model_list=deployments, **{"num_retries": 0, **self.client_kwargs})
+        except (KeyError, TypeError) as error:
+            raise ConfigurationError(
+                "The router cannot be built: check client_kwargs, and that each item of model_list is like "
+                '{"model_name": "group", "litellm_params": {"model": "PROVIDER/MODEL"}}.'
+            ) from error
+
+    def create_async_client(self) -> Any:
+        return _sdk.AsyncClient(self.client)
+
+    def default_parameters(self, prompt: Prompt) -> dict[str, Any]:
+        connection = {name: value for name, value in super().settings().items() if value}
+        return {**connection, "max_retries": 0}
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"model_list": self.model_list, "client_kwargs": self.client_kwargs}
+
+
+def _with_cache_markers(deployment: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = deployment["litellm_params"]
+    provider = _sdk.provider_of(parameters["model"], parameters.get("custom_llm_provider"))
+    return {**deployment, "litellm_params": {**_sdk.cache_markers(parameters["model"], provider), **parameters}}

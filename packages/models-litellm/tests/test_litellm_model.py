@@ -1,0 +1,163 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from anthropic_standin import SIGNATURE, AnthropicServer
+
+from ferrule import ToolCallingAgent, tool
+from ferrule.errors import ConfigurationError, TransientModelError
+from ferrule.models import REMOVE_PARAMETER, agglomerate_stream_deltas, load_model
+from ferrule_conformance.chat_server import Call, ChatServer, Fault, Reply
+from ferrule_models_litellm import LiteLLMModel, LiteLLMRouterModel
+
+pytestmark = pytest.mark.needs("LiteLLM, which is slow to import")
+
+HELLO = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
+CLAUDE = "anthropic/claude-sonnet-4-5"
+MARKER = {"type": "ephemeral"}
+
+
+@tool
+def clock() -> str:
+    """Tell the time."""
+    return "noon"
+
+
+@pytest.fixture(autouse=True)
+def _no_keys(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "OPENAI_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def chat():
+    with ChatServer(default="Hi") as server:
+        yield server
+
+
+@pytest.fixture
+def anthropic():
+    with AnthropicServer(default="Hi from Claude") as server:
+        yield server
+
+
+def deployment(group, model, server):
+    return {"model_name": group, "litellm_params": {"model": model, "api_base": server.url, "api_key": "router-key"}}
+
+
+def test_claude_gets_cache_markers_unless_they_are_removed(anthropic):
+    load_model(f"litellm:{CLAUDE}", api_base=anthropic.url)(HELLO)
+    LiteLLMModel(CLAUDE, anthropic.url, cache_control_injection_points=REMOVE_PARAMETER)(HELLO)
+    marked, plain = anthropic.requests
+    assert marked.body["system"][-1]["cache_control"] == MARKER
+    assert marked.body["messages"][-1]["content"][-1]["cache_control"] == MARKER
+    assert b"cache_control" not in plain.raw
+
+
+def test_other_models_get_no_markers(chat):
+    LiteLLMModel("openai/m", chat.url)(HELLO)
+    assert chat.requests[0].body == {"model": "m", "messages": HELLO}
+
+
+def test_refused_markers_are_left_out(anthropic):
+    anthropic.queue(Fault(400, "system.0.cache_control: Extra inputs are not permitted"))
+    LiteLLMModel(CLAUDE, anthropic.url)(HELLO)
+    assert [b"cache_control" in request.raw for request in anthropic.requests] == [True, False]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_signed_thinking_goes_back_and_the_cache_marker_follows_the_result(anthropic, stream):
+    anthropic.queue(
+        Fault(400, "Thinking may not be enabled when tool_choice forces tool use."),
+        Reply(calls=[Call("clock", {})], reasoning="The clock will know."),
+        Reply(calls=[Call("final_answer", {"answer": "noon"}, "call_2")]),
+    )
+    model = LiteLLMModel(CLAUDE, anthropic.url, thinking={"type": "enabled", "budget_tokens": 1024})
+    assert ToolCallingAgent([clock], model, stream_outputs=stream, verbosity_level=-1).run("When?") == "noon"
+    _, call, result = anthropic.requests[-1].body["messages"]
+    assert call["content"][0] == {"type": "thinking", "thinking": "The clock will know.", "signature": SIGNATURE}
+    assert result["content"][-1]["cache_control"] == MARKER
+
+
+def test_cost_comes_from_the_price_table_streamed_or_not(chat):
+    chat.default = Reply("Hi", input_tokens=1000, cached_tokens=400, output_tokens=10)
+    model = LiteLLMModel("openai/gpt-4o-mini", chat.url)
+    price = model.client.model_cost["gpt-4o-mini"]
+    cost = 600 * price["input_cost_per_token"] + 400 * price["cache_read_input_token_cost"]
+    cost += 10 * price["output_cost_per_token"]
+    replies = [model(HELLO), agglomerate_stream_deltas(list(model.generate_stream(HELLO)))]
+    assert [reply.token_usage.cost for reply in replies] == pytest.approx([cost, cost])
+
+
+def test_an_unknown_model_has_no_cost(chat):
+    model = LiteLLMModel("openai/m", chat.url)
+    replies = [model(HELLO), agglomerate_stream_deltas(list(model.generate_stream(HELLO)))]
+    assert [reply.token_usage.cost for reply in replies] == [None, None]
+
+
+def test_a_parameter_that_litellm_itself_refuses_is_left_out(chat):
+    chat.queue("Hi END more")
+    assert LiteLLMModel("openai/gpt-5", chat.url)(HELLO, ["END"]).content == "Hi "
+    assert ["stop" in request.body for request in chat.requests] == [False]
+
+
+@pytest.mark.parametrize(
+    ("build", "advice"),
+    [
+        (lambda: LiteLLMModel(), "needs a model_id"),
+        (lambda: LiteLLMModel("no-such-model"), "PROVIDER/MODEL"),
+        (lambda: LiteLLMModel(CLAUDE), "ANTHROPIC_API_KEY"),
+        (lambda: LiteLLMModel("gpt-4o"), "OPENAI_API_KEY"),
+        (lambda: LiteLLMRouterModel("group", [{"model": CLAUDE}]), "litellm_params"),
+    ],
+)
+def test_a_missing_setting_is_named_before_any_request(monkeypatch, build, advice):
+    monkeypatch.setattr(LiteLLMModel, "post", lambda *_: pytest.fail("a request was made"))
+    with pytest.raises(ConfigurationError, match=advice):
+        build()(HELLO)
+
+
+def test_the_router_falls_back_to_another_provider(chat, anthropic):
+    chat.default = Fault(503)
+    deployments = [deployment("main", "openai/m", chat), deployment("spare", CLAUDE, anthropic)]
+    model = LiteLLMRouterModel("main", deployments, {"fallbacks": [{"main": ["spare"]}]}, retry=False)
+    assert model(HELLO).content == "Hi from Claude"
+    assert [b"cache_control" in request.raw for request in chat.requests + anthropic.requests] == [False, True]
+    assert "router-key" not in str(model.to_dict())
+
+
+def test_a_router_whose_deployments_all_rest_says_how_long(chat):
+    chat.default = Fault(429)
+    deployments = [deployment("main", "openai/a", chat), deployment("main", "openai/b", chat)]
+    model = LiteLLMRouterModel("main", deployments, {"cooldown_time": 60}, retry=False)
+    for _ in range(3):
+        with pytest.raises(TransientModelError) as caught:
+            model(HELLO)
+    assert len(chat.requests) == 2
+    assert 0 < caught.value.retry_after <= 60
+
+
+def test_the_sdk_is_imported_late_fetches_nothing_and_stays_quiet(anthropic, tmp_path):
+    anthropic.queue(Fault(500, headers={"Retry-After": "0"}))
+    (tmp_path / ".env").write_text("LOADED=1\n")
+    code = f"""
+import asyncio, logging, os, sys
+from ferrule import LiteLLMModel
+assert "litellm" not in sys.modules
+
+def only_loopback(event, args):
+    if event == "socket.getaddrinfo" and args[0] not in ("127.0.0.1", b"127.0.0.1"):
+        print("looked up", args[0])
+        raise OSError
+
+sys.addaudithook(only_loopback)
+model = LiteLLMModel({CLAUDE!r}, {anthropic.url!r})
+list(model.generate_stream({HELLO!r}))
+asyncio.run(model.agenerate({HELLO!r}))
+print(logging.root.handlers, logging.root.level, os.getenv("LOADED"))
+"""
+    command, environment = [sys.executable, "-c", code], {"PATH": os.environ["PATH"]}
+    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.stdout, done.stderr) == ("[] 30 None\n", "")
