@@ -340,6 +340,14 @@ class ModelConformance:
         assert b"Sunny in Bergen" in server.requests[-1].raw
         assert b"Oslo" not in server.requests[-1].raw
 
+    def test_an_agent_compacts_its_history_after_an_overflow(self, server: ModelServer, model: Any) -> None:
+        self.require("native_tool_calls")
+        server.queue(*(Reply(calls=[Call("weather", {"city": name * 3000}, f"call_{name}")]) for name in "abc"))
+        server.queue(Fault(400, "prompt is too long: 5000 tokens > 4096 maximum"))
+        server.default = Reply(calls=[Call("final_answer", {"answer": "Sunny"})])
+        assert ToolCallingAgent([weather], model, verbosity_level=-1).run("How is the weather?") == "Sunny"
+        assert len(server.requests[-1].raw) < len(server.requests[3].raw)
+
     def test_each_request_begins_with_the_previous_one(self, server: ModelServer, model: Any) -> None:
         self.require("native_tool_calls")
         server.queue(*(Reply(calls=[Call("weather", {"city": city}, f"call_{city}")]) for city in ("Oslo", "Rome")))

@@ -105,7 +105,7 @@ class LiteLLMRouterModel(LiteLLMModel):
     def create_client(self) -> Any:
         litellm = _sdk.import_litellm()
         try:
-            deployments = [_with_cache_markers(deployment) for deployment in self.model_list]
+            deployments = [self._with_defaults(deployment) for deployment in self.model_list]
             return litellm.Router(model_list=deployments, **{"num_retries": 0, **self.client_kwargs})
         except (KeyError, TypeError) as error:
             raise ConfigurationError(
@@ -123,8 +123,9 @@ class LiteLLMRouterModel(LiteLLMModel):
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"model_list": self.model_list, "client_kwargs": self.client_kwargs}
 
-
-def _with_cache_markers(deployment: Mapping[str, Any]) -> dict[str, Any]:
-    parameters = deployment["litellm_params"]
-    provider = _sdk.provider_of(parameters["model"], parameters.get("custom_llm_provider"))
-    return {**deployment, "litellm_params": {**_sdk.cache_markers(parameters["model"], provider), **parameters}}
+    def _with_defaults(self, deployment: Mapping[str, Any]) -> dict[str, Any]:
+        parameters = deployment["litellm_params"]
+        provider = _sdk.provider_of(parameters["model"], parameters.get("custom_llm_provider"))
+        timeout = {} if "timeout" in self.client_kwargs else {"timeout": _sdk.timeout()}
+        markers = _sdk.cache_markers(parameters["model"], provider)
+        return {**deployment, "litellm_params": {**timeout, **markers, **parameters}}
