@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from ferrule.tools import Tool
 
 _REPLY_CAP_ALIASES = ("max_new_tokens", "max_completion_tokens")
-_REMOTE_SETTINGS = ("api_key", "api_base")
+_REMOTE_SETTINGS = ("api_key", "api_base", "requests_per_minute")
+_CALL_KEYS = ("tool_name_key", "tool_arguments_key")
 _unfinished: dict[Reply, LocalModel] = {}
 
 
@@ -51,7 +52,7 @@ class LocalModel(Model):
         settings: Mapping[str, Any] | None = None,
         /,
         custom_role_conversions: Mapping[str, str] | None = None,
-        flatten_messages_as_text: bool = True,
+        flatten_messages_as_text: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if remote := [name for name in _REMOTE_SETTINGS if kwargs.pop(name, None) is not None]:
@@ -59,9 +60,14 @@ class LocalModel(Model):
                 f"{type(self).__name__} runs on this computer and takes no {remote[0]}: "
                 'leave it out, or reach a server with the model "openai:MODEL_ID".'
             )
-        super().__init__(flatten_messages_as_text, model_id=model_id, **_with_checked_cap(kwargs))
+        kwargs |= {name: REMOVE_PARAMETER for name, value in kwargs.items() if str(value) == repr(REMOVE_PARAMETER)}
+        super().__init__(flatten_messages_as_text is not False, model_id=model_id, **_with_checked_cap(kwargs))
         self.custom_role_conversions = custom_role_conversions
-        self._settings = {**(settings or {}), "custom_role_conversions": custom_role_conversions}
+        self._settings = {
+            **(settings or {}),
+            "custom_role_conversions": custom_role_conversions,
+            "flatten_messages_as_text": flatten_messages_as_text,
+        }
         self._turn = threading.Lock()
 
     def complete(self, request: Request, reply: Reply) -> None:
@@ -148,7 +154,9 @@ class LocalModel(Model):
 
     def to_dict(self) -> dict[str, Any]:
         settings = {name: value for name, value in self._settings.items() if value is not None}
-        return {**super().to_dict(), **without_secrets(settings)}
+        removed = {name: repr(value) for name, value in self.kwargs.items() if value is REMOVE_PARAMETER}
+        keys = {name: getattr(self, name) for name in _CALL_KEYS if getattr(self, name) != getattr(Model, name)}
+        return {**super().to_dict(), **without_secrets(settings), **removed, **keys}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy loads the weights for itself."""

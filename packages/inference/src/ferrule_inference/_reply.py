@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ferrule.errors import ModelError
 from ferrule.messages import ChatMessageStreamDelta, ChatMessageToolCallFunction, ChatMessageToolCallStreamDelta
 from ferrule.usage import TokenUsage
-from ferrule_providers import StopCutter
+from ferrule_providers import StopCutter, ThinkingSplitter
 
 from ._request import Request
 
@@ -27,6 +27,8 @@ class Reply:
         self.cut_off = False
         self.cancelled = False
         self._deliver = deliver
+        self._constrained = request.schema is not None
+        self._splitter = ThinkingSplitter()
         self._cutter = StopCutter(request.stop)
         self._call_text: list[str] | None = [] if request.calls_tool else None
 
@@ -35,17 +37,20 @@ class Reply:
         """False once the caller has gone or a stop sequence has been written."""
         return not (self.cancelled or self._cutter.stopped)
 
+    def follow(self, prompt: str) -> None:
+        """Some chat templates open the model's thinking themselves, so the reply only closes it."""
+        if prompt.rstrip().endswith("<think>") and not self._constrained:
+            self.add_text("<think>")
+
     def add_text(self, text: str) -> None:
-        if self._call_text is not None:
-            self._call_text.append(text)
-        elif text := self._cutter.feed(text):
-            self._deliver(ChatMessageStreamDelta(text))
+        self._add(*self._splitter.feed(text))
 
     def add_reasoning(self, text: str) -> None:
         if text:
             self._deliver(ChatMessageStreamDelta(reasoning=text))
 
     def finish(self) -> None:
+        self._add(*self._splitter.flush())
         reason = "length" if self.cut_off and not self._cutter.stopped else "stop"
         last = ChatMessageStreamDelta(self._cutter.flush() or None, token_usage=self.usage, finish_reason=reason)
         if self._call_text is not None:
@@ -63,6 +68,13 @@ class Reply:
         # In this order, or the engine could end the reply first and half of it would pass for the whole.
         self.fail(ModelError("The request was cancelled, because the model was closed."))
         self.cancelled = True
+
+    def _add(self, thought: str, text: str) -> None:
+        self.add_reasoning(thought)
+        if self._call_text is not None:
+            self._call_text.append(text)
+        elif text := self._cutter.feed(text):
+            self._deliver(ChatMessageStreamDelta(text))
 
 
 def _read_call(text: str) -> ChatMessageToolCallStreamDelta | None:

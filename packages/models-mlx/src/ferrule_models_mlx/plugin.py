@@ -1,0 +1,6 @@
+from ferrule.hookspecs import Factories, hookimpl
+
+
+@hookimpl
+def register_models() -> Factories:
+    return dict.fromkeys(["mlx", "MLXModel"], "ferrule_models_mlx:MLXModel")

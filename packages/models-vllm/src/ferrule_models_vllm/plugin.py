@@ -1,0 +1,6 @@
+from ferrule.hookspecs import Factories, hookimpl
+
+
+@hookimpl
+def register_models() -> Factories:
+    return dict.fromkeys(["vllm", "VLLMModel"], "ferrule_models_vllm:VLLMModel")
