@@ -1,0 +1,151 @@
+"""Builds an agent, and the agents within it, from settings."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any
+
+import ferrule
+from ferrule import AGENT_REGISTRY, BaseAgent, Budget, ConfigurationError, Tool
+from ferrule_config import _parts
+from ferrule_config._places import blame
+from ferrule_config._read import read_config
+from ferrule_config._references import resolve
+
+Settings = Mapping[str, Any]
+Shared = dict[str, Callable[[], Any]]
+
+_PASSED_DOWN = ("model", "executor", "stream_outputs", "verbosity_level", "logger")
+_ARGUMENT_FOR = {"imports": "additional_authorized_imports", "mcp_servers": "tools"}
+_ONE_MEMBER = ("member", "merge", "rule", "default", "until")
+_HOLD_AGENTS = {"managed_agents", "members", "routes", *_ONE_MEMBER}
+
+
+def load_agent(path: str | os.PathLike[str], **overrides: Any) -> BaseAgent:
+    """The agent that a YAML or JSON file describes. `overrides` are constructor arguments, and outrank the file."""
+    return build_agent(read_config(path, ignore=_replaced_keys(overrides)), **overrides)
+
+
+def build_agent(settings: Settings, **overrides: Any) -> BaseAgent:
+    """The agent for settings as `read_config` gives them; a plain name may stand for a mapping with `name`.
+
+    This imports the modules and starts the MCP servers that they name. The agent's `cleanup` disconnects the servers.
+    """
+    with ExitStack() as undo:
+        agent = _Builder(settings, {}, undo, overrides).build()
+        undo.pop_all()
+        return agent
+
+
+def _replaced_keys(overrides: Mapping[str, Any]) -> set[str]:
+    return {*overrides, *(["imports"] if _ARGUMENT_FOR["imports"] in overrides else [])}
+
+
+def _named(entry: Any) -> Any:
+    return {"name": entry} if isinstance(entry, str) else entry
+
+
+def _model_from_environment() -> Any:
+    if not (name := os.environ.get("FERRULE_MODEL")):
+        raise ConfigurationError('The agent has no model: add one, such as `model: "openai:gpt-5"` or `model: local`.')
+    return name
+
+
+class _Builder:
+    """Builds one agent. `undo` releases what has been started if a later part turns out to be wrong."""
+
+    def __init__(self, settings: Settings, inherited: Shared, undo: ExitStack, overrides: Mapping[str, Any]) -> None:
+        self._settings, self._undo, self._overrides = settings, undo, overrides
+        self._keys = [key for key in settings if key != "type" and key not in _replaced_keys(overrides)]
+        self._kind = settings.get("type", "code")
+        # Built when first needed and only once, so that helpers share one copy of a local model.
+        given = {**settings, **overrides}
+        own = {key: cache(partial(self._shared_value, key, given[key])) for key in _PASSED_DOWN if key in given}
+        self._shared = inherited | own
+        self._connections: list[Any] = []
+
+    def build(self) -> BaseAgent:
+        with blame(self._settings, "type"):
+            factory = AGENT_REGISTRY.resolve(self._kind)
+        accepted = _parts.keywords_of(factory)
+        self._check_keys(accepted)
+        arguments = {key: self._argument(key) for key in self._keys if key not in (*_PASSED_DOWN, "mcp_servers")}
+        arguments = {_ARGUMENT_FOR.get(key, key): value for key, value in arguments.items()}
+        arguments = arguments.pop("options", {}) | arguments | self._shared_arguments(accepted)
+        arguments |= {key: value for key, value in self._overrides.items() if key not in _PASSED_DOWN}
+        if "mcp_servers" in self._keys:
+            arguments["tools"] = [*arguments.get("tools", ()), *self._server_tools()]
+        with blame(self._settings):
+            agent: BaseAgent = _parts.call_factory(factory, arguments, f"The {self._kind} agent")
+        self._undo.callback(agent.cleanup)
+        for connection in self._connections:
+            agent.on_cleanup(connection.disconnect)
+        return agent
+
+    def _check_keys(self, accepted: set[str] | None) -> None:
+        for_others = _PASSED_DOWN if _HOLD_AGENTS & self._settings.keys() else ()
+        for key in self._keys:
+            if accepted is not None and _ARGUMENT_FOR.get(key, key) not in {*accepted, *for_others, "options"}:
+                fix = "remove it, move it to a member, or change `type`"
+                with blame(self._settings, key):
+                    raise ConfigurationError(f"An agent of the type {self._kind!r} takes no {key}: {fix}.")
+
+    def _argument(self, key: str) -> Any:
+        value = self._settings[key]
+        match key:
+            case "tools":
+                return [tool for entry in value for tool in self._tools(_named(entry))]
+            case "plugins":
+                return [_parts.build_plugin(e) if isinstance(e, Mapping) else e for e in map(_named, value)]
+            case "managed_agents" | "members":
+                return [self._member(key, each) for each in value]
+            case "routes":
+                return {label: self._member(key, each) for label, each in value.items()}
+            case "default" if isinstance(value, str) and value in self._settings.get("routes", ()):
+                return value
+            case "final_answer_checks" | "step_callbacks":
+                return [self._member(key, each) for each in value]
+            case "context_strategy" if isinstance(value, str) and ":" not in value:
+                return value
+            case "budget" if isinstance(value, Mapping):
+                return Budget(**value)
+        return self._member(key, value) if key in (*_ONE_MEMBER, "approver", "context_strategy") else value
+
+    def _tools(self, entry: Any) -> list[Any]:
+        return _parts.build_tools(entry) if isinstance(entry, Mapping) else [entry]
+
+    def _member(self, key: str, value: Any) -> Any:
+        """An agent from its settings, or the user's own object from its name."""
+        if isinstance(value, Mapping):
+            return _Builder(value, self._shared, self._undo, {}).build()
+        with blame(self._settings, key):
+            return resolve(value) if isinstance(value, str) else value
+
+    def _shared_value(self, key: str, value: Any) -> Any:
+        if key == "model" and isinstance(entry := _named(value), Mapping):
+            return _parts.build_model(entry)
+        return _named(value) if key == "executor" else value
+
+    def _shared_arguments(self, accepted: set[str] | None) -> dict[str, Any]:
+        wanted = set(_PASSED_DOWN if accepted is None else accepted)
+        if "rule" in self._settings and "model" not in self._settings:
+            wanted.discard("model")  # a router with a rule asks a model only if it has one of its own
+        elif "rule" not in self._settings and "model" in wanted and "model" not in self._shared:
+            with blame(self._settings):
+                self._shared["model"] = cache(partial(self._shared_value, "model", _model_from_environment()))
+        if "executor_type" in self._overrides:
+            wanted.discard("executor")
+        arguments = {key: make() for key, make in self._shared.items() if key in wanted}
+        if isinstance(arguments.get("executor"), Mapping):
+            arguments |= _parts.executor_arguments(arguments.pop("executor"))
+        return arguments
+
+    def _server_tools(self) -> list[Tool]:
+        if not (servers := self._settings["mcp_servers"]):
+            return []
+        with blame(self._settings, "mcp_servers"):
+            client = ferrule.MCPClient({"mcpServers": servers})
+        self._undo.callback(client.disconnect)
+        self._connections.append(client)
+        return list(client.get_tools())

@@ -1,0 +1,106 @@
+"""Builds what settings name: models, executors, tools and plugins."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any
+
+from ferrule.errors import ConfigurationError
+from ferrule.models import MODEL_REGISTRY, Model, load_model
+from ferrule.registry import Registry
+from ferrule.tools import BaseTool, Tool, as_tools
+from ferrule.utils import did_you_mean
+from ferrule_config._places import blame
+from ferrule_config._references import resolve
+
+Named = Mapping[str, Any]
+
+
+def build_model(entry: Named) -> Model:
+    name, options = _split(entry)
+    with blame(entry, "name"):
+        MODEL_REGISTRY.resolve(name.partition(":")[0])
+        if ":" in name and "model_id" in options:
+            raise ConfigurationError(f"The name {name!r} already holds the model's id: remove model_id.")
+        return load_model(name, **options)
+
+
+def executor_arguments(entry: Named) -> dict[str, Any]:
+    name, options = _split(entry)
+    with blame(entry, "name"):
+        factory = Registry("executor").resolve(name)
+    _check_options(factory, entry, options, f"The executor {name!r}")
+    return {"executor_type": name, "executor_kwargs": options}
+
+
+def build_tools(entry: Named) -> list[Tool]:
+    name, options = _split(entry)
+    approval = options.pop("requires_approval", None)
+    with blame(entry, "name"):
+        found = resolve(name) if ":" in name else Registry("tool").resolve(name)
+    is_factory = isinstance(found, type) or (":" not in name and not isinstance(found, BaseTool))
+    made = _create(found, is_factory, entry, options, "tool")
+    with blame(entry, "name"):
+        tools = as_tools(made)
+    if approval is None:
+        return tools
+    with blame(entry, "requires_approval"):
+        approval = resolve(approval) if isinstance(approval, str) else approval
+    tools = [copy(tool) for tool in tools]  # other agents may share the originals
+    for tool in tools:
+        tool.requires_approval = approval
+    return tools
+
+
+def build_plugin(entry: Named) -> object:
+    name, options = _split(entry)
+    with blame(entry, "name"):
+        found = resolve(name) if ":" in name else Registry("plugin").resolve(name)
+    if options and ":" not in name and not inspect.ismodule(found):
+        found = type(found)  # the installed instance was built without options, and is shared
+    return _create(found, isinstance(found, type), entry, options, "plugin")
+
+
+def keywords_of(factory: Callable[..., Any]) -> set[str] | None:
+    """The keywords that it takes, or None if it takes any. A class is taken to pass `**options` on to its bases."""
+    is_class = isinstance(factory, type)
+    bases = factory.__mro__[:-1] if isinstance(factory, type) else ()
+    functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)] if is_class else [factory]
+    names: set[str] = set()
+    for function in functions:
+        parameters = list(inspect.signature(function).parameters.values())[is_class:]
+        names |= {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            return names
+    return None if functions else names
+
+
+def call_factory(factory: Callable[..., Any], arguments: Mapping[str, Any], subject: str) -> Any:
+    try:
+        return factory(**arguments)
+    except ConfigurationError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"{subject} cannot be built: {error}.") from error
+
+
+def _split(entry: Named) -> tuple[str, dict[str, Any]]:
+    options = dict(entry)
+    return options.pop("name"), options
+
+
+def _create(found: Any, is_factory: bool, entry: Named, options: Mapping[str, Any], kind: str) -> Any:
+    subject = f"The {kind} {entry['name'].rpartition(':')[2]!r}"
+    _check_options(found if is_factory else object, entry, options, subject)
+    with blame(entry):
+        return call_factory(found, options, subject) if is_factory else found
+
+
+def _check_options(factory: Callable[..., Any], entry: Named, options: Mapping[str, Any], subject: str) -> None:
+    if (known := keywords_of(factory)) is None:
+        return
+    for option in options.keys() - known:
+        likely = known | {"requires_approval"} if subject.startswith("The tool") else known
+        advice = did_you_mean(option, likely) or f" It takes {', '.join(sorted(likely)) or 'none'}."
+        with blame(entry, option):
+            raise ConfigurationError(f"{subject} has no option {option!r}.{advice}")

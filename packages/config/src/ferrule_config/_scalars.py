@@ -1,0 +1,58 @@
+"""What a piece of text in a file stands for: its variables, its type, and the place that it points to."""
+
+import os
+import re
+from pathlib import Path
+
+from ferrule.utils import did_you_mean
+from ferrule_config._places import Place
+
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
+_INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
+_FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?|[0-9]+[eE][-+]?[0-9]{1,2})")
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+NULLS = ("", "~", "null", "Null", "NULL")
+
+
+def fill_variables(text: str, place: Place) -> str:
+    """What a variable holds is never read as YAML, nor searched for more variables."""
+
+    def value_of(match: re.Match[str]) -> str:
+        escaped, name, default = match.groups()
+        if escaped:
+            return match[0][1:]
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            fix = f"set it, or give a default with ${{{name}:-default}}"
+            raise place.error(f"The environment variable {name} is not set: {fix}.{did_you_mean(name, os.environ)}")
+        return os.environ[name]
+
+    return _VARIABLE.sub(value_of, text)
+
+
+def typed(text: str) -> bool | int | float | str:
+    """Unlike YAML 1.1, this leaves dates, times and numbers with a leading zero as text."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if len(text) < 40 and _FLOAT.fullmatch(text):
+        return float(text)
+    return _TRUTH.get(text.lower(), text)
+
+
+def locate(text: str, kind: str, folder: Path) -> str:
+    """The value with whatever path it holds made absolute. `kind` is the schema's `x-location`."""
+    match kind:
+        case "path" if text:
+            return _absolute(text, folder)
+        case "store" if found := re.fullmatch(r"(sqlite[+\w]*:///)(?!:memory:|file:)(.+)", text):
+            return found[1] + _absolute(found[2], folder)
+        case "model" if found := re.fullmatch(r"([\w-]+:)?((\.\.?|~)[/\\].*)", text):
+            return (found[1] or "") + _absolute(found[2], folder)
+        case "reference" if ":" in text:
+            return _absolute(text, folder)
+    return text
+
+
+def _absolute(path: str, folder: Path) -> str:
+    return os.path.normpath(folder / os.path.expanduser(path))
