@@ -1,0 +1,117 @@
+"""A store in one SQLite file."""
+
+import errno
+import hashlib
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import peewee
+
+from ferrule.errors import ConfigurationError
+from ferrule_store_sql._connection import BUSY_SECONDS, DAMAGED, FORBIDDEN, FOREIGN, FULL, LOCKED, Connection
+from ferrule_store_sql._file_lock import FileLock
+
+_PROBLEMS = {
+    "BUSY": LOCKED,
+    "LOCKED": LOCKED,
+    "PROTOCOL": LOCKED,
+    "NOTADB": FOREIGN,
+    "FULL": FULL,
+    "IOERR": "cannot be read or written ({reason}): check that its disk is not full, then resume the run",
+    "CANTOPEN": FORBIDDEN,
+    "PERM": FORBIDDEN,
+    "READONLY": FORBIDDEN,
+}
+
+
+class SQLiteFile:
+    """Where a store is, which need not exist yet."""
+
+    def __init__(self, address: str) -> None:
+        path = address.removeprefix("/")
+        if path == address or path in ("", ":memory:") or "\0" in path:
+            raise ConfigurationError(
+                'A SQLite store is a file: write "sqlite:///runs.db", or "sqlite:////var/lib/runs.db" for a full path.'
+            )
+        self.path = Path(os.path.realpath(os.path.expanduser(path)))
+        self.name = f"sqlite:///{self.path}"
+        # SQLite's own waiting is by polling, which starves some writers when many threads compete.
+        self.turn = threading.RLock()
+
+    def connect(self) -> "SQLiteConnection":
+        return SQLiteConnection(self)
+
+
+class SQLiteConnection(Connection):
+    driver_errors = (sqlite3.Error,)
+
+    def __init__(self, file: SQLiteFile) -> None:
+        self.name, self._path, self._turn = file.name, file.path, file.turn
+        self.database = peewee.SqliteDatabase(
+            f"{self._path.as_uri()}?{'immutable=1' if self._is_frozen() else 'mode=rw'}",
+            uri=True,
+            timeout=BUSY_SECONDS,
+            thread_safe=False,
+            check_same_thread=False,
+            pragmas={"trusted_schema": "off", "fullfsync": "on"},
+        )
+        self._run_lock: FileLock | None = None
+        self._durable: bool | None = None
+
+    def lock(self, run_id: str) -> bool:
+        """A folder that is not there has no runs; `creating` makes it, and then the run must be locked again."""
+        self._run_lock = self._run_lock or self._lock_named(hashlib.sha256(run_id.encode()).hexdigest()[:16])
+        return not self._path.parent.exists() or self._run_lock.acquire()
+
+    @contextmanager
+    def creating(self) -> Iterator[None]:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = self._lock_named("new")  # SQLite does not wait for its turn to change the journal mode
+        with self._turn:
+            if not lock.acquire(BUSY_SECONDS):
+                raise self.failure(LOCKED, "it is being created")
+            try:
+                with suppress(FileExistsError):
+                    self._path.touch(0o600, exist_ok=False)
+                if not self.has_store():
+                    self._path.chmod(0o600)
+                    self.database.execute_sql("PRAGMA journal_mode = WAL")
+                with self.writing(durable=True):
+                    yield
+            finally:
+                lock.release()
+
+    @contextmanager
+    def writing(self, durable: bool) -> Iterator[None]:
+        if durable != self._durable:
+            self.database.execute_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+        with self._turn, self.transaction("BEGIN IMMEDIATE"):
+            yield
+
+    def tables(self) -> set[str]:
+        return set(self.database.get_tables()) if self._path.exists() else set()
+
+    def diagnose(self, error: BaseException) -> str:
+        if isinstance(error, OSError):
+            return FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else FORBIDDEN
+        return _PROBLEMS.get(getattr(error, "sqlite_errorname", "_").split("_")[1], DAMAGED)
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            if self._run_lock:
+                self._run_lock.release()
+
+    def _lock_named(self, name: str) -> FileLock:
+        return FileLock(self._path.with_name(f"{self._path.name}-lock-{name}"))
+
+    def _is_frozen(self) -> bool:
+        """In a read-only folder SQLite cannot make the side files that it otherwise needs even to read."""
+        folder = self._path.parent
+        return os.path.isdir(folder) and not os.access(folder, os.W_OK) and not os.path.exists(f"{self._path}-wal")

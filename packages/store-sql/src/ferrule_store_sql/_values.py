@@ -1,0 +1,104 @@
+"""A record's data as text, and the digest of a value. Both are part of the format, so neither may change."""
+
+import binascii
+import hashlib
+import json
+import sys
+import zlib
+from typing import Any
+
+from ferrule.stores import Unstored
+from ferrule_sandbox import Placeholder
+from ferrule_sandbox.guest.codec import Codec
+from ferrule_sandbox.guest.wire import dump_json, load_json
+
+MAX_RECORD_BYTES = 64 << 20
+_MAX_SALVAGED_ENTRIES = 1000
+
+_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+class _StoreCodec(Codec):
+    def __init__(self) -> None:
+        super().__init__([Unstored])
+
+    def encode_other(self, value: Any) -> tuple[str, Any]:
+        pydantic = sys.modules.get("pydantic")
+        if pydantic and isinstance(value, pydantic.BaseModel):
+            return "", self.encode(value.model_dump())
+        return "", self.encode(_unstored(value))
+
+
+def encode(data: dict[str, Any]) -> str:
+    """ASCII JSON. Raises `SerializationError` only if the record is too large even without its large values."""
+    return _text(data) or dump_json(_StoreCodec().encode(_salvaged(data, MAX_RECORD_BYTES, levels=2)[0]))
+
+
+def decode(text: str) -> Any:
+    return _StoreCodec().decode(load_json(text))
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(_sorted_json(_canonical(_tree(value, levels=2))).encode()).hexdigest()[:32]
+
+
+def _unstored(value: Any) -> Unstored:
+    """Only the type is kept: a `repr` may hold a key."""
+    return Unstored(value.type_name if isinstance(value, Placeholder) else type(value).__name__)
+
+
+def _text(value: Any) -> str | None:
+    try:
+        return dump_json(_StoreCodec().encode(value))
+    except Exception:  # a cycle, a limit, or a property of the value's own that raises
+        return None
+
+
+def _salvaged(value: Any, room: int, levels: int) -> tuple[Any, int]:
+    """What can be kept of a value, and its size. A part gets half of the room that is left, so the rest still fit."""
+    if (text := _text(value)) and len(text) <= room // 2:
+        return value, len(text)
+    if not (levels and _is_small(value, dict)):
+        return _unstored(value), 0
+    kept, used = {}, 0
+    for name, part in value.items():
+        kept[name], size = _salvaged(part, room - used, levels - 1)
+        used += size
+    return kept, used
+
+
+def _tree(value: Any, levels: int) -> Any:
+    """One argument that cannot be encoded must not hide a change in the others."""
+    try:
+        return _StoreCodec().encode(value)
+    except Exception:
+        if levels and _is_small(value, dict):
+            return {str(name): _tree(part, levels - 1) for name, part in value.items()}
+        if levels and _is_small(value, list):
+            return [_tree(part, levels - 1) for part in value]
+        return _StoreCodec().encode(_unstored(value))
+
+
+def _is_small(value: Any, kind: type) -> bool:
+    return type(value) is kind and len(value) <= _MAX_SALVAGED_ENTRIES
+
+
+def _canonical(tree: Any) -> Any:
+    """The codec's tree, without what depends on hash order, insertion order or the build of zlib."""
+    if type(tree) is list:
+        return list(map(_canonical, tree))
+    if type(tree) is not dict:
+        return tree
+    tree = {name: _canonical(part) for name, part in tree.items()}
+    match tree:
+        case {"$": "set" | "frozenset", "v": members}:
+            return {"$": "set", "v": sorted(members, key=_sorted_json)}
+        case {"$": "dict" | "counter" | "namespace", "v": [keys, values]} | {
+            "$": "defaultdict",
+            "v": [_, [keys, values]],
+        }:
+            return {"$": "dict", "v": sorted(zip(keys, values, strict=True), key=lambda pair: _sorted_json(pair[0]))}
+        case {"$": "image", "v": [mode, size, pixels, *rest]}:
+            raw = zlib.decompress(binascii.a2b_base64(pixels))
+            return {"$": "image", "v": [mode, size, hashlib.sha256(raw).hexdigest(), *rest]}
+    return tree
