@@ -40,10 +40,10 @@ def expected(schema: Schema, value: Any, where: str) -> Mismatch:
 
 def check(value: Any, schema: Schema, where: str) -> Any:
     """Check the outermost level of a value against a hand-written schema."""
-    allowed, found = types_of(schema), json_type(value)
+    allowed, found, choices = types_of(schema), json_type(value), schema.get("enum")
     fits = found in allowed or "any" in allowed or (found != "null" and not _OPAQUE.isdisjoint(allowed))
     fits = fits or (found == "integer" and "number" in allowed) or ("array" in allowed and hasattr(value, "__array__"))
-    if not fits or value not in schema.get("enum", [value]):
+    if not fits or (isinstance(choices, list) and value not in choices):
         raise expected(schema, value, where)
     return value
 

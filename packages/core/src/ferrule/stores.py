@@ -38,7 +38,7 @@ class Unstored:
 
 @dataclass
 class RunSummary:
-    """`task` is the first task. `state` is that of the top agent's last "end" record if none follows, or "unfinished"."""
+    """`task` is the first task. `state` is as in `StoredRun`."""
 
     run_id: str
     task: str
