@@ -46,8 +46,8 @@ def call_tool(run: Run, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, An
     """Raises `AgentExecutionError` for what the model should hear of; any other error ends the run."""
     identity = identify(run.journal, tool.name, args, kwargs)
     result = yield from _once(run, name, identity, partial(_pass_gate, run, tool, args, kwargs, name, identity))
-    if tool.shown_images:
-        run.session.show_image(tool, result, run.step)
+    if tool.shown_images and run.step:
+        run.session.show_images(tool, result, run.step)
     return result
 
 

@@ -68,7 +68,7 @@ class Loop:
         run, known = self.run, set(self.session.state)
         step = run.step = ActionStep(self.session.step_number, Timing(time.time()))
         run_span, run.parent_span = run.parent_span, run.journal.key()
-        yield from run.publish(StepStarted(run.parent_span, step.step_number))
+        yield from run.publish(StepStarted(run.parent_span, run_span, step.step_number))
         try:
             outcome = yield from self.outcome_of(step)
             if outcome.is_final_answer:

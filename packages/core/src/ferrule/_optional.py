@@ -44,9 +44,10 @@ PACKAGES = {
     "tools-web": Package(
         "web",
         "WebSearchTool DuckDuckGoSearchTool GoogleSearchTool ApiWebSearchTool WikipediaSearchTool VisitWebpageTool",
-        "tool:web_search tool:visit_webpage tool:wikipedia_search tool:browser",
+        "tool:web_search tool:visit_webpage tool:wikipedia_search tool:browser tool:duckduckgo_search tool:bing_search "
+        "tool:google_search tool:brave_search",
     ),
-    "tools-mcp": Package("mcp", "MCPClient"),
+    "tools-mcp": Package("mcp", "MCPClient", "command:mcp"),
     "tools-recall": Package("recall", "Recall", "tool:recall"),
     "hub": Package(
         "hub", "PipelineTool SpeechToTextTool load_tool create_agent_gradio_app_template", "tool:transcriber"
@@ -54,9 +55,9 @@ PACKAGES = {
     "teams": Package(
         "teams", "Pipeline FanOut Router Repeat", "agent:pipeline agent:fan_out agent:router agent:repeat"
     ),
-    "batch": Package("batch", "evaluate", "runner:local runner:ray"),
+    "batch": Package("batch", "evaluate", "runner:local runner:ray command:eval command:export"),
     "otel": Package("otel", "OpenTelemetryPlugin", "plugin:otel"),
-    "ui-gradio": Package("ui", "GradioUI stream_to_gradio pull_messages_from_step launch_gradio_demo"),
+    "ui-gradio": Package("ui", "GradioUI stream_to_gradio pull_messages_from_step launch_gradio_demo", "command:ui"),
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from ferrule import errors
@@ -27,7 +28,7 @@ def request_from(data: dict[str, Any]) -> ActionRequest:
 
 def step_data(step: PlanningStep | ActionStep) -> dict[str, Any]:
     """A step without its input messages, which follow from the steps before it."""
-    data = {name: getattr(step, name) for name in step.__dataclass_fields__ if name != "model_input_messages"}
+    data = {each.name: getattr(step, each.name) for each in fields(step) if each.name != "model_input_messages"}
     for name in ("model_output_message", "token_usage", "error"):
         if data.get(name) is not None:
             data[name] = data[name].dict()

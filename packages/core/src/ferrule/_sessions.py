@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -37,15 +37,17 @@ class Session:
         self.position: int | None = None  # how much of the stored run `run_id` this session holds
         self.interrupted = False
         self.busy = threading.Lock()
-        self._shown: deque[tuple[ActionStep, Any]] = deque()
+        self._shown: defaultdict[str, deque[tuple[ActionStep, Any]]] = defaultdict(deque)
 
-    def show_image(self, tool: Tool, image: Any, step: ActionStep | None) -> None:
-        if step is not None and is_image(image):
+    def show_images(self, tool: Tool, result: Any, step: ActionStep) -> None:
+        """Put a result's images in the model's view, and take out this tool's oldest."""
+        shown = self._shown[tool.name]
+        for image in filter(is_image, result if isinstance(result, list | tuple) else [result]):
             step.observations_images = [*(step.observations_images or ()), image]
-            self._shown.append((step, image))
-            while len(self._shown) > tool.shown_images:
-                old_step, old = self._shown.popleft()
-                old_step.observations_images = [each for each in old_step.observations_images or () if each is not old]
+            shown.append((step, image))
+        while len(shown) > tool.shown_images:
+            old_step, old = shown.popleft()
+            old_step.observations_images = [each for each in old_step.observations_images or () if each is not old]
 
     def close(self) -> None:
         if self.executor is not None and self.owns_executor:

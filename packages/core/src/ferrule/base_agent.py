@@ -100,7 +100,9 @@ class BaseAgent:
         self.plugins = Hooks([plugins] if isinstance(plugins, str) else plugins or ()).plugins
         self.approver, self.budget = approver, budget
         self.store = None if store is None else open_store(store)
-        self._owns_store = isinstance(store, str)
+        self._on_cleanup: list[Callable[[], object]] = (
+            [self.store.close] if self.store and self.store is not store else []
+        )
         self._sessions = Sessions()
         self._active: set[Run] = set()
 
@@ -238,8 +240,12 @@ class BaseAgent:
         self._sessions.close()
         for helper in self.managed_agents.values():
             getattr(helper, "cleanup", lambda: None)()
-        if self.store and self._owns_store:
-            self.store.close()
+        for callback in self._on_cleanup:
+            callback()
+
+    def on_cleanup(self, callback: Callable[[], object]) -> None:
+        """Have each `cleanup` of this agent, but not of its copies, call this too."""
+        self._on_cleanup.append(callback)
 
     def __enter__(self) -> Self:
         return self
@@ -250,7 +256,7 @@ class BaseAgent:
     def __copy__(self) -> Self:
         """The same configuration with no runs: give each visitor one, and `reset=False` keeps them apart."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _sessions=Sessions(), _active=set(), _owns_store=False)
+        vars(twin).update(vars(self), _sessions=Sessions(), _active=set(), _on_cleanup=[])
         return twin
 
     @property

@@ -31,6 +31,8 @@ from ferrule.utils import truncate_content, without_thinking
 
 __all__ = ["CodeAgent"]
 
+MAX_VALUE_LENGTH = 50_000
+
 
 class CodeAgent(MultiStepAgent):
     """Tools are functions in its code. `MultiStepAgent` describes the other arguments.
@@ -157,7 +159,8 @@ class CodeAgent(MultiStepAgent):
         except InterpreterError as error:
             step.observations = (yield from run.observe(error.logs.rstrip(), step)) if error.logs else None
             raise AgentExecutionError((yield from run.observe(truncate_content(str(error)), step))) from error
-        value = "" if result.output is None or result.is_final_answer else truncate_content(str(result.output))
+        limit = self.max_print_outputs_length or MAX_VALUE_LENGTH
+        value = "" if result.output is None or result.is_final_answer else truncate_content(str(result.output), limit)
         shown = "\n".join(filter(None, [result.logs.rstrip(), value and f"Last value: {value}"]))
         nothing = "" if result.is_final_answer else "The code ran and printed nothing."
         step.observations = (yield from run.observe(shown or nothing, step)) or None

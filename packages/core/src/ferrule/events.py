@@ -113,8 +113,9 @@ class RunFinished(Lifecycle):
 
 @dataclass
 class StepStarted(Lifecycle):
-    """Ended by the `ActionStep` itself."""
+    """Ended by the `ActionStep` itself, or by `RunFinished` if the run stops first."""
 
+    parent: str
     step_number: int
 
 

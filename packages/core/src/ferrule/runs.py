@@ -29,10 +29,11 @@ from ferrule.usage import Budget, Timing, TokenUsage
 if TYPE_CHECKING:
     from ferrule.base_agent import BaseAgent
 
-__all__ = ["Order", "Run", "RunResult"]
+__all__ = ["Order", "Run", "RunResult", "current_run"]
 
 T = TypeVar("T")
 current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
+"""The run that the calling tool, callback or hook is part of."""
 
 
 @dataclass

@@ -31,9 +31,17 @@ class Record:
 
 @dataclass(frozen=True)
 class Unstored:
-    """Stands in a record for a value that could not be stored, such as a connection."""
+    """Stands in a record for a value that could not be stored, such as a connection.
+
+    `methods` lets code that used the value be replayed. `text` is what a model was shown of it, if it holds only data.
+    """
 
     type_name: str
+    methods: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    text: str = field(default="", compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.text or f"<{self.type_name}, which did not survive the restart>"
 
 
 @dataclass

@@ -160,7 +160,9 @@ class ToolCallingAgent(MultiStepAgent):
 
     def _as_text(self, result: Any, number: str) -> str:
         """An image or a sound cannot be written into a later call, so it is kept under a name."""
-        if is_image(result) or isinstance(result, AgentAudio):
+        if isinstance(result, list | tuple) and any(map(_is_media, result)):
+            return "\n".join(self._as_text(item, f"{number}_{index}") for index, item in enumerate(result, 1))
+        if _is_media(result):
             self.state[name := f"image_{number}.png" if is_image(result) else f"audio_{number}.wav"] = result
             return f"The result is stored as {name!r}. Give that name as an argument to pass it on."
         return truncate_content(str(result).strip(), MAX_RESULT_LENGTH) or "(no output)"
@@ -177,6 +179,10 @@ def _with_unique_ids(requested: list[ChatMessageToolCall], position: int) -> lis
             arguments = decode(arguments)
         calls[call_id] = ToolCall(call.function.name, {} if arguments in (None, "") else arguments, call_id)
     return list(calls.values())
+
+
+def _is_media(value: Any) -> bool:
+    return is_image(value) or isinstance(value, AgentAudio)
 
 
 def _labelled(output: ToolOutput, count: int) -> str:

@@ -52,7 +52,7 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
     name: str
 
     @abstractmethod
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
     def validate_arguments(self) -> None:
         if not is_valid_name(name := getattr(self, "name", None)):
@@ -87,10 +87,10 @@ class Tool(BaseTool, SharedTool):
     def setup(self) -> None:
         """Do expensive preparation here: it runs once, before the first call."""
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must implement forward.")
 
-    def __call__(self, *args: Any, sanitize_inputs_outputs: bool = False, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, sanitize_inputs_outputs: bool = False, **kwargs: Any) -> Any:
         if not self.is_initialized:
             with vars(self).setdefault("_setup_lock", threading.Lock()):
                 if not self.is_initialized:
@@ -224,7 +224,7 @@ class FunctionTool(Tool):
         self.is_initialized = True
         vars(self).update({name: value for name, value in overrides.items() if value is not None})
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:

@@ -1,0 +1,164 @@
+"""Replies as models really write them. The cases in data/ are model-written."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from core_helpers import actions, code_agent
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ferrule import AgentParsingError, ChatMessage, Model, parse_code_blobs
+from ferrule._parse_calls import read_calls
+from ferrule._parse_code import DEFAULT_TAGS, read_code
+
+CASES = [json.loads(line) for line in (Path(__file__).parent / "data/replies.jsonl").read_text().splitlines()]
+seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
+
+
+def cases(agent):
+    return [pytest.param(case["reply"], case["expect"], id=case["name"]) for case in CASES if case["agent"] == agent]
+
+
+def calls_in(text):
+    calls = Model().parse_tool_calls(ChatMessage("assistant", text)).tool_calls
+    return [{"name": call.function.name, "arguments": call.function.arguments} for call in calls]
+
+
+@pytest.mark.parametrize(("reply", "expected"), cases("code"))
+def test_code_replies_are_understood_in_one_step(driver, reply, expected):
+    agent = code_agent([ChatMessage("assistant", reply)])
+    assert driver.run(agent) == expected
+    assert len(actions(agent)) == 1
+    assert not any(
+        stop in reply.partition("final_answer")[2].partition(")")[0] for stop in agent.model.requests[0].stop_sequences
+    )
+
+
+@pytest.mark.parametrize(("reply", "expected"), cases("tool"))
+def test_json_replies(reply, expected):
+    assert calls_in(reply) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("~~~python\nf(1)\n~~~", "f(1)"),
+        ("````py\nf('```')\n````", "f('```')"),
+        ("```Python title='a'\nf(1)\n```", "f(1)"),
+        ("```python f(1)```", "f(1)"),
+        ("So: <code>f(1)</code>", "f(1)"),
+        ("1. Run:\n   ```python\n   if a:\n       f(1)\n   ```", "if a:\n    f(1)"),
+        ("```python\n<code>\nf(1)\n</code>\n```", "f(1)"),
+        ("<code>\nf(1)\n```", "f(1)"),
+        ("```python\nf(1)\n``", "f(1)"),
+        ("<code>\nf(1)\n</", "f(1)"),
+        ("<code>\nf(1)  # it's done</code>", "f(1)"),
+        ("<code>\n# ends with </code> here\nf(1)\n</code>", "# ends with </code> here\nf(1)"),
+        ("<code>\nf('</think>')\n</code>", "f('</think>')"),
+        ("<code>\nf('oops)\n</code>\nmore", "f('oops)"),
+        ("I will use <code>f</code> now.\n```python\nf(1)\n```", "f(1)"),
+        ('Data:\n```json\n{"a": 1}\n```\n```python\nf(1)\n```', "f(1)"),
+        ("Draft:\n<code>\nf(0)\n</code>\n</think>\n<code>\nf(1)\n</code>", "f(1)"),
+        ("<thinking>\n```python\nf(0)\n```\n</thinking>\nf(1)", "f(1)"),
+        ("First:\n```python\na = 1\n```\nThen give the result:\n```python\nf(a)\n```", "a = 1\n\nf(a)"),
+        ("```python\nf(1)\n```\nOutput:\n```\n7\n```\n```python\nf(7)\n```", "f(1)"),
+        ("```python\nf(1)\n```\nThe output is 7.\n```python\nf(7)\n```", "f(1)"),
+        ("<code>\nf(1)\nObservation: 7\nf(7)", "f(1)"),
+        ("Thought: go\nCode:\nf(1)", "f(1)"),
+    ],
+)
+def test_more_kinds_of_code(reply, expected):
+    assert parse_code_blobs(reply, DEFAULT_TAGS) == expected
+
+
+@pytest.mark.parametrize(
+    "reply", ["", "42", "Answer: yes", "I cannot do that.", "<think>\n<code>\nf(0)\n</code>", "<code></code>"]
+)
+def test_a_reply_without_code_is_shown_the_form(reply):
+    with pytest.raises(AgentParsingError, match=r"<code>\nfinal_answer"):
+        read_code(reply, DEFAULT_TAGS)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        """It's {'odd so {"name": "f", "arguments": {"a": true}}""",
+        """{'name': 'f', 'arguments': {'a': True},}""",
+        """{"name": "f", "arguments": {"a": true,}}""",
+        """{"tool_calls": [{"function": {"name": "f", "arguments": "{\\"a\\": true}"}}]}""",
+        """{"action": "f", "action_input": {"a": true}}""",
+        """The user {"name": "Bo"} asks. {"name": "f", "arguments": {"a": true}}""",
+        """{"name": "g", "arguments": {}} no</think>{"name": "f", "arguments": {"a": true}}""",
+        """{"name": "f", "arguments": {"a": true}}\nObservation: 5\n{"name": "final_answer", "arguments": {}}""",
+    ],
+)
+def test_more_kinds_of_calls(reply):
+    assert calls_in(reply) == [{"name": "f", "arguments": {"a": True}}]
+    assert "Observation" not in read_calls(reply).text
+
+
+@pytest.mark.parametrize(
+    "reply", ["", "Sunny.", '{"city": "Oslo"}', '{"name": "f", "arguments": {', '<think>{"name": "f"}']
+)
+def test_a_reply_without_a_call_is_shown_the_form(reply):
+    with pytest.raises(AgentParsingError, match='"name": "final_answer"'):
+        read_calls(reply)
+
+
+marks = ["<code>", "</code>", "```", "```python\n", "<think>", "</think>", "Observation:", "'", '"', '"""', "\\", "#"]
+awkward = st.lists(st.sampled_from([*marks, "\n", " ", "{", "}", "[", '{"name": ', "x", "~~~"])).map("".join)
+
+
+@seeded
+@given(awkward, st.sampled_from([("<code>\n", "\n</code>"), ("```python\n", "\n```"), ("<code>\n", "")]))
+def test_any_string_survives_in_code(text, tags):
+    source = f"final_answer({text!r})"
+    assert read_code(f"So.\n{tags[0]}{source}{tags[1]}", DEFAULT_TAGS).code == source
+
+
+@seeded
+@given(awkward, st.sampled_from([json.dumps, repr]))
+def test_any_string_survives_in_a_call(text, write):
+    call = {"name": "f", "arguments": {"text": text}}
+    assert calls_in(f"Using {{braces}}: {write(call)} done") == [call]
+
+
+@seeded
+@given(awkward)
+def test_any_reply_is_read_or_refused(text):
+    for read in (lambda: read_code(text, DEFAULT_TAGS).code, lambda: read_calls(text).calls):
+        try:
+            action = read()
+        except AgentParsingError:
+            continue
+        assert action
+
+
+@pytest.mark.parametrize(
+    "unit", ['{"', "{'a':", '{"a":[', "<code>\n", "```\n", "<code>\n'''", "<think>", "<code>\n#</code>\n"]
+)
+def test_work_grows_linearly(unit):
+    """Counts function calls, since a clock would be at the mercy of the machine."""
+
+    def work(length):
+        count = 0
+
+        def profile(frame, event, argument):
+            nonlocal count
+            count += 1
+
+        sys.setprofile(profile)
+        try:
+            for read in (lambda text: read_code(text, DEFAULT_TAGS), read_calls):
+                try:
+                    read(unit * length)
+                except AgentParsingError:
+                    continue
+        finally:
+            sys.setprofile(None)
+        return count
+
+    work(1)
+    assert work(4000) <= 5 * work(1000)
