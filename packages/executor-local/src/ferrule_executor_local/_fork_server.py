@@ -1,0 +1,124 @@
+"""One small Python process, started on first use, that forks each sandbox."""
+
+import atexit
+import os
+import select
+import socket
+import subprocess
+import sys
+import threading
+import weakref
+from contextlib import suppress
+
+from ferrule.errors import ExecutorError
+from ferrule_sandbox import WORKER_ENV, guest_command
+
+_CLOSE_SECONDS = 10
+
+
+def worker_environment() -> dict[str, str]:
+    """Nothing of the host's, but for what Python needs in order to start, and the time zone."""
+    needed = ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT", "TZ")
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
+    return (
+        {name: os.environ[name] for name in needed if name in os.environ}
+        | WORKER_ENV
+        | {"PATH": path, "LANG": "C.UTF-8"}
+    )
+
+
+class SocketStream:
+    """A sandbox's supervisor, at the other end of a socket."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
+
+    def read(self, timeout: float) -> bytes | None:
+        return self.connection.recv(1 << 16) if self._poll.poll(timeout * 1000) else None
+
+    def write(self, data: bytes) -> None:
+        self.connection.sendall(data, getattr(socket, "MSG_NOSIGNAL", 0))
+
+    def close(self) -> None:
+        """Returns when the supervisor has killed and reaped everything below it."""
+        with self.connection, suppress(OSError):
+            self.connection.settimeout(_CLOSE_SECONDS)
+            self.write(b'\n["quit",null]\n')
+            while self.connection.recv(1 << 16):
+                pass
+
+
+class ForkServer:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._requests: socket.socket | None = None
+        self._streams: weakref.WeakSet[SocketStream] = weakref.WeakSet()
+
+    def open_sandbox(self) -> SocketStream:
+        try:
+            with self._lock:
+                ours, theirs = _socket_pair()
+                with theirs:
+                    try:
+                        self._hand_over(theirs)
+                    except OSError:
+                        ours.close()
+                        raise
+                stream = SocketStream(ours)
+                self._streams.add(stream)
+                return stream
+        except OSError as error:
+            raise ExecutorError(f"The sandbox cannot be started with {sys.executable}: {error}.") from error
+
+    def stop(self) -> None:
+        """Sandboxes that are running go on."""
+        if self._requests and self._process:
+            self._requests.close()
+            self._process.kill()
+            self._process.wait()
+        self._process = self._requests = None
+
+    def disown(self) -> None:
+        """In a forked child of the host, whose copies of the sockets would keep sandboxes alive after the host."""
+        for connection in (self._requests, *(stream.connection for stream in self._streams)):
+            if connection:
+                connection.close()
+        if self._process:
+            self._process.returncode = 0  # it is not this process's child
+        self._lock, self._process, self._requests = threading.Lock(), None, None
+
+    def _hand_over(self, stream: socket.socket) -> None:
+        if self._requests:
+            with suppress(OSError):
+                socket.send_fds(self._requests, [b"!"], [stream.fileno()])
+                return
+            self.stop()
+        requests, theirs = _socket_pair()
+        with theirs:
+            self._process = subprocess.Popen(
+                guest_command("serve_forks"),
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=worker_environment(),
+                cwd="/",
+                start_new_session=True,  # no terminal to type into, and Ctrl-C is the host's to handle
+            )
+        self._requests = requests
+        socket.send_fds(requests, [b"!"], [stream.fileno()])
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+    return pair
+
+
+FORK_SERVER = ForkServer()
+atexit.register(FORK_SERVER.stop)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=FORK_SERVER.disown)

@@ -1,0 +1,55 @@
+"""The worker that runs an agent's code, its wire and its value codec. Executors build on it."""
+
+from typing import TYPE_CHECKING
+
+from ferrule.utils import lazy_exports
+
+if TYPE_CHECKING:
+    from ferrule_sandbox._bundle import WORKER_ENV, guest_command, worker_command
+    from ferrule_sandbox._executor import WorkerExecutor
+    from ferrule_sandbox._remote import RemotePythonExecutor
+    from ferrule_sandbox._serializer import SafeSerializer
+    from ferrule_sandbox._streams import ChunkStream, WorkerStream, process_stream
+    from ferrule_sandbox.guest.codec import Placeholder
+    from ferrule_sandbox.guest.interpreter import BlockEnded, Interpreter
+    from ferrule_sandbox.guest.prints import Prints
+    from ferrule_sandbox.guest.scratch import remove_tree
+    from ferrule_sandbox.guest.wire import SerializationError
+
+__all__ = [
+    "WORKER_ENV",
+    "BlockEnded",
+    "ChunkStream",
+    "Interpreter",
+    "Placeholder",
+    "Prints",
+    "RemotePythonExecutor",
+    "SafeSerializer",
+    "SerializationError",
+    "WorkerExecutor",
+    "WorkerStream",
+    "guest_command",
+    "process_stream",
+    "remove_tree",
+    "worker_command",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "WORKER_ENV": "._bundle",
+        "BlockEnded": ".guest.interpreter",
+        "ChunkStream": "._streams",
+        "Interpreter": ".guest.interpreter",
+        "Placeholder": ".guest.codec",
+        "Prints": ".guest.prints",
+        "RemotePythonExecutor": "._remote",
+        "SafeSerializer": "._serializer",
+        "SerializationError": ".guest.wire",
+        "WorkerExecutor": "._executor",
+        "WorkerStream": "._streams",
+        "guest_command": "._bundle",
+        "process_stream": "._streams",
+        "remove_tree": ".guest.scratch",
+        "worker_command": "._bundle",
+    },
+)

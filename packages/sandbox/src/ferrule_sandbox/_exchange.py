@@ -1,0 +1,154 @@
+"""One command's conversation with a worker."""
+
+import builtins
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any
+
+from ferrule.errors import AgentToolExecutionError, ExecutionTimeoutError, InterpreterError
+from ferrule.executors import HostCall, Tape, TapeEntries
+from ferrule.utils import truncate_content
+from ferrule_sandbox._channel import Channel
+from ferrule_sandbox._handles import HostCodec
+from ferrule_sandbox.guest.wire import SerializationError, pack
+
+_UNWIND_SECONDS = 2.0
+
+
+@dataclass
+class Step:
+    """A command, and all that is needed to repeat it without the host's help."""
+
+    command: dict[str, Any]
+    timeout: float | None
+    tape: Tape | None = None
+    yields_tape: bool = False
+    replies: list[tuple[bytes, bytes]] | None = None  # the digest of each call and its reply; None if not kept
+    answer: list[Any] = field(default_factory=list)
+    logs: str = ""
+
+
+class Stopped(Exception):
+    """The command did not reach its end. `report` is the supervisor's, if it has already undone the command."""
+
+    def __init__(
+        self, reason: str, kind: type[InterpreterError] = InterpreterError, report: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(reason)
+        self.kind = kind
+        self.report = report
+
+
+@dataclass
+class Exchange:
+    channel: Channel
+    step: Step
+    codec: HostCodec
+    tools: dict[str, Callable[..., Any]]
+    interrupted: Callable[[], bool]
+    _calls: int = 0
+
+    def run(self) -> Generator[HostCall | TapeEntries, Any, dict[str, Any]]:
+        """Returns the result frame's body. Raises `Stopped` or `WorkerLost`."""
+        step = self.step
+        tape = {"tape": [list(step.tape.entries), step.tape.finished]} if step.tape else {}
+        try:
+            frame = pack("command", step.command | tape)
+        except SerializationError as error:
+            raise Stopped(f"The block and its variables cannot be sent. {error}", report={"kept": True}) from error
+        remaining = step.timeout or float("inf")
+        while True:
+            started = time.monotonic()
+            self.channel.send(frame)
+            verb, body = self._receive(started + remaining)
+            remaining -= time.monotonic() - started
+            if verb == "result" and isinstance(body, dict):
+                return body
+            if verb == "tape":
+                yield from self.store(body)
+                frame = pack("return")
+            elif verb == "call" and isinstance(body, list) and len(body) == 3:
+                yield from self.store(body[2])
+                frame = yield from self._reply(body[0], body[1])
+                if frame == _FINISH:
+                    remaining = min(remaining, _UNWIND_SECONDS)
+            else:
+                raise _rubbish()
+
+    def store(self, entries: Any) -> Generator[TapeEntries, Any, None]:
+        if not isinstance(entries, list):
+            raise _rubbish()
+        if entries and (tape := self.step.tape):
+            if self.step.replies is not None:
+                self.step.tape = Tape([*tape.entries, *entries], tape.finished)
+            if self.step.yields_tape:
+                yield TapeEntries(entries)
+
+    def _receive(self, deadline: float) -> tuple[str, Any]:
+        try:
+            frame = self.channel.receive(deadline, self.interrupted)
+            if frame and frame[0] == "logs":
+                self.step.logs = str(frame[1])
+                frame = self.channel.receive(deadline + 1, self.interrupted)
+        except SerializationError as error:
+            raise _rubbish() from error
+        if self.interrupted():
+            raise Stopped("The code was interrupted.")
+        if frame is None:
+            raise Stopped(f"The code ran past its time limit of {self.step.timeout} seconds.", ExecutionTimeoutError)
+        if frame[0] == "stopped" and isinstance(frame[1], dict):
+            raise Stopped(str(frame[1].get("reason")), report=frame[1])
+        return frame
+
+    def _reply(self, target: Any, arguments: Any) -> Generator[HostCall, Any, bytes]:
+        replies = self.step.replies
+        if replies is None:
+            return (yield from self._call(target, arguments))
+        digest = blake2b(repr((target, arguments)).encode(errors="replace"), digest_size=16).digest()
+        if self._calls == len(replies) and not self.step.command.get("replayed"):
+            replies.append((digest, (yield from self._call(target, arguments))))
+        if self._calls == len(replies) or replies[self._calls][0] != digest:
+            raise Stopped("When the code was run again in a new sandbox, it made a different call than before.")
+        self._calls += 1
+        return replies[self._calls - 1][1]
+
+    def _call(self, target: Any, arguments: Any) -> Generator[HostCall, Any, bytes]:
+        if self.step.answer:
+            return _FINISH
+        try:
+            call = self._host_call(target, arguments)
+        except (SerializationError, AttributeError) as error:
+            return _raise_frame(error)
+        try:
+            result = yield call
+            if call.is_tool and call.name == "final_answer":
+                self.step.answer.append(result)
+                return _FINISH
+            return pack("return", self.codec.encode(result))
+        except Exception as error:
+            return _raise_frame(error)
+
+    def _host_call(self, target: Any, arguments: Any) -> HostCall:
+        match target, self.codec.decode(arguments):
+            case ["tool", str(name)], [list(args), dict(kwargs)] if name in self.tools:
+                return HostCall(name, self.tools[name], tuple(args), kwargs)
+            case ["call" | "get" | "set" as kind, int(number), str(name)], [list(args), dict(kwargs)]:
+                return self.codec.operation(kind, number, name, tuple(args), kwargs)
+        raise _rubbish()
+
+
+_FINISH = pack("finish")
+
+
+def _rubbish() -> Stopped:
+    return Stopped("The code wrote something to the sandbox's wire that is not a valid frame.")
+
+
+def _raise_frame(error: BaseException) -> bytes:
+    original = error.__cause__ if isinstance(error, AgentToolExecutionError) and error.__cause__ else error
+    kinds = type(original).__mro__
+    base = next(kind for kind in kinds if getattr(builtins, kind.__name__, None) is kind)
+    name = base.__name__ if issubclass(base, Exception) and not issubclass(base, BaseExceptionGroup) else "Exception"
+    return pack("raise", [kinds[0].__name__, name, truncate_content(str(error))])

@@ -1,0 +1,95 @@
+"""Host objects that code may use without having a copy."""
+
+import inspect
+import types
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ferrule.executors import HostCall
+from ferrule_sandbox.guest.codec import Codec, Placeholder, type_name
+from ferrule_sandbox.guest.wire import SerializationError
+
+_SPECIAL_METHODS = frozenset(
+    f"__{name}__" for name in "bool call contains delitem enter exit getitem iter len next setitem str".split()
+)
+# The public attributes of these lead to the host's globals.
+_NEVER_LENT = (types.ModuleType, types.FrameType, types.CodeType, types.TracebackType)
+
+
+def placeholder_for(value: Any) -> Placeholder:
+    """Describes an object by its type and its methods. Its `repr` is left out: that may hold a key."""
+    if isinstance(value, Placeholder):
+        return value
+    kind = type(value)
+    special = [name for name in _SPECIAL_METHODS if _defines(kind, name)]
+    public = [name for name in dir(kind) if not name.startswith("_") and _is_method(kind, name)]
+    return Placeholder(kind.__name__, methods=sorted(special + public))
+
+
+def _defines(kind: type, name: str) -> bool:
+    return any(vars(base).get(name) for base in kind.__mro__[:-1])
+
+
+def _is_method(kind: type, name: str) -> bool:
+    member = inspect.getattr_static(kind, name, None)
+    return isinstance(member, classmethod) or (callable(member) and not isinstance(member, type))
+
+
+class HostCodec(Codec):
+    """Lends what it cannot copy. Lent objects stay alive until the executor is reset."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lent: list[tuple[Any, Placeholder]] = []
+        self._numbers: dict[int, int] = {}
+
+    def encode_other(self, value: Any) -> tuple[str, Any]:
+        if isinstance(value, _NEVER_LENT):
+            raise SerializationError(
+                f"A value of type {type_name(value)} cannot be given to code: it would expose the whole host."
+            )
+        if id(value) not in self._numbers:
+            self._lent.append((value, placeholder_for(value)))
+            self._numbers[id(value)] = len(self._lent) - 1
+        number = self._numbers[id(value)]
+        description = self._lent[number][1]
+        return "handle", [number, description.type_name, description.methods]
+
+    def decode_handle(self, payload: Any) -> Any:
+        return self._find(payload)[0]
+
+    def operation(self, kind: str, number: int, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> HostCall:
+        """What code asks of a lent object, named as "Connection.execute" or "Cursor.arraysize="."""
+        target, description = self._find(number)
+        if name.startswith("_") and not (kind == "call" and name in description.methods):
+            raise AttributeError(f"{description.type_name} is on the host, where only public names can be used: {name}")
+        function = partial(_OPERATIONS[kind], target, name)
+        label = f"{description.type_name}.{name}{'=' if kind == 'set' else ''}"
+        return HostCall(label, function, args, kwargs, is_tool=False)
+
+    def _find(self, number: Any) -> tuple[Any, Placeholder]:
+        if type(number) is not int or not 0 <= number < len(self._lent):
+            raise SerializationError("The data refers to an object that the host has not lent.")
+        return self._lent[number]
+
+
+def _live(target: Any) -> Any:
+    if isinstance(target, Placeholder):
+        raise RuntimeError(f"This {target.type_name} did not survive the run's restart: call the tool for a new one.")
+    return target
+
+
+def _call(target: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name == "__exit__":
+        args = (RuntimeError, RuntimeError(args[0]), None) if args[0] else (None, None, None)
+    if name in _SPECIAL_METHODS:
+        return getattr(type(_live(target)), name)(target, *args, **kwargs)
+    return getattr(_live(target), name)(*args, **kwargs)
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "call": _call,
+    "get": lambda target, name: getattr(_live(target), name),
+    "set": lambda target, name, value: setattr(_live(target), name, value),
+}

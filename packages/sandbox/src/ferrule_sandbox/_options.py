@@ -1,0 +1,60 @@
+"""The options that every worker-based executor takes, checked."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ferrule.errors import ConfigurationError
+from ferrule.executors import BASE_BUILTIN_MODULES
+
+DEFAULT_MAX_PRINTS = 50_000
+
+_IMPORT_PATTERN = re.compile(r"\*|[\w-]+(\.\w+)*(\.\*)?")
+
+
+def authorized_imports(additional: Iterable[str] | None) -> list[str]:
+    names = as_list("additional_authorized_imports", additional)
+    for name in names:
+        if not (isinstance(name, str) and _IMPORT_PATTERN.fullmatch(name)):
+            raise ConfigurationError(f'{name!r} cannot be authorized: write a module as "numpy", "numpy.*" or "*".')
+    return sorted({*BASE_BUILTIN_MODULES, *names})
+
+
+def as_list(option: str, values: Iterable[Any] | None) -> list[Any]:
+    if isinstance(values, str | bytes | os.PathLike) or not isinstance(values, Iterable | None):
+        raise ConfigurationError(f"{option} must be a list, not {values!r}: put it in brackets.")
+    return list(values or ())
+
+
+def whole_number(option: str, value: Any, least: int, most: int = 1 << 30) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise ConfigurationError(f"{option} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return value
+
+
+def print_limit(value: Any) -> int:
+    return DEFAULT_MAX_PRINTS if value is None else whole_number("max_print_outputs_length", value, 0, 5_000_000)
+
+
+def seconds(option: str, value: Any) -> float | None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, int | float) or not value > 0):
+        raise ConfigurationError(f"{option} must be a positive number of seconds, or None, not {value!r}.")
+    return value
+
+
+def flag(option: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigurationError(f"{option} must be True or False, not {value!r}.")
+    return value
+
+
+def environment(env: Any) -> dict[str, str]:
+    if not isinstance(env, Mapping | None):
+        raise ConfigurationError(f'env must be a dict such as {{"NAME": "value"}}, not a {type(env).__name__}.')
+    for name, value in (env or {}).items():
+        if not (isinstance(name, str) and re.fullmatch(r"[^=\0]+", name)):
+            raise ConfigurationError("env has a key that is not a variable's name: it must be text without '='.")
+        if not isinstance(value, str) or "\0" in value:
+            raise ConfigurationError(f"env[{name!r}] must be text without NUL, and is a {type(value).__name__}.")
+    return dict(env or {})

@@ -1,0 +1,45 @@
+"""A worker's variables as a mapping."""
+
+from collections.abc import Iterator, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+from ferrule.errors import InterpreterError
+from ferrule_sandbox.guest.wire import SerializationError
+
+if TYPE_CHECKING:
+    from ferrule_sandbox._executor import WorkerExecutor
+
+
+class Variables(MutableMapping[str, Any]):
+    """Reading gives a copy, so changing what was read changes nothing in the worker."""
+
+    def __init__(self, executor: "WorkerExecutor") -> None:
+        self._executor = executor
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        try:
+            return self._executor.ask_worker("variable", name)
+        except InterpreterError as error:
+            raise SerializationError(f"The variable {name!r} cannot be read. {error}") from error
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._executor.send_variables({name: value})
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        self._executor.forget_variable(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._executor.variable_names()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._executor.variable_names())
+
+    def __len__(self) -> int:
+        return len(self._executor.variable_names())
+
+    def __repr__(self) -> str:
+        return f"<variables: {', '.join(self)}>"

@@ -1,0 +1,144 @@
+"""One namespace, and blocks run in it as at a prompt."""
+
+from __future__ import annotations
+
+import builtins
+import linecache
+import sys
+from _thread import get_ident
+from collections.abc import Iterable
+from itertools import count
+from types import CodeType, FrameType
+from typing import Any, Callable, NoReturn
+
+from .rewrite import CALLEE, ENDING, compile_block
+from .tracebacks import describe
+
+MAX_CODE_LENGTH = 1_000_000
+
+_COROUTINE = 0x80
+_block_numbers = count(1)
+
+
+class BlockEnded(SystemExit):
+    """Unwinds a block that is over. asyncio passes a SystemExit on, and a thread ends on one in silence."""
+
+
+def is_authorized(module: str, patterns: Iterable[str]) -> bool:
+    """ "a.b" allows a and a.b; "a.*" allows a and all below it; "*" allows everything."""
+    parts = module.split(".")
+    for pattern in patterns:
+        allowed = pattern.split(".")
+        if allowed[: len(parts)] == parts or (allowed[-1] == "*" and parts[: len(allowed) - 1] == allowed[:-1]):
+            return True
+    return module == "__future__"
+
+
+class Interpreter:
+    """Tools sit among the built-ins, so that a variable can hide one but never replace it."""
+
+    def __init__(self, namespace: dict[str, Any], imports: Iterable[str]) -> None:
+        self.namespace = namespace
+        self.imports = sorted(set(imports))
+        self.tools: dict[str, Callable[..., Any]] = {}
+        self.sources: dict[str, list[str]] = {}
+        self.ending: list[Callable[[], None]] = []
+        self.loop: Any = None
+        self.thread = get_ident()
+        self._filename = ""
+        self.builtins = {**vars(builtins), "__import__": self._import, ENDING: self.ending, CALLEE: self._callee}
+        namespace.update(__name__="__main__", __builtins__=self.builtins)
+
+    def add_tool(self, name: str, function: Callable[..., Any]) -> None:
+        self.tools[name] = self.builtins[name] = function
+
+    def variable_names(self) -> list[str]:
+        return [name for name in list(self.namespace) if isinstance(name, str) and not name.startswith("__")]
+
+    def compile(self, source: str) -> tuple[CodeType | None, CodeType | None]:
+        if len(source) > MAX_CODE_LENGTH:
+            raise ValueError(f"The block is longer than {MAX_CODE_LENGTH:,} characters: split it.")
+        self._filename = filename = f"<block {next(_block_numbers)}>"
+        self.remember(filename, source)
+        return compile_block(source, filename, self.tools)
+
+    def remember(self, filename: str, source: str) -> None:
+        """Keep a block's lines for tracebacks, `inspect` and warnings."""
+        lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        self.sources[filename] = lines = [line + "\n" for line in lines]
+        linecache.cache[filename] = (len(source), None, lines, filename)
+
+    def run(self, statements: CodeType | None, expression: CodeType | None) -> Any:
+        """The final expression's value, or None if `end` was called. Raises whatever the code raises."""
+        self.thread = get_ident()
+        self.ending.clear()
+        self.namespace["__builtins__"] = self.builtins
+        try:
+            self._evaluate(statements)
+            return self._evaluate(expression)
+        except BaseException:
+            if self.ending:
+                return None
+            raise
+        finally:
+            for name in self.tools.keys() & self.namespace.keys():
+                if callable(self.namespace[name]):
+                    del self.namespace[name]
+
+    def end(self) -> NoReturn:
+        """End the running block, whatever it catches."""
+        threads = (self.thread, get_ident())
+
+        def raise_again() -> None:
+            if get_ident() in threads:
+                raise BlockEnded
+
+        self.ending[:] = [raise_again]
+        raise BlockEnded
+
+    def is_running(self, frame: FrameType | None) -> bool:
+        """Whether this frame, or one that called it, is the model's code or its event loop."""
+        while frame and frame.f_code is not self._evaluate.__code__:
+            frame = frame.f_back
+        return frame is not None
+
+    def describe(self, error: BaseException) -> str:
+        return describe(error, self.sources, self._filename)
+
+    def close(self) -> None:
+        for filename in self.sources:
+            linecache.cache.pop(filename, None)
+        if self.loop:
+            self.loop.close()
+
+    def _evaluate(self, code: CodeType | None) -> Any:
+        if code is None:
+            return None
+        value = eval(code, self.namespace)
+        return self._await(value) if code.co_flags & _COROUTINE else value
+
+    def _await(self, coroutine: Any) -> Any:
+        import asyncio
+
+        if self.loop is None or self.loop.is_closed():
+            self.loop = asyncio.new_event_loop()
+        # A host that runs blocks on its own thread may be inside its own loop.
+        outer = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+        task = self.loop.create_task(coroutine)
+        try:
+            return self.loop.run_until_complete(task)
+        finally:
+            task.cancel()
+            asyncio._set_running_loop(outer)
+
+    def _callee(self, name: str, value: Any) -> Any:
+        return value if callable(value) and name != "final_answer" else self.tools.get(name, value)
+
+    def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = None, level: int = 0) -> Any:
+        # C code imports through its caller's built-ins too, with an empty `fromlist`, which no statement passes.
+        from_library = globals is locals is sys._getframe(1).f_globals and fromlist in ([], ())
+        if not (from_library or level or is_authorized(name, self.imports)):
+            allowed = ", ".join(self.imports) or "none"
+            raise ImportError(f"Import of {name} is not allowed. Authorized imports: {allowed}.", name=name)
+        return builtins.__import__(name, globals, locals, fromlist, level)

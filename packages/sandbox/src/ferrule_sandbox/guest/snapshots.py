@@ -1,0 +1,87 @@
+"""Sleeping copies of the worker, one of which takes over when a block has to be killed."""
+
+from __future__ import annotations
+
+import os
+import select
+import stat
+import sys
+import warnings
+from contextlib import suppress
+
+from .processes import die_with_parent
+
+_SCANNED_DESCRIPTORS = 256
+
+
+class Snapshots:
+    """Every copy waits on `wake`. The supervisor kills all but one before it writes there."""
+
+    def __init__(self, wake: int, own_descriptors: tuple[int, ...]) -> None:
+        self.latest = 0
+        self._wake = wake
+        self._own = own_descriptors
+        self._older: list[int] = []
+        self._dying: list[int] = []
+
+    def take(self) -> bool:
+        """Fork a copy. Returns False at once in the worker, and True in the copy when it has become the worker."""
+        self._dying = [pid for pid in self._dying if not _reaped(pid)]
+        random = sys.modules.get("random")
+        seeds = random.getstate() if random else None  # the module reseeds itself in every child
+        if self.latest:
+            self._older.append(self.latest)
+        try:
+            self.latest = _fork()
+        except (OSError, RuntimeError, MemoryError):
+            self.latest = 0
+            return False
+        if self.latest:
+            return False
+        self._release_pipes()
+        if not os.read(self._wake, 1):
+            os._exit(0)
+        die_with_parent()
+        self._older, self._dying = [], []
+        if random:
+            random.setstate(seeds)
+        return True
+
+    def drop_older(self) -> None:
+        """Called when the host sends its next command, by which it accepts the last one's result."""
+        while self._older:
+            pid = self._older.pop()
+            if not _reaped(pid):
+                os.kill(pid, 9)
+                self._dying.append(pid)
+
+    def _release_pipes(self) -> None:
+        """A subprocess would never see the end of its input while this copy held the pipe open."""
+        import fcntl
+
+        candidates = select.poll()
+        for descriptor in range(3, _SCANNED_DESCRIPTORS):
+            candidates.register(descriptor, select.POLLOUT)
+        for descriptor, events in candidates.poll(0):
+            if events == select.POLLOUT and descriptor not in self._own:
+                with suppress(OSError):
+                    is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+                    if is_pipe and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_WRONLY:
+                        sink = os.open(os.devnull, os.O_WRONLY)
+                        os.dup2(sink, descriptor, inheritable=False)
+                        os.close(sink)
+
+
+def _fork() -> int:
+    if sys.version_info < (3, 12):
+        return os.fork()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # about threads, which a copy is known to lose
+        return os.fork()
+
+
+def _reaped(pid: int) -> bool:
+    try:
+        return os.waitpid(pid, os.WNOHANG)[0] != 0
+    except ChildProcessError:
+        return True

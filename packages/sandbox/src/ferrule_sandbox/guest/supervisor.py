@@ -1,0 +1,325 @@
+"""Stands between the host and the worker, outside the confinement and out of the code's reach.
+
+It passes frames on, collects prints, watches the limits that the kernel cannot keep, and replaces a worker that must
+die with its snapshot. Host and worker speak in turns, so neither can fill a pipe that the other is not reading.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from typing import Any, Callable, NoReturn
+
+from . import startup
+from .broker import Broker
+from .confinement import confine
+from .prints import Prints
+from .processes import Family, adopt_orphans, die_with_parent, is_alive, memory_bytes
+from .scratch import Quota, remove_tree
+from .wire import CHUNK_BYTES, LineBuffer, SerializationError, pack, unpack, verb_of, write_all
+from .worker import Worker
+
+RUBBISH = "The code wrote something to the sandbox's wire that is not a valid frame, or is too large."
+
+_BUSY_SECONDS = 0.05
+_IDLE_SECONDS = 0.5
+_NO_SNAPSHOT_NEEDED = -1
+
+
+def death_report(code: int | None) -> str:
+    if code is None:
+        return "The Python process ended."
+    if code >= 0:
+        return f"The Python process exited with code {code}."
+    hints = {9: ", as happens when memory runs out", 11: ", as happens when recursion overflows the stack"}
+    return f"The Python process was killed by signal {-code} ({signal.strsignal(-code)}){hints.get(-code, '')}."
+
+
+class Supervisor:
+    def __init__(self, settings: dict[str, Any], from_host: int, to_host: int) -> None:
+        self._settings = settings
+        self._from_host, self._to_host = from_host, to_host
+        self._host_lines, self._worker_lines = LineBuffer(), LineBuffer()
+        self._family = Family()
+        self._prints = Prints(settings["max_prints"])
+        self._quota = Quota([settings["scratch"], settings["home"]], settings["disk_mb"])
+        self._poll = select.poll()
+        self._handlers: dict[int, Callable[[], object]] = {}
+        self._broker: Broker | None = None
+
+        # Both ends of each pipe stay open here, so that what a dead worker left in them can be drained.
+        self._worker_in, self._to_worker = os.pipe()
+        self._from_worker, self._worker_out = os.pipe()
+        self._printed, self._print_sink = os.pipe()
+        self._wake, self._waker = os.pipe()
+        self._signals, signalled = os.pipe()
+        for descriptor in (self._to_worker, self._from_worker, self._printed, signalled):
+            os.set_blocking(descriptor, False)
+        signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+
+        self._worker = 0
+        self._snapshot = _NO_SNAPSHOT_NEEDED  # the state before the current command; 0 if the fork failed
+        self._next_snapshot: int | None = _NO_SNAPSHOT_NEEDED  # the state after it; None until it is announced
+        self._unsent = memoryview(b"")
+        self._held: bytes | None = None  # a command that waits for the snapshot before it
+        self._busy = False  # a command is under way
+        self._host_waits = False
+        self._report: bytes | None = None  # of a stop that happened in the host's turn
+        self._logs = ""
+        self._next_check = 0.0
+
+    def serve(self) -> None:
+        """Run until the host says "quit" or goes away."""
+        adopt_orphans()
+        try:
+            self._watch(self._from_host, self._read_host)
+            self._watch(self._from_worker, self._read_worker)
+            self._watch(self._printed, self._read_prints)
+            self._watch(self._signals, self._notice_deaths)
+            self._tell_host(pack("started", {"scratch": self._settings["scratch"], "gaps": self._spawn()}))
+            self._next_check = time.monotonic() + _IDLE_SECONDS
+            while True:
+                for descriptor, _ in self._poll.poll(max(0.0, self._next_check - time.monotonic()) * 1000):
+                    if handler := self._handlers.get(descriptor):
+                        handler()
+                if time.monotonic() >= self._next_check:
+                    self._check_limits()
+        except (EOFError, ConnectionError):
+            self._family.kill()
+            remove_tree(self._settings["root"])
+        finally:
+            self._family.kill()
+
+    def _watch(self, descriptor: int, handler: Callable[[], object], events: int = select.POLLIN) -> None:
+        self._handlers[descriptor] = handler
+        self._poll.register(descriptor, events)
+
+    def _unwatch(self, descriptor: int) -> None:
+        if self._handlers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
+
+    def _tell_host(self, frames: bytes) -> None:
+        self._host_waits = False
+        write_all(self._to_host, frames)
+
+    def _spawn(self) -> list[str]:
+        """Start a fresh worker, and return what its confinement lacks."""
+        ours, theirs = socket.socketpair()
+        self._worker = self._family.group = os.fork()
+        if not self._worker:
+            self._become_worker(theirs)
+        theirs.close()
+        with ours:
+            message, listeners, _, _ = socket.recv_fds(ours, CHUNK_BYTES, 1)
+        verb, gaps = unpack(message or pack("failed", "it died while it was being confined"))
+        if verb == "failed":
+            self._tell_host(message or pack(verb, gaps))
+            sys.exit()
+        if self._broker:
+            self._unwatch(self._broker.listener)
+            os.close(self._broker.listener)
+        if listeners:
+            self._broker = Broker(listeners[0], self._family, self._settings)
+            self._watch(listeners[0], self._answer_kernel)
+        return list(gaps)
+
+    def _become_worker(self, report: socket.socket) -> NoReturn:
+        try:
+            try:
+                signal.set_wakeup_fd(-1)
+                for number in (signal.SIGCHLD, signal.SIGTERM):
+                    signal.signal(number, signal.SIG_DFL)
+                os.setpgid(0, 0)
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                os.dup2(self._print_sink, 1)
+                os.dup2(self._print_sink, 2)
+                _close_all_but(self._worker_in, self._worker_out, self._wake, report.fileno())
+                startup.prepare(self._settings)
+                gaps, listener = confine(self._settings)
+                startup.limit_resources(self._settings)
+                die_with_parent()
+            except Exception as error:
+                report.sendall(pack("failed", f"{type(error).__name__}: {error}"))
+                raise
+            socket.send_fds(report, [pack("confined", gaps)], [] if listener is None else [listener])
+            report.close()
+            if listener is not None:
+                os.close(listener)
+            Worker(self._settings, self._worker_in, self._worker_out, self._wake).serve()
+        finally:
+            os._exit(1)
+
+    def _read_host(self) -> None:
+        chunk = os.read(self._from_host, CHUNK_BYTES)
+        if not chunk:
+            raise EOFError
+        self._host_lines.feed(chunk)
+        while self._host_lines.lines:
+            line = self._host_lines.lines.popleft()
+            verb, self._host_waits = verb_of(line), True
+            if verb == b"quit":
+                sys.exit()
+            elif verb == b"abort":
+                self._abort()
+            elif verb == b"command":
+                self._held, self._logs, self._report = line, "", None
+                self._begin_command()
+            elif self._report:
+                self._tell_host(self._report)
+            else:
+                self._send_to_worker(line)
+
+    def _begin_command(self) -> None:
+        if self._held is None or self._next_snapshot is None:
+            return
+        self._snapshot, self._next_snapshot, self._busy = self._next_snapshot, None, True
+        command, self._held = self._held, None
+        self._send_to_worker(command)
+        self._quota.accept()
+        self._next_check = time.monotonic() + _BUSY_SECONDS
+
+    def _send_to_worker(self, line: bytes) -> None:
+        self._unsent = memoryview(line)
+        self._write_worker()
+
+    def _write_worker(self) -> None:
+        with suppress(BlockingIOError):
+            self._unsent = self._unsent[os.write(self._to_worker, self._unsent) :]
+        if self._unsent:
+            self._watch(self._to_worker, self._write_worker, select.POLLOUT)
+        else:
+            self._unwatch(self._to_worker)
+
+    def _read_worker(self) -> None:
+        try:
+            self._worker_lines.feed(os.read(self._from_worker, CHUNK_BYTES))
+            while self._worker_lines.lines:
+                self._handle_worker(self._worker_lines.lines.popleft())
+        except BlockingIOError:
+            pass
+        except SerializationError:
+            self._stop(RUBBISH)
+
+    def _handle_worker(self, line: bytes) -> None:
+        verb, its_turn = verb_of(line), self._busy and self._host_waits
+        if its_turn and verb in (b"call", b"tape"):
+            self._tell_host(line)
+        elif its_turn and verb == b"result":
+            self._end_command(line)
+        elif verb == b"stop":
+            self._stop(str(unpack(line)[1])[:20_000])
+        elif verb == b"ready" and not self._busy and self._next_snapshot is None:
+            pid = unpack(line)[1]
+            self._next_snapshot = pid if type(pid) is int and pid > 0 else 0
+            self._begin_command()
+        else:
+            self._stop(RUBBISH)
+
+    def _end_command(self, result: bytes) -> None:
+        if self._quota.is_quick and (excess := self._quota.excess()):
+            self._stop(excess, prune=True)
+            return
+        self._busy = False
+        logs = self._collect_logs()
+        self._tell_host(pack("logs", logs) + result if logs else result)
+
+    def _read_prints(self) -> int:
+        try:
+            data = os.read(self._printed, CHUNK_BYTES)
+        except BlockingIOError:
+            return 0
+        self._prints.feed(data)
+        return len(data)
+
+    def _collect_logs(self) -> str:
+        for _ in range(16):  # enough to empty the largest pipe, without waiting for a thread that never stops
+            if self._read_prints() < CHUNK_BYTES:
+                break
+        self._logs += self._prints.text()
+        self._prints.clear()
+        return self._logs
+
+    def _answer_kernel(self) -> None:
+        if self._broker and not self._broker.answer(snapshot_due=not self._busy and self._next_snapshot is None):
+            self._unwatch(self._broker.listener)
+
+    def _notice_deaths(self) -> None:
+        os.read(self._signals, CHUNK_BYTES)
+        worker, codes = self._worker, self._family.reap()
+        if worker in codes:
+            self._read_worker()  # its last words may give a better reason
+            if worker == self._worker:
+                self._stop(death_report(codes[worker]))
+
+    def _check_limits(self) -> None:
+        started, settings = time.monotonic(), self._settings
+        running = [pid for pid in self._family.members() if pid not in (self._snapshot, self._next_snapshot)]
+        if not is_alive(self._worker):
+            self._stop(death_report(self._family.reap().get(self._worker)))
+        elif excess := self._quota.excess(running):
+            self._stop(excess, prune=True)
+        elif memory_bytes(running, settings["memory_mb"] << 20) > settings["memory_mb"] << 20:
+            self._stop(f"The code ran out of memory (the limit is {settings['memory_mb']} MB).")
+        elif not self._broker and self._family.count_tasks() > settings["max_processes"] + 2:
+            self._stop(f"The code started too many processes and threads (the limit is {settings['max_processes']}).")
+        now = time.monotonic()
+        pause = _BUSY_SECONDS if self._busy and self._host_waits else _IDLE_SECONDS
+        self._next_check = now + max(pause, min(5 * (now - started), 2 * _IDLE_SECONDS))
+
+    def _abort(self) -> None:
+        """The host gives up the current command, even if its result is already on the way."""
+        if self._held is not None:  # it never began, and the worker is stuck in the snapshot that it would need
+            self._snapshot = 0
+        kept = self._report is not None or self._restore()
+        self._tell_host(pack("aborted", {"logs": self._collect_logs(), "kept": kept}))
+        if not kept:
+            sys.exit()
+
+    def _stop(self, reason: str, prune: bool = False) -> None:
+        was_busy = self._busy
+        if not was_busy:  # the last command has been accepted, so only the snapshot after it will do
+            self._snapshot = self._next_snapshot or 0
+        kept = self._restore(prune)
+        if was_busy:
+            self._report = pack("stopped", {"reason": reason, "logs": self._collect_logs(), "kept": kept})
+            if self._host_waits:
+                self._tell_host(self._report)
+        else:
+            self._prints.write(f"[Background work was stopped between blocks. {reason}]\n")
+        if not kept:
+            sys.exit()
+        self._begin_command()
+
+    def _restore(self, prune: bool = False) -> bool:
+        """Replace the worker with its snapshot. Returns False if there is none."""
+        alive = self._family.kill(spare=self._snapshot)
+        if prune:
+            self._quota.prune()
+        for descriptor in (self._worker_in, self._from_worker):
+            while select.select([descriptor], [], [], 0)[0]:
+                os.read(descriptor, CHUNK_BYTES)
+        self._worker_lines, self._busy = LineBuffer(), False
+        self._send_to_worker(b"")
+        if self._snapshot == _NO_SNAPSHOT_NEEDED:
+            self._spawn()
+            self._next_snapshot = _NO_SNAPSHOT_NEEDED
+            return True
+        self._worker, self._snapshot, self._next_snapshot = self._snapshot, 0, None
+        if alive:
+            os.write(self._waker, b"!")
+        return alive
+
+
+def _close_all_but(*kept: int) -> None:
+    low = 3
+    for descriptor in sorted(kept):
+        os.closerange(low, descriptor)
+        low = descriptor + 1
+    os.closerange(low, max(low, 256))
