@@ -84,6 +84,14 @@ def test_a_damaged_file_gives_the_reason_of_llama_cpp(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_missing_system_library_is_named(tmp_path, monkeypatch):
+    (tmp_path / "xllamacpp.py").write_text("raise ImportError('libgomp.so.1: cannot open shared object file')")
+    (tmp_path / "m.gguf").write_bytes(b"GGUF")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(ConfigurationError, match=r"^llama\.cpp cannot be imported .* package libgomp1"):
+        LlamaCppModel(tmp_path / "m.gguf")
+
+
 @pytest.mark.parametrize("setting", [{"n_ctz": 1}, {"n_ctx": "big"}, {"n_threads": "all"}])
 def test_a_wrong_setting_is_named(setting, tmp_path):
     (tmp_path / "m.gguf").write_bytes(b"GGUF")

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ferrule.errors import ModelError
+from ferrule.errors import ConfigurationError, ModelError
 from ferrule.utils import printable
 
 _WORKER = Path(__file__).with_name("_worker.py")
@@ -44,7 +44,8 @@ class Engine:
 
     def load(self, path: Path, settings: Mapping[str, Any]) -> None:
         try:
-            self._exchange({"path": str(path), "settings": settings})
+            if problem := self._exchange({"path": str(path), "settings": settings}):
+                raise ConfigurationError(problem)
         except BaseException:
             self.stop()
             raise
@@ -65,7 +66,10 @@ class Engine:
         _release(self._owner, self._process)
 
     def _exchange(self, message: object) -> Any:
-        line = json.dumps(message).encode() + b"\n"
+        try:
+            line = json.dumps(message, allow_nan=False).encode() + b"\n"
+        except (TypeError, ValueError) as error:
+            raise ConfigurationError(f"llama.cpp's settings and parameters must be JSON values: {error}.") from error
         with suppress(OSError):  # a dead process is reported below
             self._input.write(line)
             self._input.flush()

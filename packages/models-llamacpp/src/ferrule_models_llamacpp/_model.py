@@ -58,7 +58,7 @@ class LlamaCppModel(LocalModel):
             self._start_engine()
         except ModelError as error:
             raise ConfigurationError(
-                f"{self.path} cannot be loaded: check model_kwargs, or delete the file and fetch it again. {error}"
+                f"{self.path} cannot be loaded: if it is damaged, delete it and fetch it again. {error}"
             ) from error
 
     def complete(self, request: Request, reply: Reply) -> None:

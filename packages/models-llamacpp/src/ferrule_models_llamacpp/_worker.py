@@ -1,7 +1,7 @@
 """The child process that holds llama.cpp. It is run as a script, and speaks lines of JSON on its standard streams.
 
-It reads its settings and answers `null` once the model is loaded. Then, for each request, it writes chunks and a last
-`null`; after each chunk it reads whether to stop. It ends when its input does.
+It reads its settings, and answers `null` once the model is loaded, or a sentence that says what is wrong. Then, for each
+request, it writes chunks and a last `null`; after each chunk it reads whether to stop. It ends when its input does.
 """
 
 import json
@@ -16,7 +16,13 @@ ERRORS_ONLY = 1
 
 
 def start_server(path: str, settings: dict[str, Any]) -> Any:
-    import xllamacpp  # type: ignore[import-untyped]
+    # Threads that spin while they wait for each other crawl as soon as another program wants a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    try:
+        import xllamacpp  # type: ignore[import-untyped]
+    except ImportError as error:
+        fix = "install the system's package libgomp1 (or libgomp)" if "libgomp" in str(error) else "reinstall xllamacpp"
+        raise ValueError(f"llama.cpp cannot be imported ({error}): {fix}.") from error
 
     params = xllamacpp.CommonParams()
     params.model.path, params.verbosity, params.ui = path, ERRORS_ONLY, False
@@ -25,7 +31,7 @@ def start_server(path: str, settings: dict[str, Any]) -> Any:
             for target in (params.cpuparams, params.cpuparams_batch) if name == "n_threads" else (params,):
                 setattr(target, name, value)
         except (AttributeError, TypeError, OverflowError) as error:
-            raise ValueError(f"llama.cpp has no setting {name} that takes {value!r}") from error
+            raise ValueError(f"llama.cpp has no setting {name} that takes {value!r}: correct model_kwargs.") from error
     # llama.cpp insists on listening. It gets a socket file that is deleted at once, or else a port with a secret key.
     params.api_keys = [secrets.token_hex()]
     params.hostnames = ["llama.sock" if os.name == "posix" else "127.0.0.1"]
@@ -53,8 +59,8 @@ def main() -> None:
 
     try:
         server = start_server(**receive())
-    except (ImportError, ValueError) as error:
-        sys.exit(str(error))
+    except ValueError as error:
+        return send(str(error))
     except RuntimeError:
         sys.exit(1)  # llama.cpp has logged the cause, and the exception does not hold it
     while True:
