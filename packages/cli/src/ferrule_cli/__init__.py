@@ -1,0 +1,44 @@
+"""The `ferrule` command, and what other plugins need to add commands of their own."""
+
+from typing import TYPE_CHECKING
+
+from ferrule.utils import lazy_exports
+
+if TYPE_CHECKING:
+    from ferrule_cli._agents import build_agent
+    from ferrule_cli._exit import ExitCode
+    from ferrule_cli._main import main
+    from ferrule_cli._preview import describe_files
+    from ferrule_cli._render import RichRenderer
+    from ferrule_cli._settings import add_agent_arguments, agent_settings
+    from ferrule_cli._smolagents import interactive_mode, load_model, parse_arguments, run_smolagent
+
+__all__ = [
+    "ExitCode",
+    "RichRenderer",
+    "add_agent_arguments",
+    "agent_settings",
+    "build_agent",
+    "describe_files",
+    "interactive_mode",
+    "load_model",
+    "main",
+    "parse_arguments",
+    "run_smolagent",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "ExitCode": "._exit",
+        "RichRenderer": "._render",
+        "add_agent_arguments": "._settings",
+        "agent_settings": "._settings",
+        "build_agent": "._agents",
+        "describe_files": "._preview",
+        "interactive_mode": "._smolagents",
+        "load_model": "._smolagents",
+        "main": "._main",
+        "parse_arguments": "._smolagents",
+        "run_smolagent": "._smolagents",
+    },
+)

@@ -1,0 +1,31 @@
+"""The modules that code may import when the command starts the agent."""
+
+from importlib.util import find_spec
+
+from ferrule.executors import BASE_BUILTIN_MODULES
+
+STANDARD = [
+    *("abc", "array", "base64", "binascii", "bisect", "bz2", "calendar", "cmath", "codecs", "collections.*"),
+    *("colorsys", "configparser", "contextlib", "copy", "csv", "dataclasses", "decimal", "difflib", "email.*", "enum"),
+    *("fnmatch", "fractions", "functools", "glob", "graphlib", "gzip", "hashlib", "heapq", "hmac", "html.*", "io"),
+    *("ipaddress", "json", "lzma", "mimetypes", "numbers", "operator", "pathlib", "pprint", "secrets", "sqlite3"),
+    *("string", "struct", "tarfile", "textwrap", "tomllib", "typing", "urllib.parse", "uuid", "warnings", "wave"),
+    *("xml.*", "zipfile", "zlib", "zoneinfo"),
+]
+DATA_LIBRARIES = [
+    *("numpy", "pandas", "polars", "scipy", "sklearn", "statsmodels", "sympy", "matplotlib", "seaborn", "PIL"),
+    *("pyarrow", "openpyxl", "pypdf", "bs4", "dateutil", "yaml"),
+]
+_NAMED_IN_PROMPT = ["csv", "json", "pathlib", "math", "statistics", "collections", "datetime", "re"]
+_LIBRARIES_NAMED_IN_PROMPT = ["numpy", "pandas", "matplotlib"]
+
+
+def default_imports() -> list[str]:
+    return [*STANDARD, *(f"{name}.*" for name in DATA_LIBRARIES if find_spec(name))]
+
+
+def imports_for_prompt(authorized: list[str]) -> list[str]:
+    """Of the defaults, only the common ones: every request carries this list, and a refused import shows all."""
+    defaults = {*BASE_BUILTIN_MODULES, *default_imports()}
+    libraries = [name for name in _LIBRARIES_NAMED_IN_PROMPT if f"{name}.*" in defaults]
+    return [*_NAMED_IN_PROMPT, *libraries, *(name for name in authorized if name not in defaults)]

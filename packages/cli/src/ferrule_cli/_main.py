@@ -1,0 +1,121 @@
+"""Finds the command that was asked for, runs it, and turns its failures into a sentence and an exit code."""
+
+import inspect
+import io
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ferrule.errors import ConfigurationError, MissingPluginError
+from ferrule.registry import Registry, installed_plugins
+from ferrule.utils import did_you_mean, printable
+from ferrule_cli._exit import ExitCode, exit_code_for, explain, tell
+from ferrule_cli._parser import Parser, option_name
+from ferrule_cli._secrets import note_secrets
+
+FIRST_PARTY_COMMANDS = {
+    "eval": "ferrule[batch]",
+    "export": "ferrule[batch]",
+    "mcp": "ferrule[mcp]",
+    "plugins": "ferrule",
+    "ui": "ferrule[ui]",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `ferrule` command with these arguments, or those of the process, and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    note_secrets(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code = _dispatch(words)
+        sys.stdout.flush()
+    except (Exception, KeyboardInterrupt) as error:
+        code = exit_code_for(error)
+        if code != ExitCode.CLOSED_PIPE:
+            tell(f"ferrule: {explain(error)}")
+    _drop_unwritable_output()
+    return int(code)
+
+
+def _dispatch(words: list[str]) -> int:
+    match words:
+        case []:
+            tell(_overview())
+            return ExitCode.USAGE
+        case ["-h" | "--help", *_] | ["help"]:
+            print(printable(_overview()))
+        case ["--version", *_]:
+            from importlib.metadata import version
+
+            print(f"ferrule {version('ferrule-cli')}")
+        case ["help", name, *_]:
+            return _run_command(name, ["--help"])
+        case [name, *arguments]:
+            return _run_command(name, arguments)
+    return ExitCode.OK
+
+
+def _run_command(name: str, arguments: list[str]) -> int:
+    commands = Registry("command")
+    if name not in commands:
+        raise _unknown_command(name, list(commands))
+    command = commands.resolve(name)
+    parser = Parser(
+        prog=f"ferrule {name}", description=inspect.getdoc(command)
+    )
+    handle = command(parser)
+    try:
+        return handle(parser.parse(arguments)) or ExitCode.OK
+    except SystemExit as request:  # how argparse ends --help
+        if isinstance(request.code, int):
+            return request.code
+        raise
+
+
+def _unknown_command(name: str, installed: list[str]) -> ConfigurationError:
+    if name.startswith("-"):
+        return ConfigurationError(f"Put a command before {option_name(name)}, as in `ferrule run TASK --model ...`.")
+    unusable = [
+        f" {plugin.distribution} is broken: {plugin.error}."
+        if plugin.error
+        else f" {plugin.distribution} is left out by FERRULE_PLUGINS or the site policy."
+        for plugin in installed_plugins()
+        if plugin.error or not plugin.allowed
+    ]
+    if name in FIRST_PARTY_COMMANDS:
+        return MissingPluginError(
+            f'The command {name!r} is not available: install "{FIRST_PARTY_COMMANDS[name]}".{"".join(unusable)}'
+        )
+    advice = did_you_mean(name, installed) or ' To solve a task, use `ferrule run "TASK"`.'
+    return ConfigurationError(f"There is no command {name[:80]!r}.{advice}{''.join(unusable)}")
+
+
+def _overview() -> str:
+    commands = Registry("command")
+    summaries = {name: f'(install "{extra}")' for name, extra in FIRST_PARTY_COMMANDS.items()}
+    for name in commands:
+        try:
+            summaries[name] = (inspect.getdoc(commands.resolve(name)) or "").partition("\n")[0]
+        except ConfigurationError as error:
+            summaries[name] = f"({error})"
+    width = max(map(len, summaries))
+    return "\n".join(
+        [
+            "usage: ferrule COMMAND [ARGUMENTS]\n\nAgents that act by writing Python, or by calling tools.\n\ncommands:",
+            *(f"  {name:{width}}  {summary}" for name, summary in sorted(summaries.items())),
+            "\n`ferrule COMMAND --help` describes one, and `ferrule --version` prints the version.",
+        ]
+    )
+
+
+def _drop_unwritable_output() -> None:
+    """Otherwise Python tries again as it exits, complains, and changes the exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with suppress(OSError), open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())

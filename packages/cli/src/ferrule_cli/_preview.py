@@ -1,0 +1,95 @@
+"""Shows the model the files that a task names. Small models guess column names otherwise."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from ferrule.utils import printable
+from ferrule_cli._encodings import decode
+from ferrule_cli._settings import Described, settings_of
+
+MAX_FILES = 5
+MAX_LINES = 4
+MAX_LINE_LENGTH = 300
+SAMPLE_BYTES = 1 << 20
+SEARCHED_CHARACTERS = 10_000  # at each end of the task
+SEARCHED_ENTRIES = 20_000
+
+_LINE = re.compile(r"[^\r\n]+")
+# ASCII only: in Chinese or Japanese no space parts a name from the words around it.
+_NAME_STARTS = r"(?<![a-z0-9_./\\-])(?:\./)?"
+_NAME_ENDS = r"(?![.\-/]?[a-z0-9_])"
+
+
+def describe_files(task: str, args: Described, attached: Iterable[str] = ()) -> str:
+    """The task, followed by a preview of each attached file, and of each file of the agent's folder that it names."""
+    settings = settings_of(args)
+    folder = Path(settings["folder"]).resolve()
+    names = [] if settings.get("no_folder") else _named_files(task, folder)[:MAX_FILES]
+    paths = {folder / name: name for name in names}
+    for path in map(Path, attached):
+        paths.setdefault(path, str(path))
+    previews = []
+    for path, name in paths.items():
+        with suppress(OSError):  # the model's code gets the error, if it opens the file
+            previews.append(_preview(path, name))
+    return "\n\n".join([task, *previews])
+
+
+def _wording(name: str, size: int, lines: list[str], encoding: str) -> str:
+    """What the model reads about one file. A binary or empty one has no `lines`."""
+    described = f"The file {name!r} has {size:,} bytes."
+    if not lines:
+        return described
+    advice = "" if encoding == "utf-8" else f" Open it with encoding={encoding!r}."
+    return "\n".join([f"{described}{advice} Its first lines are:", *lines])
+
+
+def _preview(path: Path, name: str) -> str:
+    with path.open("rb") as file:
+        size, sample = os.fstat(file.fileno()).st_size, file.read(SAMPLE_BYTES)
+    text, encoding = decode(sample, whole=size <= SAMPLE_BYTES) or ("", "")
+    lines = (match[0] for match in islice(_LINE.finditer(text), MAX_LINES))
+    cut = [line if len(line) <= MAX_LINE_LENGTH else f"{line[:MAX_LINE_LENGTH]}..." for line in lines]
+    return _wording(name, size, list(map(printable, cut)), encoding)
+
+
+def _named_files(task: str, folder: Path) -> list[str]:
+    """Relative paths, in the order of the task. The longest name wins, so "old sales.csv" is not also "sales.csv"."""
+    if len(task) > 2 * SEARCHED_CHARACTERS:
+        task = f"{task[:SEARCHED_CHARACTERS]}\n{task[-SEARCHED_CHARACTERS:]}"
+    text = _folded(task.replace(f"{folder}{os.sep}", "").replace("\\ ", " ").replace(os.sep, "/"))
+    mentioned = [name for name in islice(_paths(folder, "", text), SEARCHED_ENTRIES) if _folded(name) in text]
+    found: dict[str, int] = {}
+    for name in sorted(mentioned, key=lambda name: (-len(name), name not in task)):
+        pattern = re.compile(_NAME_STARTS + re.escape(_folded(name)) + _NAME_ENDS)
+        is_only_a_word = "." not in name and name not in task  # "license" does not name LICENSE
+        if not is_only_a_word and (match := pattern.search(text)) and _is_granted(folder / name, folder):
+            found[name] = match.start()
+            text = pattern.sub(lambda used: " " * len(used[0]), text)
+    return sorted(found, key=found.__getitem__)
+
+
+def _paths(folder: Path, prefix: str, text: str) -> Iterator[str]:
+    """The folder's entries, and those of the folders within that the text mentions."""
+    with suppress(OSError), os.scandir(folder / prefix) as entries:
+        for entry in entries:
+            yield (name := prefix + entry.name)
+            if entry.is_dir(follow_symlinks=False) and f"{_folded(name)}/" in text:
+                yield from _paths(folder, f"{name}/", text)
+
+
+def _is_granted(path: Path, folder: Path) -> bool:
+    """A link must not show the model what its code could not read."""
+    target = Path(os.path.realpath(path))
+    if not (os.path.isfile(target) and target.is_relative_to(folder)):
+        return False
+    return not any(part.startswith(".") for each in (path, target) for part in each.relative_to(folder).parts)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()

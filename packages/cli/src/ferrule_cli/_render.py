@@ -1,0 +1,56 @@
+"""Draws a run with rich. Nothing that a model or a tool wrote is read as markup."""
+
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.rule import Rule
+from rich.text import Text
+
+from ferrule.utils import printable
+
+ACCENT = "dark_cyan"
+LONGEST_HIGHLIGHTED = 20_000  # lexers are slow on long input
+
+_TITLE_STYLES = {"error": "bold red", "answer": "bold green"}
+_BODY_STYLES = {"error": "red", "note": "dim", "answer": "bold"}
+_EMPHASIS = r"(?m)^#{1,6} .*|\*\*[^*\n]+\*\*"
+
+
+class RichRenderer:
+    """A `ferrule.monitoring.Renderer` for a rich `console`; by default, one on standard error.
+
+    Text is coloured but never rewritten: links keep their address in sight, and lines can be copied as they were.
+    """
+
+    def __init__(self, console: Console | None = None) -> None:
+        self.console = console or Console(stderr=True)
+
+    def write(self, kind: str, text: str, title: str = "") -> None:
+        text, title = printable(text), printable(title)
+        if kind == "rule":
+            self.console.print(Rule(Text(text, "bold"), style=ACCENT, align="left"))
+        elif kind == "delta":
+            self.console.print(Text(text, "dim"), end="", soft_wrap=True)
+        else:
+            self.console.print(Text.assemble(*self._pieces(kind, text.rstrip("\n"), title)), soft_wrap=True)
+
+    def _pieces(self, kind: str, text: str, title: str) -> Iterable[Text | str]:
+        if title:
+            yield Text(f"{title}:", _TITLE_STYLES.get(kind, f"bold {ACCENT}"))
+            yield "\n" if "\n" in text or kind == "code" else " "
+        body = Text(text, _BODY_STYLES.get(kind, ""))
+        if len(text) <= LONGEST_HIGHLIGHTED:
+            if kind == "code":
+                body = _highlighted(text)
+            elif kind == "markdown":
+                body.highlight_regex(_EMPHASIS, "bold")
+        yield body
+
+
+def _highlighted(code: str) -> Text:
+    from rich.syntax import Syntax
+
+    # The terminal's own palette reads on a light background and on a dark one.
+    text = Syntax("", "python", theme="ansi_dark", background_color="default").highlight(code)
+    text.rstrip()
+    return text

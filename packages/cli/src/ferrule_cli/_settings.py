@@ -1,0 +1,125 @@
+"""The flags that describe an agent, and the settings that they make together with the environment."""
+
+import argparse
+import math
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ferrule.errors import ConfigurationError
+from ferrule_cli._secrets import without_credentials
+
+Settings: TypeAlias = dict[str, Any]
+Described: TypeAlias = argparse.Namespace | Mapping[str, Any]
+
+_PLAIN = (
+    *("api_base", "provider", "action_type", "tools", "instructions", "planning_interval", "plan", "review_code"),
+    *("executor", "imports", "no_folder", "network", "timeout", "store", "no_store", "max_steps"),
+    *("budget_tokens", "budget_cost", "budget_seconds", "context_tokens", "context_strategy"),
+)
+_URLS = ("api_base", "store")
+
+
+def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `build_agent` and `agent_settings` read."""
+    model = parser.add_argument_group("model").add_argument
+    model("--model", metavar="NAME:ID", help="such as openai:gpt-5 (default: FERRULE_MODEL, else the embedded model)")
+    model("--model-type", metavar="NAME", help="the NAME alone, or a class name such as OpenAIModel")
+    model("--model-id", metavar="ID", help="the ID alone")
+    model("--api-base", metavar="URL", help="the address of the model's server")
+    model("--api-key", metavar="KEY", help="its key; the provider's variable keeps it out of the shell's history")
+    model("--provider", metavar="NAME", help="the inference provider of a huggingface model")
+
+    agent = parser.add_argument_group("agent").add_argument
+    agent("--config", metavar="FILE", help="a YAML or JSON file that describes the agent; flags override it")
+    agent("--action-type", choices=["code", "tool_calling"], help="write Python (default), or make JSON calls")
+    agent("--tools", nargs="*", action="extend", metavar="NAME", help="registered tools, such as web_search")
+    agent("--instructions", metavar="TEXT", help="added to the system prompt")
+    agent("--planning-interval", type=count, metavar="N", help="plan first, and again every N steps")
+    agent("--review-code", action="store_true", default=None, help="ask before each block of code runs")
+
+    code = parser.add_argument_group("what code may do").add_argument
+    code("--executor", metavar="NAME", help="where code runs (default: local, a confined process)")
+    code("--imports", nargs="*", action="extend", metavar="MODULE", help="more modules that it may import, or '*'")
+    code("--folder", metavar="DIR", help="the folder whose files it reads (default: the current one)")
+    code("--no-folder", action="store_true", default=None, help="keep that folder's files from it")
+    code("--read", action="append", metavar="PATH", help="a further file or folder that it may read")
+    code("--write", action="append", metavar="DIR", help="a folder that it may change")
+    code("--network", action="store_true", default=None, help="let it use the network")
+    code("--timeout", type=_amount, metavar="SECONDS", help="the time that one block may take")
+
+    limit = parser.add_argument_group("limits").add_argument
+    limit("--max-steps", type=count, metavar="N", help="then the model gives its best answer (default: 20)")
+    limit("--budget-tokens", type=count, metavar="N", help="stop after this many tokens")
+    limit("--budget-cost", type=_amount, metavar="DOLLARS", help="stop after this cost")
+    limit("--budget-seconds", type=_amount, metavar="SECONDS", help="stop after this time")
+    limit("--context-tokens", type=count, metavar="N", help="keep every request within this size")
+    limit("--context-strategy", metavar="NAME", help="how: trim (default), window or summary")
+
+    storing = parser.add_argument_group("stored runs").add_mutually_exclusive_group()
+    add_store_argument(storing.add_argument)
+    storing.add_argument("--no-store", action="store_true", default=None, help="keep no record")
+
+
+def add_store_argument(add_argument: Callable[..., object]) -> None:
+    add_argument("--store", metavar="URL", help="where runs are kept (default: FERRULE_STORE, else your data folder)")
+
+
+def agent_settings(args: argparse.Namespace) -> Settings:
+    """What the flags and the environment say, as JSON values with absolute paths and without any key."""
+    return public(settings_of(args))
+
+
+def public(settings: Mapping[str, Any]) -> Settings:
+    kept = {name: value for name, value in settings.items() if name != "api_key"}
+    return kept | {name: without_credentials(kept[name]) for name in _URLS if name in kept}
+
+
+def settings_of(described: Described) -> Settings:
+    """The settings with their keys. A config file is only named in them, so its secrets stay in it."""
+    if not isinstance(described, argparse.Namespace):
+        return dict(described)
+    variables = {"model": os.environ.get("FERRULE_MODEL"), "store": os.environ.get("FERRULE_STORE")}
+    defaults = {name: value for name, value in variables.items() if value}
+    return overridden(defaults if described.folder else defaults | {"folder": os.getcwd()}, described)
+
+
+def overridden(settings: Mapping[str, Any], args: argparse.Namespace) -> Settings:
+    """These settings, changed by the flags that were given."""
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    changes = {name: given[name] for name in (*_PLAIN, "api_key") if name in given}
+    changes |= {name: absolute(given[name]) for name in ("config", "folder") if name in given}
+    changes |= {name: [absolute(path) for path in given[name]] for name in ("read", "write") if name in given}
+    if args.model is not None and (args.model_type or args.model_id):
+        raise ConfigurationError("Give either --model NAME:ID, or --model-type and --model-id.")
+    if args.model is not None:
+        changes["model"] = args.model
+    elif args.model_type:
+        changes["model"] = f"{args.model_type}:{args.model_id}" if args.model_id else args.model_type
+    elif args.model_id:
+        changes["model_id"] = args.model_id
+    replaced = ("model_id",) if "model" in changes else ()
+    return {name: value for name, value in settings.items() if name not in replaced} | changes
+
+
+def absolute(path: str) -> str:
+    return str(Path(os.path.expanduser(path)).absolute())
+
+
+def count(text: str) -> int:
+    try:
+        if (number := int(text.replace(",", "_"))) > 0:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError("give a whole number above 0")
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 < (number := float(text)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError("give a number above 0")

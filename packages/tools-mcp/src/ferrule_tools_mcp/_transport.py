@@ -1,0 +1,99 @@
+"""Opens the SDK's transport to one server, and keeps what would explain its failure."""
+
+import logging
+import os
+import shutil
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any, TextIO
+
+import httpx2
+from mcp import StdioServerParameters
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from ferrule.utils import printable
+from ferrule_tools_mcp._settings import Remote, ServerSettings
+
+MAX_EVENT_BYTES = 64 * 2**20
+
+# The SDK makes the server a process group, but ends the group only if the server outstays its welcome. The children of
+# one that exits would live on and hold its pipes open, hiding its death. This shell ends them.
+_RUN_THEN_END_GROUP = '"$@"; kill -s KILL -- -$$'
+
+logger = logging.getLogger("ferrule.mcp")
+
+
+class Transport:
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings = settings
+        self._last_lines: deque[str] = deque(maxlen=5)
+        self._refusal = ""
+
+    @property
+    def clue(self) -> str:
+        """A sentence, with a leading space, on the server's last words; empty if it had none."""
+        return f" Its last output: {' | '.join(self._last_lines)}" if self._last_lines else self._refusal
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Any]:
+        target = self._settings.target
+        async with AsyncExitStack() as stack:
+            if not isinstance(target, Remote):
+                streams = stdio_client(_supervised(target), stack.enter_context(self._error_log()))
+            elif target.sse:
+                streams = sse_client(
+                    target.url, httpx_client_factory=lambda **_: self._http(target), max_sse_event_size=MAX_EVENT_BYTES
+                )
+            else:
+                http = await stack.enter_async_context(self._http(target))
+                streams = streamable_http_client(
+                    target.url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
+                )
+            yield await stack.enter_async_context(streams)
+
+    def _http(self, target: Remote) -> httpx2.AsyncClient:
+        # No read timeout: calls have their own deadline, and an event stream may be quiet for hours.
+        return httpx2.AsyncClient(
+            headers=target.headers,
+            auth=target.auth,
+            timeout=httpx2.Timeout(30, read=None),
+            event_hooks={"response": [self._note_status]},
+        )
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        suspect = "headers" if response.status_code in (401, 403) else "url and transport"
+        self._refusal = "" if response.is_success else f" It answered HTTP {response.status_code}: check its {suspect}."
+
+    @contextmanager
+    def _error_log(self) -> Iterator[TextIO]:
+        """A real pipe, which `sys.stderr` is not in a notebook."""
+        source, sink = os.pipe()
+        reader = threading.Thread(target=self._read_log, args=(source,), name="ferrule-mcp-log", daemon=True)
+        reader.start()
+        try:
+            with open(sink, "w") as log:
+                yield log
+        finally:
+            reader.join(1)
+
+    def _read_log(self, source: int) -> None:
+        with open(source, encoding="utf-8", errors="replace") as log:
+            while raw := log.readline(10_000):
+                if line := printable(self._settings.redact(raw.strip())):
+                    logger.info("%s: %s", self._settings.label, line)
+                    self._last_lines.append(line[:200])
+
+
+def _supervised(server: StdioServerParameters) -> StdioServerParameters:
+    env, command = server.env or {}, os.path.expanduser(server.command)
+    if os.name != "posix" or not all(map(str.isidentifier, env)):  # a shell would drop such variables
+        return server
+    if not shutil.which(os.path.join(server.cwd or "", command) if os.sep in command else command, path=env.get("PATH")):
+        raise FileNotFoundError(f'there is no program {command!r}; install it, and give its arguments as "args"')
+    return server.model_copy(
+        update={"command": "/bin/sh", "args": ["-c", _RUN_THEN_END_GROUP, "sh", command, *server.args]}
+    )
