@@ -81,11 +81,11 @@ def test_a_failing_model_ends_the_run_and_keeps_the_cause(driver):
 
 def test_reset_decides_whether_memory_and_variables_stay(driver):
     agent = code_agent(["x = 5\nfinal_answer(x)", "final_answer(x + 1)", "final_answer('x' in dir())"])
-    driver.run(agent, "first")
+    driver.run(agent, "task alpha")
     assert driver.run(agent, "second", reset=False) == 6
-    assert "first" in seen(agent)
+    assert "task alpha" in seen(agent)
     assert driver.run(agent, "third") is False
-    assert "first" not in seen(agent)
+    assert "task alpha" not in seen(agent)
 
 
 def test_a_variable_that_code_changed_is_not_set_back_by_the_next_task(driver):

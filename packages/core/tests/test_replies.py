@@ -54,7 +54,7 @@ def test_json_replies(reply, expected):
         ("<code>\nf(1)\n```", "f(1)"),
         ("```python\nf(1)\n``", "f(1)"),
         ("<code>\nf(1)\n</", "f(1)"),
-        ("<code>\nf(1)  # it's done</code>", "f(1)"),
+        ("<code>\nf(1)  # it's done</code>", "f(1)  # it's done"),
         ("<code>\n# ends with </code> here\nf(1)\n</code>", "# ends with </code> here\nf(1)"),
         ("<code>\nf('</think>')\n</code>", "f('</think>')"),
         ("<code>\nf('oops)\n</code>\nmore", "f('oops)"),

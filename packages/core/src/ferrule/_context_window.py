@@ -107,7 +107,7 @@ class ContextWindow:
         kept = (yield from kept) if inspect.isgenerator(kept) else kept
         lost = [turn for turn in turns if turn.pinned and not any(turn.messages == each.messages for each in kept)]
         kept = _enforce(replace(history, turns=lost + list(kept), target=room))
-        first = next((index for index, turn in enumerate(kept) if not turn.pinned), len(kept))
+        first = next((index for index, turn in enumerate(kept) if not turn.pinned), len(kept) - 1)
         return [message for turn in (*kept[:first], Turn([note]), *kept[first:]) for message in turn.messages]
 
 
@@ -127,13 +127,15 @@ def _turns(run: Run, messages: list[ChatMessage]) -> list[Turn]:
 
 def _enforce(history: History) -> list[Turn]:
     """Whatever the strategy kept, fit the room: drop old turns, then cut the last one, then drop that too."""
-    *earlier, last = window(history)
-    room, length = history.target - sum(turn.tokens for turn in earlier), last.tokens * 4
-    shortened = last
+    turns = window(history)
+    if (latest := replace(history, turns=turns).latest()) == len(turns):
+        return turns
+    shortened = last = turns.pop(latest)
+    room, length = history.target - sum(turn.tokens for turn in turns), last.tokens * 4
     while shortened.tokens > room and length > 50:
         length = length * 3 // 4
         shortened = last.shortened(length)
-    return earlier if shortened.tokens > room and not last.pinned else [*earlier, shortened]
+    return turns if shortened.tokens > room else [*turns[:latest], shortened, *turns[latest:]]
 
 
 def _overhead(request: ModelRequest) -> int:

@@ -25,8 +25,11 @@ PACKAGES = {
     "providers": Package(None, "ApiModel"),
     "cli": Package(None, "RichRenderer main run_smolagent parse_arguments interactive_mode"),
     "config": Package(None, "load_agent"),
+    "plugins": Package(None, "", "command:plugins"),
     "store-sql": Package("store", "SQLStore", "store:sqlite store:postgresql store:postgres"),
-    "conformance": Package("testing", "ExecutorConformance ModelConformance StoreConformance ToolConformance"),
+    "conformance": Package(
+        "testing", "ExecutorConformance HookConformance ModelConformance StoreConformance ToolConformance"
+    ),
     "executor-docker": Package("docker", "DockerExecutor", "executor:docker"),
     "executor-e2b": Package("e2b", "E2BExecutor", "executor:e2b"),
     "executor-modal": Package("modal", "ModalExecutor", "executor:modal"),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule._parse_code import END_OF_THINKING, INVENTED_RESULT, THINKING
+from ferrule._parse_code import END_OF_THINKING, INVENTED_RESULT, THINKING, parse_quietly
 from ferrule.errors import AgentParsingError
 from ferrule.messages import ChatMessageToolCall, ChatMessageToolCallFunction, parse_json_if_needed
 
@@ -87,7 +87,7 @@ def decode(source: str) -> Any:
     if (value := parse_json_if_needed(source)) is not source:
         return value
     try:
-        return ast.literal_eval(_JsonNames().visit(ast.parse(source.strip(), mode="eval")))
+        return ast.literal_eval(_JsonNames().visit(parse_quietly(source.strip(), "eval")))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return source
 

@@ -2,11 +2,12 @@
 
 import ast
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from textwrap import dedent
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ferrule.errors import AgentParsingError
 
@@ -149,10 +150,18 @@ def _tidy(code: str) -> str:
     return dedent(code).strip()
 
 
+def parse_quietly(source: str, mode: str = "exec") -> Any:
+    """A stray backslash in a model's reply is no reason to warn the user."""
+    if "\\" not in source:  # the filters are global, so leave them alone where possible
+        return ast.parse(source, mode=mode)
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source, mode=mode)
+
+
 def _is_program(text: str) -> bool:
     """Whether this is Python that does something: "Answer: yes" parses too."""
     try:
-        tree = ast.parse(text)
+        tree = parse_quietly(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     if any(isinstance(node, ast.AnnAssign) and node.value is None for node in tree.body):

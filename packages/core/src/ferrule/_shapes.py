@@ -272,10 +272,11 @@ def _instance(kind: Any) -> Shape:
     schema |= {"format": _FROM_TEXT[name]} if _FROM_TEXT.get(name) else {}
 
     def convert(value: Any, where: str) -> Any:
-        with suppress(TypeError):  # a Protocol cannot be checked
-            if not isinstance(value, kind):
-                return parse(value, where)
-        return value
+        try:
+            fits = isinstance(value, kind)
+        except TypeError:  # a Protocol cannot be checked
+            fits = True
+        return value if fits else parse(value, where)
 
     def parse(value: Any, where: str) -> Any:
         if kind is bytes and isinstance(value, str):

@@ -26,7 +26,7 @@ from ferrule.utils import is_valid_name
 if TYPE_CHECKING:
     from ferrule._journal import Journal
 
-__all__ = ["BaseAgent"]
+__all__ = ["BaseAgent", "require_count"]
 
 Callback = Callable[..., Any]
 StepCallbacks = Iterable[Callback] | Mapping[type[MemoryStep], Callback | Iterable[Callback]]
@@ -111,6 +111,10 @@ class BaseAgent:
     def solve(self, run: Run) -> Flow[Any]:
         """Work on `run.task` and return the answer. When a stored run is resumed, this is called again."""
         raise NotImplementedError(f"{type(self).__name__} must implement solve.")
+
+    def accept(self, order: Order) -> Order:
+        """The order as this agent takes it, before it is checked."""
+        return order
 
     def prepare(self, run: Run) -> Flow[None]:
         """Get ready for a run, before any earlier step is restored."""
@@ -276,6 +280,7 @@ class BaseAgent:
         return Session(AgentMemory(""), Monitor(getattr(self, "model", None), self.logger))
 
     def _checked(self, order: Order, resuming: bool = False) -> Order:
+        order = self.accept(order)
         if resuming and (self.store is None or order.run_id is None):
             raise ConfigurationError(
                 'To resume a run, give its id, and the agent its store: store="sqlite:///runs.db".'
@@ -329,6 +334,7 @@ class BaseAgent:
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> None:
+    """Raise `ConfigurationError` unless the argument `name` is a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
         raise ConfigurationError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
 

@@ -58,23 +58,29 @@ class History:
     target: int
     summarize: Callable[[list[Turn]], Flow[str]]
 
+    def latest(self, count: int = 1) -> int:
+        """The index from which on there are only `count` turns that are not pinned."""
+        unpinned = [index for index, turn in enumerate(self.turns) if not turn.pinned]
+        return next(iter(unpinned[-count:]), len(self.turns))
+
 
 def window(history: History) -> list[Turn]:
     """Keep the latest steps whole, and drop the rest."""
     excess = sum(turn.tokens for turn in history.turns) - history.target
-    kept = []
-    for turn in history.turns[:-1]:
+    kept, latest = [], history.latest()
+    for turn in history.turns[:latest]:
         if turn.pinned or excess <= 0:
             kept.append(turn)
         else:
             excess -= turn.tokens
-    return kept + history.turns[-1:]
+    return kept + history.turns[latest:]
 
 
 def trim(history: History) -> list[Turn]:
     """Shorten all but the last two observations; if that is not enough, drop the oldest steps."""
-    old = [turn.shortened(OLD_OBSERVATION_LENGTH) for turn in history.turns[:-2]]
-    return window(replace(history, turns=old + history.turns[-2:]))
+    recent = history.latest(2)
+    old = [turn.shortened(OLD_OBSERVATION_LENGTH) for turn in history.turns[:recent]]
+    return window(replace(history, turns=old + history.turns[recent:]))
 
 
 def summary(history: History) -> Flow[list[Turn]]:

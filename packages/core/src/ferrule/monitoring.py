@@ -176,10 +176,11 @@ class AgentLogger:
             self.renderer.write(kind, printable(text), printable(title))
 
 
-def _tree(agent: Any) -> Iterator[str]:
+def _tree(agent: Any, role: str | None = None) -> Iterator[str]:
     model = getattr(getattr(agent, "model", None), "model_id", None)
     name, description = getattr(agent, "name", None), getattr(agent, "description", None)
-    yield " | ".join(filter(None, [name, type(agent).__name__, model, description]))
+    label = f"{role}: " if role and role != name else ""
+    yield label + " | ".join(filter(None, [name, type(agent).__name__, model, description]))
     branches = [
         [f"imports: {', '.join(imports)}"] for imports in [getattr(agent, "authorized_imports", None)] if imports
     ]
@@ -187,7 +188,7 @@ def _tree(agent: Any) -> Iterator[str]:
         [f"{tool.signature()}: {tool.description.partition(chr(10))[0]}"]
         for tool in getattr(agent, "tools", {}).values()
     ]
-    branches += [list(_tree(helper)) for helper in getattr(agent, "managed_agents", {}).values()]
+    branches += [list(_tree(helper, key)) for key, helper in getattr(agent, "managed_agents", {}).items()]
     for number, (first, *rest) in enumerate(branches, 1):
         last = number == len(branches)
         yield ("└── " if last else "├── ") + first

@@ -1,0 +1,72 @@
+site_name: Ferrule
+site_description: LLM agents that act by writing real Python in a real sandbox, or by calling tools.
+strict: true
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [packages/*/src]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false
+
+nav:
+  - Tutorial: index.md
+  - Agents:
+      - agents.md
+      - tools.md
+      - approvals.md
+      - context.md
+      - stored-runs.md
+      - teams.md
+      - migrating.md
+  - Running code:
+      - sandbox.md
+      - security.md
+      - executors.md
+  - Models:
+      - models.md
+      - local-models.md
+  - Tool packs:
+      - web.md
+      - mcp.md
+      - recall.md
+      - sharing.md
+  - Using agents:
+      - cli.md
+      - config.md
+      - ui.md
+      - tracing.md
+      - evaluation.md
+  - Extending:
+      - plugins.md
+      - hooks.md
+      - bundles.md
+  - Reference:
+      - api.md
+      - architecture.md
+      - benchmarks.md
