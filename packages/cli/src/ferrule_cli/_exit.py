@@ -40,7 +40,9 @@ def explain(error: BaseException) -> str:
         case AgentError() | ConfigurationError():
             return str(error)
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
-            return f"The disk is full{f' at {error.filename}' if error.filename else ''}: free some space and try again."
+            return (
+                f"The disk is full{f' at {error.filename}' if error.filename else ''}: free some space and try again."
+            )
         case OSError():
             return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
     import traceback

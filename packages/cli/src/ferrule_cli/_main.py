@@ -63,9 +63,7 @@ def _run_command(name: str, arguments: list[str]) -> int:
     if name not in commands:
         raise _unknown_command(name, list(commands))
     command = commands.resolve(name)
-    parser = Parser(
-        prog=f"ferrule {name}", description=inspect.getdoc(command)
-    )
+    parser = Parser(prog=f"ferrule {name}", description=inspect.getdoc(command))
     handle = command(parser)
     try:
         return handle(parser.parse(arguments)) or ExitCode.OK
@@ -104,7 +102,9 @@ def _overview() -> str:
     width = max(map(len, summaries))
     return "\n".join(
         [
-            "usage: ferrule COMMAND [ARGUMENTS]\n\nAgents that act by writing Python, or by calling tools.\n\ncommands:",
+            "usage: ferrule COMMAND [ARGUMENTS]\n",
+            "Agents that act by writing Python, or by calling tools.\n",
+            "commands:",
             *(f"  {name:{width}}  {summary}" for name, summary in sorted(summaries.items())),
             "\n`ferrule COMMAND --help` describes one, and `ferrule --version` prints the version.",
         ]

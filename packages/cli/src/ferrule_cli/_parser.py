@@ -1,11 +1,13 @@
 """An argument parser whose errors are short and never quote a value that could be a key."""
 
 import argparse
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 from ferrule.errors import ConfigurationError
 from ferrule.utils import did_you_mean
+
+Handler: TypeAlias = Callable[[argparse.Namespace], int]
 
 
 class Parser(argparse.ArgumentParser):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.rule import Rule
 from rich.text import Text
 
@@ -11,6 +11,7 @@ from ferrule.utils import printable
 ACCENT = "dark_cyan"
 LONGEST_HIGHLIGHTED = 20_000  # lexers are slow on long input
 
+_TAIL_LENGTH = 2000
 _TITLE_STYLES = {"error": "bold red", "answer": "bold green"}
 _BODY_STYLES = {"error": "red", "note": "dim", "answer": "bold"}
 _EMPHASIS = r"(?m)^#{1,6} .*|\*\*[^*\n]+\*\*"
@@ -45,6 +46,37 @@ class RichRenderer:
             elif kind == "markdown":
                 body.highlight_regex(_EMPHASIS, "bold")
         yield body
+
+
+class LiveReply:
+    """The end of a reply while it arrives, above a spinner. It leaves nothing on the screen."""
+
+    def __init__(self, console: Console) -> None:
+        from rich.live import Live
+        from rich.spinner import Spinner
+
+        self._tail = ""
+        self._spinner = Spinner("dots", Text("Waiting for the model. Ctrl-C stops it.", "dim"), style=ACCENT)
+        live = Live(self, console=console, transient=True, refresh_per_second=8, redirect_stdout=False)
+        self.start, self.stop = live.start, live.stop
+
+    def add(self, text: str) -> None:
+        self._tail = (self._tail + text)[-_TAIL_LENGTH:]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if self._tail:
+            lines = Text(printable(self._tail), "dim").wrap(console, options.max_width)
+            yield from lines[-max(1, console.height // 2) :]  # what has scrolled away could not be erased
+        yield self._spinner
+
+
+def standard_output() -> Console:
+    return _StrictConsole()
+
+
+class _StrictConsole(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, as if the command had failed
 
 
 def _highlighted(code: str) -> Text:

@@ -1,21 +1,25 @@
 """The flags that describe an agent, and the settings that they make together with the environment."""
 
 import argparse
+import json
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ferrule.errors import ConfigurationError
+from ferrule.utils import without_secrets
 from ferrule_cli._secrets import without_credentials
 
 Settings: TypeAlias = dict[str, Any]
 Described: TypeAlias = argparse.Namespace | Mapping[str, Any]
 
 _PLAIN = (
-    *("api_base", "provider", "action_type", "tools", "instructions", "planning_interval", "plan", "review_code"),
-    *("executor", "imports", "no_folder", "network", "timeout", "store", "no_store", "max_steps"),
+    *("api_base", "api_key", "provider", "temperature", "max_tokens", "action_type", "instructions", "review_code"),
+    *("planning_interval", "plan", "executor", "no_folder", "network", "timeout", "store", "no_store", "max_steps"),
     *("budget_tokens", "budget_cost", "budget_seconds", "context_tokens", "context_strategy"),
 )
 _URLS = ("api_base", "store")
@@ -30,11 +34,15 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     model("--api-base", metavar="URL", help="the address of the model's server")
     model("--api-key", metavar="KEY", help="its key; the provider's variable keeps it out of the shell's history")
     model("--provider", metavar="NAME", help="the inference provider of a huggingface model")
+    model("--temperature", type=_temperature, metavar="T", help="0 for the likeliest reply, more for variety")
+    model("--max-tokens", type=count, metavar="N", help="the most tokens in one reply")
+    model("--model-option", type=_option, action="append", metavar="KEY=VALUE", help="any other, such as top_p=0.9")
 
     agent = parser.add_argument_group("agent").add_argument
     agent("--config", metavar="FILE", help="a YAML or JSON file that describes the agent; flags override it")
     agent("--action-type", choices=["code", "tool_calling"], help="write Python (default), or make JSON calls")
-    agent("--tools", nargs="*", action="extend", metavar="NAME", help="registered tools, such as web_search")
+    agent("--tools", nargs="*", action="extend", metavar="NAME", help="such as web_search, or yours: MODULE:NAME")
+    agent("--plugins", nargs="*", action="extend", metavar="NAME", help="plugins whose hooks run, such as otel")
     agent("--instructions", metavar="TEXT", help="added to the system prompt")
     agent("--planning-interval", type=count, metavar="N", help="plan first, and again every N steps")
     agent("--review-code", action="store_true", default=None, help="ask before each block of code runs")
@@ -72,7 +80,7 @@ def agent_settings(args: argparse.Namespace) -> Settings:
 
 
 def public(settings: Mapping[str, Any]) -> Settings:
-    kept = {name: value for name, value in settings.items() if name != "api_key"}
+    kept: Settings = without_secrets(settings)
     return kept | {name: without_credentials(kept[name]) for name in _URLS if name in kept}
 
 
@@ -81,26 +89,41 @@ def settings_of(described: Described) -> Settings:
     if not isinstance(described, argparse.Namespace):
         return dict(described)
     variables = {"model": os.environ.get("FERRULE_MODEL"), "store": os.environ.get("FERRULE_STORE")}
-    defaults = {name: value for name, value in variables.items() if value}
-    return overridden(defaults if described.folder else defaults | {"folder": os.getcwd()}, described)
+    defaults = {name: value.strip() for name, value in variables.items() if value and value.strip()}
+    return overridden(defaults | {"folder": os.getcwd()}, described)
 
 
 def overridden(settings: Mapping[str, Any], args: argparse.Namespace) -> Settings:
     """These settings, changed by the flags that were given."""
     given = {name: value for name, value in vars(args).items() if value is not None}
-    changes = {name: given[name] for name in (*_PLAIN, "api_key") if name in given}
+    changes = {name: given[name] for name in _PLAIN if name in given} | _chosen_model(given)
     changes |= {name: absolute(given[name]) for name in ("config", "folder") if name in given}
     changes |= {name: [absolute(path) for path in given[name]] for name in ("read", "write") if name in given}
-    if args.model is not None and (args.model_type or args.model_id):
-        raise ConfigurationError("Give either --model NAME:ID, or --model-type and --model-id.")
-    if args.model is not None:
-        changes["model"] = args.model
-    elif args.model_type:
-        changes["model"] = f"{args.model_type}:{args.model_id}" if args.model_id else args.model_type
-    elif args.model_id:
-        changes["model_id"] = args.model_id
+    changes |= {name: _names(given[name]) for name in ("tools", "plugins", "imports") if name in given}
+    if "model_option" in given:
+        changes["model_options"] = settings.get("model_options", {}) | dict(given["model_option"])
     replaced = ("model_id",) if "model" in changes else ()
     return {name: value for name, value in settings.items() if name not in replaced} | changes
+
+
+def _chosen_model(given: Mapping[str, Any]) -> Settings:
+    if "model" in given and given.keys() & {"model_type", "model_id"}:
+        raise ConfigurationError("Give either --model NAME:ID, or --model-type and --model-id.")
+    name, _, model_id = given.get("model", given.get("model_type", "")).partition(":")
+    model_id = given.get("model_id", model_id)
+    if not name and given.keys() & {"model", "model_type"}:
+        raise ConfigurationError("The model has no name: write it as NAME:ID, such as openai:gpt-5.")
+    if re.match(r"\.\.?[/\\]", model_id):
+        model_id = absolute(model_id)
+    if name:
+        return {"model": f"{name}:{model_id}" if model_id else name}
+    return {"model_id": model_id} if model_id else {}
+
+
+def _names(words: list[str]) -> list[str]:
+    """Commas part them too. The module of a MODULE:NAME is looked for in the current folder first."""
+    names = (name.strip() for word in words for name in word.split(","))
+    return [absolute(name) if ":" in name else name for name in names if name]
 
 
 def absolute(path: str) -> str:
@@ -108,18 +131,31 @@ def absolute(path: str) -> str:
 
 
 def count(text: str) -> int:
-    try:
+    with suppress(ValueError):
         if (number := int(text.replace(",", "_"))) > 0:
             return number
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError("give a whole number above 0")
 
 
 def _amount(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < (number := float(text)) < math.inf:
             return number
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError("give a number above 0")
+
+
+def _temperature(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (number := float(text)) < math.inf:
+            return number
+    raise argparse.ArgumentTypeError("give a number of at least 0, such as 0.7")
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, separator, value = text.partition("=")
+    if not (separator and key.isidentifier()) or key in ("name", "model_id"):
+        raise argparse.ArgumentTypeError("write KEY=VALUE, such as top_p=0.9, and choose the model with --model")
+    try:
+        return key, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+    except (ValueError, RecursionError):
+        return key, value

@@ -1,0 +1,14 @@
+"""Where the command keeps what it remembers."""
+
+from pathlib import Path
+
+
+def data_folder() -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("ferrule", appauthor=False)
+
+
+def default_store() -> str:
+    """The store itself makes the file, and its folder, for this user alone."""
+    return f"sqlite:///{data_folder() / 'runs.db'}"

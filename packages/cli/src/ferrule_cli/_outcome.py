@@ -1,0 +1,96 @@
+"""How a run ended: what goes to standard output, the sentence for standard error, and the exit code."""
+
+import argparse
+import shlex
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ferrule.approvals import ActionRequest
+from ferrule.errors import RunPaused, StoreError
+from ferrule.events import RunFinished
+from ferrule.stores import StoredRun
+from ferrule.usage import TokenUsage
+from ferrule.utils import truncate_content
+from ferrule_cli._answers import print_answer, print_json
+from ferrule_cli._exit import ExitCode, explain, tell
+from ferrule_cli._secrets import hide_secrets
+
+ANSWERED = ("success", "max_steps_error")
+
+_EXIT_CODES = {"success": ExitCode.OK, "paused": ExitCode.PAUSED, "interrupted": ExitCode.INTERRUPTED}
+
+
+@dataclass
+class Outcome:
+    run_id: str
+    state: str
+    output: Any
+    error: str | None
+    pending: ActionRequest | None
+    token_usage: TokenUsage
+    stored: bool
+
+    @classmethod
+    def of_run(cls, end: RunFinished, *, stored: bool) -> Self:
+        failed = end.error is not None and end.state == "success"  # the answer itself could not be stored
+        return cls(
+            end.run_id,
+            "failed" if failed else end.state,
+            end.output,
+            None if end.error is None else explain(end.error),
+            end.error.request if isinstance(end.error, RunPaused) else None,
+            end.token_usage,
+            stored and not isinstance(end.error, StoreError),
+        )
+
+    @classmethod
+    def of_stored(cls, run: StoredRun) -> Self:
+        return cls(run.run_id, run.state, run.output, run.error, run.pending, run.token_usage, stored=True)
+
+    @property
+    def has_answer(self) -> bool:
+        return self.state in ANSWERED and self.error is None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run_id if self.stored else None,
+            "state": self.state,
+            "output": self.output,
+            "error": None if self.error is None else hide_secrets(self.error),
+            "pending": self.pending,
+            "token_usage": self.token_usage.dict(),
+        }
+
+    def report(self, args: argparse.Namespace, *, advise: bool = True) -> ExitCode:
+        """With `advise`, a run that stopped short is followed by the command that goes on with it."""
+        if args.json:
+            print_json(self.as_json())
+        elif self.has_answer:
+            print_answer(self.output)
+        if self.state != "success":
+            tell(f"ferrule: {self.problem()}{self.advice(args) if advise else ''}")
+        return _EXIT_CODES.get(self.state, ExitCode.FAILED)
+
+    def problem(self) -> str:
+        if self.pending:
+            return f"The run waits for approval of:\n{truncate_content(str(self.pending), 4000)}"
+        if self.has_answer:
+            return "The agent ran out of steps, so this answer is its best guess: raise --max-steps."
+        return "Interrupted." if self.state == "interrupted" else self.error or "The run has not finished."
+
+    def advice(self, args: argparse.Namespace) -> str:
+        if not self.stored or self.has_answer:
+            return ""
+        command = command_for(["resume"], self.run_id, args)
+        if self.pending:
+            return f"\nDecide with `{command} --approve`, or with --deny."
+        if self.state == "budget_exceeded":
+            return f"\nGo on with `{command}` and a larger --budget-tokens, --budget-cost or --budget-seconds."
+        # A run that spent nothing is as well started again
+        return f"\nGo on with `{command}`." if self.token_usage.total_tokens or self.state != "failed" else ""
+
+
+def command_for(words: list[str], run_id: str, args: argparse.Namespace) -> str:
+    """A command line about this run, with the flags that lead to its store."""
+    place = ["--store", args.store] if args.store else ["--config", args.config] if args.config else []
+    return shlex.join(["ferrule", *words, run_id, *place])

@@ -1,0 +1,100 @@
+"""Puts a plan or an action before the person, who lets it go ahead, edits it or turns it down."""
+
+import json
+import re
+import threading
+from typing import Any
+
+from ferrule.approvals import ActionRequest, Verdict
+from ferrule.base_agent import BaseAgent
+from ferrule.memory import PlanningStep
+from ferrule.runs import current_run
+from ferrule.utils import printable
+from ferrule_cli._exit import tell
+from ferrule_cli._progress import Progress
+from ferrule_cli._terminal import Keyboard
+
+_WORD_AND_REST = re.compile(r"(\w*)[\s,:.]*(.*)", re.DOTALL)
+
+
+class Reviewer:
+    """`approve` is an approver, and `review_plan` a step callback. Only an explicit yes lets anything run."""
+
+    def __init__(self, keyboard: Keyboard, progress: Progress, *, can_pause: bool) -> None:
+        self._keyboard, self._progress, self._can_pause = keyboard, progress, can_pause
+        self._turn = threading.Lock()  # parallel calls ask one after the other
+
+    def approve(self, request: ActionRequest) -> Verdict:
+        with self._turn:
+            if run := current_run.get():
+                run.stop.check()
+            return self._decide(request)
+
+    def review_plan(self, step: PlanningStep, agent: BaseAgent) -> None:
+        self._progress.show("markdown", step.plan, "Plan")
+        while True:
+            match self._ask("Follow this plan? [y]es, [e]dit, [n]o:"):
+                case "y" | "yes", "":
+                    return
+                case "e" | "edit", "":
+                    step.plan = self._keyboard.edit(step.plan, ".md").strip() or step.plan
+                    self._progress.show("markdown", step.plan, "Plan")
+                case None | ("n" | "no", _):
+                    tell("The plan was turned down, so none of it ran.")
+                    agent.interrupt()
+                    return
+
+    def _decide(self, request: ActionRequest) -> Verdict:
+        arguments = request.arguments
+        subject = "this code" if request.kind == "code" else printable(request.tool_name)
+        question = f"Run {subject}? [y]es, [n]o and why, [e]dit{', [l]ater' if self._can_pause else ''}:"
+        self._show_request(request, arguments)
+        self._keyboard.discard_typed()
+        while True:
+            match self._ask(question):
+                case "y" | "yes", "":
+                    return Verdict.allow(None if arguments is request.arguments else arguments)
+                case "n" | "no", reason:
+                    return Verdict.deny(reason)
+                case "e" | "edit", "":
+                    arguments = self._edited(request, arguments)
+                    self._show_request(request, arguments)
+                case None | ("l" | "later", "") if self._can_pause:
+                    return Verdict.ask()
+                case None:
+                    return Verdict.deny("nobody answered")
+
+    def _edited(self, request: ActionRequest, arguments: dict[str, Any]) -> dict[str, Any]:
+        if request.kind == "code":
+            return {"code": self._keyboard.edit(arguments["code"], ".py").rstrip() or arguments["code"]}
+        shown = {name: value for name, value in arguments.items() if _is_json(value)}
+        text = self._keyboard.edit(json.dumps(shown, indent=2, ensure_ascii=False), ".json")
+        try:
+            return arguments | dict(json.loads(text).items())
+        except (ValueError, AttributeError, RecursionError):
+            tell("That is not a JSON object, so the arguments are as they were.")
+            return arguments
+
+    def _show_request(self, request: ActionRequest, arguments: dict[str, Any]) -> None:
+        asker = f" for {'/'.join(request.path)}" if request.path else ""
+        if request.kind != "code":
+            self._progress.show("text", str(ActionRequest(request.tool_name, arguments)), f"Needs approval{asker}")
+        elif request.path or arguments["code"] != self._progress.latest_code:
+            self._progress.show("code", arguments["code"], f"Needs approval{asker}")
+        self._progress.latest_code = None
+        if request.reason:
+            self._progress.show("text", request.reason, "Why")
+
+    def _ask(self, question: str) -> tuple[str, str] | None:
+        """The first word of the reply, in lower case, and the rest."""
+        reply = self._keyboard.ask(question)
+        parts = None if reply is None else _WORD_AND_REST.match(reply)
+        return (parts[1].lower(), parts[2]) if parts else None
+
+
+def _is_json(value: Any) -> bool:
+    """Whether the value would come back from an editor as it went in."""
+    try:
+        return bool(json.loads(json.dumps(value)) == value)
+    except (TypeError, ValueError):
+        return False

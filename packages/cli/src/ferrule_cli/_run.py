@@ -1,0 +1,36 @@
+"""`ferrule run`."""
+
+import argparse
+import sys
+
+from ferrule.errors import ConfigurationError
+from ferrule_cli._inputs import add_attachment_arguments, attached_file, load_image, read_task, take_task_from_lists
+from ferrule_cli._parser import Handler
+from ferrule_cli._preview import describe_files
+from ferrule_cli._session import Session, add_session_arguments
+from ferrule_cli._settings import add_agent_arguments, settings_of
+
+
+def run(parser: argparse.ArgumentParser) -> Handler:
+    """Solve one task.
+
+    The answer alone goes to standard output, and the steps to standard error.
+    """
+    parser.usage = "%(prog)s [TASK] [OPTIONS]"
+    parser.add_argument("task", nargs="?", metavar="TASK", help="what to do (default, or -: standard input)")
+    parser.add_argument("--run-id", metavar="ID", help="the run's name in the store (default: a random one)")
+    add_attachment_arguments(parser)
+    add_agent_arguments(parser)
+    add_session_arguments(parser)
+    return _solve
+
+
+def _solve(args: argparse.Namespace) -> int:
+    take_task_from_lists(args)
+    settings = settings_of(args) | {"files": [attached_file(name) for name in args.file]}
+    images = [load_image(name) for name in args.image]
+    task = describe_files(read_task(args.task), settings, settings["files"])
+    if args.plan and args.task in (None, "-") and not sys.stderr.isatty():
+        raise ConfigurationError("--plan needs your reply: use a terminal, or give the task as an argument.")
+    with Session(settings, args) as session:
+        return session.run(task, images=images or None, run_id=args.run_id).report(args)

@@ -1,0 +1,127 @@
+"""`ferrule runs` and `ferrule show`, which only read and delete: they build no agent."""
+
+import argparse
+import os
+import shutil
+import sys
+import time
+from contextlib import closing
+
+from ferrule.errors import ConfigurationError, StoreError
+from ferrule.memory import SystemPromptStep
+from ferrule.monitoring import AgentLogger
+from ferrule.stores import RunStore, RunSummary, StoredRun, open_store
+from ferrule.utils import printable
+from ferrule_cli._answers import as_text, print_json
+from ferrule_cli._data_folder import default_store
+from ferrule_cli._exit import ExitCode, tell
+from ferrule_cli._outcome import Outcome
+from ferrule_cli._parser import Handler
+from ferrule_cli._settings import add_store_argument, count
+
+
+def runs(parser: argparse.ArgumentParser) -> Handler:
+    """List stored runs, or delete some."""
+    parser.usage = "%(prog)s [list | delete ID...] [OPTIONS]"
+    parser.add_argument("action", nargs="?", choices=["list", "delete"], default="list", help="(default: list)")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="the runs to delete")
+    parser.add_argument("-n", "--limit", type=count, metavar="N", help="list only the latest N")
+    _add_shared_arguments(parser)
+    return lambda args: _delete(args) if args.action == "delete" else _list(args)
+
+
+def show(parser: argparse.ArgumentParser) -> Handler:
+    """Print a stored run: its steps, and how it ended."""
+    parser.add_argument("id", metavar="ID", help="as `ferrule runs` lists it")
+    parser.add_argument("-v", "--verbose", action="store_true", help="the system prompt too")
+    _add_shared_arguments(parser)
+    return _show
+
+
+def store_url(args: argparse.Namespace) -> str:
+    """The flag, else the environment, else the config file, else the data folder."""
+    url: str | None = args.store or os.environ.get("FERRULE_STORE", "").strip()
+    if not url and args.config:
+        from ferrule_config import json_schema, read_config
+
+        url = read_config(args.config, ignore=json_schema()["properties"].keys() - {"store"}).get("store")
+    return url or default_store()
+
+
+def load_run(run_id: str, args: argparse.Namespace) -> StoredRun:
+    with _opened(args) as store:
+        return store.load(run_id)
+
+
+def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_store_argument(parser.add_argument)
+    parser.add_argument("--config", metavar="FILE", help="use the store that this file names")
+
+
+def _opened(args: argparse.Namespace) -> closing[RunStore]:
+    return closing(open_store(store_url(args)))
+
+
+def _list(args: argparse.Namespace) -> int:
+    if args.ids:
+        raise ConfigurationError("`ferrule runs list` takes no id: use `ferrule show ID` for one run.")
+    with _opened(args) as store:
+        summaries = store.runs()[: args.limit]
+    if args.json:
+        print_json(summaries)
+    elif not summaries:
+        tell("No runs are stored.")
+    else:
+        _print_table([("ID", "STATE", "UPDATED", "TASK"), *map(_row, summaries)])
+    return ExitCode.OK
+
+
+def _row(run: RunSummary) -> tuple[str, ...]:
+    updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.updated))
+    return run.run_id, run.state, updated, " ".join(run.task.strip().partition("\n")[0][:200].split())
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    room = max(20, shutil.get_terminal_size().columns - sum(widths[:-1]) - 6) if sys.stdout.isatty() else None
+    for *cells, task in rows:
+        task = printable(task)
+        task = f"{task[: room - 3]}..." if room and len(task) > room else task
+        print(*(printable(cell).ljust(width) for cell, width in zip(cells, widths, strict=False)), task, sep="  ")
+
+
+def _delete(args: argparse.Namespace) -> int:
+    if not args.ids:
+        raise ConfigurationError("Name the runs to delete: `ferrule runs delete ID...`.")
+    code = ExitCode.OK
+    with _opened(args) as store:
+        for run_id in dict.fromkeys(args.ids):
+            try:
+                store.delete(run_id)
+                tell(f"Deleted {run_id}.")
+            except StoreError as error:
+                tell(f"ferrule: {error}")
+                code = ExitCode.FAILED
+    return code
+
+
+def _show(args: argparse.Namespace) -> int:
+    run = load_run(args.id, args)
+    outcome = Outcome.of_stored(run)
+    if args.json:
+        steps = [{"type": type(step).__name__, **step.dict()} for step in run.steps]
+        print_json({"task": run.task, **outcome.as_json(), "steps": steps})
+        return ExitCode.OK
+    from ferrule_cli._render import standard_output
+
+    logger = AgentLogger(console=standard_output())
+    logger.replay([SystemPromptStep(run.system_prompt), *run.steps], detailed=args.verbose)
+    usage = run.token_usage
+    cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
+    logger.log_rule(f"{run.state}, {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}")
+    if outcome.has_answer:
+        logger.renderer.write("answer", printable(as_text(run.output)), "Answer")
+    else:
+        logger.log(outcome.problem() + outcome.advice(args))
+    return ExitCode.OK
