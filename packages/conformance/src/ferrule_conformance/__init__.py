@@ -8,14 +8,16 @@ from ferrule.utils import lazy_exports
 
 if TYPE_CHECKING:
     from ferrule_conformance.executors import ExecutorConformance
+    from ferrule_conformance.hooks import HookConformance
     from ferrule_conformance.models import ModelConformance
     from ferrule_conformance.stores import StoreConformance
     from ferrule_conformance.tools import ToolConformance
 
-__all__ = ["ExecutorConformance", "ModelConformance", "StoreConformance", "ToolConformance"]
+__all__ = ["ExecutorConformance", "HookConformance", "ModelConformance", "StoreConformance", "ToolConformance"]
 
 _MODULES = {
     "ExecutorConformance": ".executors",
+    "HookConformance": ".hooks",
     "ModelConformance": ".models",
     "StoreConformance": ".stores",
     "ToolConformance": ".tools",

@@ -15,7 +15,9 @@ def plugins(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], i
     """List the installed plugins, or start a new one."""
     parser.add_argument("--json", action="store_true", help="print the list as JSON")
     summary = "write a package that installs and passes its conformance suite"
-    new = parser.add_subparsers(dest="action", metavar="[new]").add_parser("new", help=summary, prog=f"{parser.prog} new")
+    new = parser.add_subparsers(dest="action", metavar="[new]").add_parser(
+        "new", help=summary, prog=f"{parser.prog} new"
+    )
     new.add_argument("name", metavar="NAME", help="the name of the package, and of what it offers")
     new.add_argument("--kind", choices=KINDS, default="tools", help="what it offers (default: tools)")
     new.add_argument("--folder", metavar="DIR", type=Path, help="where to write it (default: ./NAME)")
