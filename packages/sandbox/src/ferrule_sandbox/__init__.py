@@ -6,20 +6,22 @@ from ferrule.utils import lazy_exports
 
 if TYPE_CHECKING:
     from ferrule_sandbox._bundle import WORKER_ENV, guest_command, worker_command
+    from ferrule_sandbox._exchange import exception_for_code
     from ferrule_sandbox._executor import WorkerExecutor
     from ferrule_sandbox._remote import RemotePythonExecutor
     from ferrule_sandbox._serializer import SafeSerializer
     from ferrule_sandbox._streams import ChunkStream, WorkerStream, process_stream
-    from ferrule_sandbox.guest.codec import Placeholder
+    from ferrule_sandbox.guest.codec import Codec, Placeholder
     from ferrule_sandbox.guest.interpreter import BlockEnded, Interpreter
     from ferrule_sandbox.guest.prints import Prints
     from ferrule_sandbox.guest.scratch import remove_tree
-    from ferrule_sandbox.guest.wire import SerializationError
+    from ferrule_sandbox.guest.wire import SerializationError, dump_json, load_json
 
 __all__ = [
     "WORKER_ENV",
     "BlockEnded",
     "ChunkStream",
+    "Codec",
     "Interpreter",
     "Placeholder",
     "Prints",
@@ -28,7 +30,10 @@ __all__ = [
     "SerializationError",
     "WorkerExecutor",
     "WorkerStream",
+    "dump_json",
+    "exception_for_code",
     "guest_command",
+    "load_json",
     "process_stream",
     "remove_tree",
     "worker_command",
@@ -39,6 +44,7 @@ __getattr__ = lazy_exports(
         "WORKER_ENV": "._bundle",
         "BlockEnded": ".guest.interpreter",
         "ChunkStream": "._streams",
+        "Codec": ".guest.codec",
         "Interpreter": ".guest.interpreter",
         "Placeholder": ".guest.codec",
         "Prints": ".guest.prints",
@@ -47,7 +53,10 @@ __getattr__ = lazy_exports(
         "SerializationError": ".guest.wire",
         "WorkerExecutor": "._executor",
         "WorkerStream": "._streams",
+        "dump_json": ".guest.wire",
+        "exception_for_code": "._exchange",
         "guest_command": "._bundle",
+        "load_json": ".guest.wire",
         "process_stream": "._streams",
         "remove_tree": ".guest.scratch",
         "worker_command": "._bundle",

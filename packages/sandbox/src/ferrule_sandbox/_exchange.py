@@ -12,6 +12,7 @@ from ferrule.executors import HostCall, Tape, TapeEntries
 from ferrule.utils import truncate_content
 from ferrule_sandbox._channel import Channel
 from ferrule_sandbox._handles import HostCodec
+from ferrule_sandbox.guest.proxies import host_exception
 from ferrule_sandbox.guest.wire import SerializationError, pack
 
 _UNWIND_SECONDS = 2.0
@@ -146,9 +147,18 @@ def _rubbish() -> Stopped:
     return Stopped("The code wrote something to the sandbox's wire that is not a valid frame.")
 
 
+def exception_for_code(error: BaseException) -> BaseException:
+    """What a tool's failure looks like inside code: the gate's message, under the name and base of its cause."""
+    return host_exception(*_describe(error))
+
+
 def _raise_frame(error: BaseException) -> bytes:
+    return pack("raise", _describe(error))
+
+
+def _describe(error: BaseException) -> tuple[str, str, str]:
     original = error.__cause__ if isinstance(error, AgentToolExecutionError) and error.__cause__ else error
     kinds = type(original).__mro__
     base = next(kind for kind in kinds if getattr(builtins, kind.__name__, None) is kind)
     name = base.__name__ if issubclass(base, Exception) and not issubclass(base, BaseExceptionGroup) else "Exception"
-    return pack("raise", [kinds[0].__name__, name, truncate_content(str(error))])
+    return kinds[0].__name__, name, truncate_content(str(error))

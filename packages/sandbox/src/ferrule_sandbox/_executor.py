@@ -9,7 +9,7 @@ from typing import Any
 
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError
 from ferrule.executors import CodeOutput, Execution, HostCall, PythonExecutor, Tape, TapeEntries
-from ferrule_sandbox import _options as options
+from ferrule_sandbox import options
 from ferrule_sandbox._channel import Channel, WorkerLost
 from ferrule_sandbox._exchange import Exchange, Step, Stopped
 from ferrule_sandbox._handles import HostCodec
@@ -46,6 +46,7 @@ class WorkerExecutor(PythonExecutor):
         network: bool = False,
         env: Mapping[str, str] | None = None,
         restore_state: bool = False,
+        require_confinement: bool = False,
     ) -> None:
         self.additional_authorized_imports = options.as_list(
             "additional_authorized_imports", additional_authorized_imports
@@ -60,6 +61,7 @@ class WorkerExecutor(PythonExecutor):
         self.network = options.flag("network", network)
         self.env = options.environment(env)
         self.restore_state = options.flag("restore_state", restore_state)
+        self.require_confinement = options.flag("require_confinement", require_confinement)
         self._channel: Channel | None = None
         self._busy = threading.Lock()
         self._interrupted = False
@@ -94,9 +96,7 @@ class WorkerExecutor(PythonExecutor):
         return Variables(self)
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
-        for name, tool in tools.items():
-            if not callable(tool):
-                raise ConfigurationError(f"The tool {name!r} is a {type(tool).__name__}, which cannot be called.")
+        tools = options.tools(tools)
         self._unsent_tools.update(name for name in tools if name not in self._tools)
         self._tools.update(tools)
 
@@ -120,9 +120,7 @@ class WorkerExecutor(PythonExecutor):
         return list(dict.fromkeys([*self._names, *self._unsent_variables]))
 
     def execute(self, code: str, tape: Tape | None = None) -> Execution:
-        if not isinstance(code, str):
-            raise ConfigurationError(f"A block of code must be a string, not a {type(code).__name__}.")
-        step = self._step({"code": code}, self.timeout_seconds)
+        step = self._step({"code": options.code(code)}, self.timeout_seconds)
         step.tape, step.yields_tape = tape or (Tape() if self.restore_state else None), tape is not None
         try:
             result = yield from self._perform(step)
@@ -187,7 +185,7 @@ class WorkerExecutor(PythonExecutor):
 
     def _forget(self) -> None:
         self._codec = HostCodec()
-        self._tools: dict[str, Callable[..., Any]] = {"final_answer": _final_answer, **self.additional_functions}
+        self._tools = options.tools({"final_answer": options.final_answer, **self.additional_functions})
         self._variables: dict[str, Any] = {}
         self._journal: list[Step] = []
         self._start_afresh()
@@ -230,7 +228,7 @@ class WorkerExecutor(PythonExecutor):
     def _attempt(self, step: Step, keep: bool) -> Conversation:
         channel = self._channel or self._connect()
         # Definitions travel with the command, and again with the next one if this one is undone.
-        tools = {name: _description(self._tools[name]) for name in self._unsent_tools}
+        tools = {name: options.description(self._tools[name]) for name in self._unsent_tools}
         variables = dict(self._unsent_variables)
         if tools or variables:
             step.command.update(tools=tools, variables=variables)
@@ -309,13 +307,3 @@ def _for_replay(step: Step, keep: bool, failed: bool) -> Step:
     command = step.command | {"replayed": True, "failed": failed} | ({} if keep else {"service": ["nothing"]})
     tape = Tape(step.tape.entries, finished=True) if step.tape else None
     return Step(command, step.timeout and 2 * step.timeout, tape, replies=step.replies)
-
-
-def _description(tool: Callable[..., Any]) -> str | None:
-    text = getattr(tool, "description", None) or tool.__doc__
-    return text[:2000] if isinstance(text, str) else None
-
-
-def _final_answer(answer: Any) -> Any:
-    """End the task with this answer."""
-    return answer

@@ -1,6 +1,7 @@
 """Host objects that code may use without having a copy."""
 
 import inspect
+import sys
 import types
 from collections.abc import Callable
 from functools import partial
@@ -21,10 +22,17 @@ def placeholder_for(value: Any) -> Placeholder:
     """Describes an object by its type and its methods. Its `repr` is left out: that may hold a key."""
     if isinstance(value, Placeholder):
         return value
+    if _is_unstored(value):
+        return Placeholder(value.type_name, value.text, value.methods)
     kind = type(value)
     special = [name for name in _SPECIAL_METHODS if _defines(kind, name)]
     public = [name for name in dir(kind) if not name.startswith("_") and _is_method(kind, name)]
     return Placeholder(kind.__name__, methods=sorted(special + public))
+
+
+def _is_unstored(value: Any) -> bool:
+    stores = sys.modules.get("ferrule.stores")
+    return stores is not None and isinstance(value, stores.Unstored)
 
 
 def _defines(kind: type, name: str) -> bool:
@@ -43,6 +51,9 @@ class HostCodec(Codec):
         super().__init__()
         self._lent: list[tuple[Any, Placeholder]] = []
         self._numbers: dict[int, int] = {}
+
+    def is_opaque(self, value: Any) -> bool:
+        return _is_unstored(value)
 
     def encode_other(self, value: Any) -> tuple[str, Any]:
         if isinstance(value, _NEVER_LENT):
@@ -75,7 +86,7 @@ class HostCodec(Codec):
 
 
 def _live(target: Any) -> Any:
-    if isinstance(target, Placeholder):
+    if isinstance(target, Placeholder) or _is_unstored(target):
         raise RuntimeError(f"This {target.type_name} did not survive the run's restart: call the tool for a new one.")
     return target
 

@@ -10,7 +10,7 @@ from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError
 from ferrule.executors import CodeOutput, Execution, Tape
 from ferrule_sandbox._bundle import bundle
 from ferrule_sandbox._executor import WorkerExecutor
-from ferrule_sandbox._options import as_list
+from ferrule_sandbox.options import as_list
 
 _DISTRIBUTIONS = {
     "PIL": "pillow",
@@ -32,6 +32,9 @@ class RemotePythonExecutor(WorkerExecutor):
     `WorkerExecutor`, and `restore_state` is on.
     """
 
+    confined = False
+    """Whether the sandbox keeps code away from the host. If not, `require_confinement=True` is refused."""
+
     def __init__(
         self,
         additional_imports: Iterable[str] | None = None,
@@ -51,6 +54,11 @@ class RemotePythonExecutor(WorkerExecutor):
         self.logger = logger
         self._remote_scratch: PurePosixPath | None = None
         super().__init__(self.additional_imports, restore_state=restore_state, **options)
+        if self.require_confinement and not self.confined:
+            raise ConfigurationError(
+                f"{type(self).__name__} does not declare that it confines code: choose another executor, or set "
+                "`confined = True` on its class."
+            )
 
     @staticmethod
     def packages_for(imports: Iterable[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import re
 from collections.abc import Iterable
 from math import isfinite
@@ -61,6 +60,10 @@ class Codec:
         except Exception as error:
             reason = f"{type(error).__name__}: {str(error)[:200]}"
             raise SerializationError(f"The data does not describe a value ({reason}).") from error
+
+    def is_opaque(self, value: Any) -> bool:
+        """Whether a record goes to `encode_other` instead of being copied."""
+        return False
 
     def encode_other(self, value: Any) -> tuple[str, Any]:
         """The tag and payload of a value whose type the format does not cover."""
@@ -133,7 +136,7 @@ class Encoder:
 
     def _tagged(self, value: Any) -> tuple[str, Any]:
         kind = type(value)
-        if isinstance(value, enum.Enum) or record_kind(kind):
+        if record_kind(kind) and not self.codec.is_opaque(value):
             return self.codec.records.encode(value, self)
         for base in kind.__mro__:
             encode = _ENCODERS.get(f"{str(base.__module__).partition('.')[0]}.{base.__name__}")

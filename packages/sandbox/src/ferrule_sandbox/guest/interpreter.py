@@ -87,6 +87,11 @@ class Interpreter:
 
     def end(self) -> NoReturn:
         """End the running block, whatever it catches."""
+        self.mark_ended()
+        raise BlockEnded
+
+    def mark_ended(self) -> None:
+        """From now on, each handler in the block raises `BlockEnded` again."""
         threads = (self.thread, get_ident())
 
         def raise_again() -> None:
@@ -94,7 +99,6 @@ class Interpreter:
                 raise BlockEnded
 
         self.ending[:] = [raise_again]
-        raise BlockEnded
 
     def is_running(self, frame: FrameType | None) -> bool:
         """Whether this frame, or one that called it, is the model's code or its event loop."""
@@ -108,7 +112,7 @@ class Interpreter:
     def close(self) -> None:
         for filename in self.sources:
             linecache.cache.pop(filename, None)
-        if self.loop:
+        if self.loop and not self.loop.is_running():
             self.loop.close()
 
     def _evaluate(self, code: CodeType | None) -> Any:

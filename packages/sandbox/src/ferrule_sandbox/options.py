@@ -1,12 +1,27 @@
-"""The options that every worker-based executor takes, checked."""
+"""What every executor is given, checked."""
 
+import builtins
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ferrule.errors import ConfigurationError
 from ferrule.executors import BASE_BUILTIN_MODULES
+
+__all__ = [
+    "as_list",
+    "authorized_imports",
+    "code",
+    "description",
+    "environment",
+    "final_answer",
+    "flag",
+    "print_limit",
+    "seconds",
+    "tools",
+    "whole_number",
+]
 
 DEFAULT_MAX_PRINTS = 50_000
 
@@ -58,3 +73,27 @@ def environment(env: Any) -> dict[str, str]:
         if not isinstance(value, str) or "\0" in value:
             raise ConfigurationError(f"env[{name!r}] must be text without NUL, and is a {type(value).__name__}.")
     return dict(env or {})
+
+
+def code(source: Any) -> str:
+    if not isinstance(source, str):
+        raise ConfigurationError(f"A block of code must be a string, not a {type(source).__name__}.")
+    return source
+
+
+def tools(given: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    """Without Python's own built-ins, which code has anyway. The host's `getattr` or `open` would be a way out."""
+    for name, tool in given.items():
+        if not callable(tool):
+            raise ConfigurationError(f"The tool {name!r} is a {type(tool).__name__}, which cannot be called.")
+    return {name: tool for name, tool in given.items() if tool is not getattr(builtins, name, None)}
+
+
+def description(tool: Callable[..., Any]) -> str | None:
+    text = getattr(tool, "description", None) or tool.__doc__
+    return text[:2000] if isinstance(text, str) else None
+
+
+def final_answer(answer: Any) -> Any:
+    """End the task with this answer."""
+    return answer

@@ -1,0 +1,159 @@
+"""Runs code in the host itself, unconfined."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import Context, copy_context
+from functools import partial
+from typing import Any, NoReturn
+
+from ferrule.errors import (
+    AgentToolExecutionError,
+    ConfigurationError,
+    ExecutionTimeoutError,
+    ExecutorError,
+    InterpreterError,
+)
+from ferrule.executors import CodeOutput, PythonExecutor
+from ferrule_executor_local._capture import capturing, print_to
+from ferrule_executor_local._watchdog import Watchdog
+from ferrule_sandbox import BlockEnded, Interpreter, Prints, exception_for_code, options
+
+
+class InProcessExecutor(PythonExecutor):
+    """For trusted code that needs live objects. It runs on the caller's thread and can do whatever the host can.
+
+    Nothing is undone when a block is stopped, and a block that is inside one long C call stops only after it.
+
+    Attributes:
+        state: The namespace itself.
+    """
+
+    def __init__(
+        self,
+        additional_authorized_imports: Iterable[str] | None = None,
+        max_print_outputs_length: int | None = None,
+        additional_functions: Mapping[str, Callable[..., Any]] | None = None,
+        timeout_seconds: float | None = 30,
+        *,
+        require_confinement: bool = False,
+    ) -> None:
+        if options.flag("require_confinement", require_confinement):
+            raise ConfigurationError('"inprocess" confines nothing: use "local", or remove require_confinement.')
+        self.additional_authorized_imports = options.as_list(
+            "additional_authorized_imports", additional_authorized_imports
+        )
+        self.authorized_imports = options.authorized_imports(self.additional_authorized_imports)
+        self.max_print_outputs_length = options.print_limit(max_print_outputs_length)
+        self.additional_functions = dict(additional_functions or {})
+        self.timeout_seconds = options.seconds("timeout_seconds", timeout_seconds)
+        self._busy = threading.Lock()
+        self._block: _Block | None = None
+        self._start_afresh()
+
+    def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
+        for name, tool in options.tools(tools).items():
+            self._interpreter.add_tool(name, self._stub(name, tool))
+
+    def send_variables(self, variables: Mapping[str, Any]) -> None:
+        self.state.update(variables)
+
+    def variable_names(self) -> list[str]:
+        return self._interpreter.variable_names()
+
+    def __call__(self, code_action: str) -> CodeOutput:
+        code = options.code(code_action)
+        if not self._busy.acquire(blocking=False):
+            raise ExecutorError("This executor is already running a block: give each concurrent run its own executor.")
+        try:
+            self._prints.clear()
+            self._block = _Block(self._interpreter, self._prints, self.timeout_seconds)
+            return self._block.run(code)
+        finally:
+            self._block = None
+            self._busy.release()
+
+    def interrupt(self) -> None:
+        if block := self._block:
+            block.watchdog.fire(InterpreterError("The code was interrupted."))
+
+    def reset(self) -> None:
+        self.cleanup()
+        self._start_afresh()
+
+    def cleanup(self) -> None:
+        self.interrupt()
+        self._interpreter.close()
+
+    def _start_afresh(self) -> None:
+        self.state: dict[str, Any] = {}
+        self._prints = Prints(self.max_print_outputs_length)
+        self._interpreter = Interpreter(self.state, self.authorized_imports)
+        self._interpreter.builtins["print"] = partial(print_to, self._prints)
+        self.send_tools({"final_answer": options.final_answer, **self.additional_functions})
+
+    def _stub(self, name: str, tool: Callable[..., Any]) -> Callable[..., Any]:
+        def stub(*args: Any, **kwargs: Any) -> Any:
+            if (block := self._block) is None:
+                raise RuntimeError(f"{name} can be called only while a block is running.")
+            return block.call(name, partial(tool, *args, **kwargs))
+
+        stub.__name__ = stub.__qualname__ = name
+        stub.__doc__ = options.description(tool)
+        return stub
+
+
+class _Block:
+    def __init__(self, interpreter: Interpreter, prints: Prints, seconds: float | None) -> None:
+        self._interpreter, self._prints = interpreter, prints
+        late = ExecutionTimeoutError(f"The code ran past its time limit of {seconds} seconds.")
+        self.watchdog = Watchdog(seconds, late, interpreter.mark_ended)
+        self._caller: Context = copy_context()
+        self._one_call_at_a_time = threading.RLock()
+        self._answer: list[Any] = []
+        self._fatal: BaseException | None = None
+
+    def run(self, source: str) -> CodeOutput:
+        value = failure = None
+        try:
+            code = self._interpreter.compile(source)
+            with capturing(self._prints):
+                value = self.watchdog.run(partial(self._interpreter.run, *code))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            failure = error
+        if self._fatal:
+            raise self._fatal
+        logs = self._prints.text()
+        if self._answer:
+            return CodeOutput(self._answer[0], logs, True)
+        if stop := self.watchdog.reason:
+            raise type(stop)(f"{stop} What it had changed by then stays changed.", logs=logs)
+        if failure:
+            raise InterpreterError(self._interpreter.describe(failure), logs=logs) from failure
+        return CodeOutput(value, logs, False)
+
+    def call(self, name: str, function: Callable[[], Any]) -> Any:
+        """Tools run in the caller's context, from whichever thread, so that they pass its gate and print as usual."""
+        with self._one_call_at_a_time, self.watchdog.paused():
+            if self._answer or self._fatal or self.watchdog.reason:
+                self._end()
+            try:
+                result = self._caller.copy().run(function)
+            except AgentToolExecutionError as error:
+                raise exception_for_code(error) from None
+            except Exception:
+                raise
+            except BaseException as error:  # a pause or Ctrl-C, which the code must not swallow
+                self._fatal = error
+                self._end()
+            if name == "final_answer":
+                self._answer.append(result)
+                self._end()
+            return result
+
+    def _end(self) -> NoReturn:
+        self._interpreter.mark_ended()
+        if threading.get_ident() != self._interpreter.thread:
+            self.watchdog.fire(InterpreterError("The block was ended from one of its threads."))
+        raise BlockEnded
