@@ -33,11 +33,18 @@ import signal, sys
 from ferrule_models_llamacpp import LlamaCppModel
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 model = LlamaCppModel(sys.argv[1], model_kwargs={"n_threads": 1}, ignore_eos=True)
-stream = model.generate_stream([{"role": "user", "content": "Hi"}], max_tokens=8000)
-next(stream)
-try:
+question = [{"role": "user", "content": "Hi"}]
+def announce(request, reply):  # from the engine's thread, so the signal finds the request under way
+    del model.complete
     print(model._engine._process.pid, flush=True)
-    list(stream) if sys.argv[2] == "read" else input()
+    model.complete(request, reply)
+try:
+    if sys.argv[2] == "read":
+        model.complete = announce
+        model.generate(question, max_tokens=8000)
+    next(stream := model.generate_stream(question, max_tokens=8000))
+    print(model._engine._process.pid, flush=True)
+    input()
 except KeyboardInterrupt:
     print(model.generate([{"role": "user", "content": "Capital of France?"}], max_tokens=2).text)
 """
