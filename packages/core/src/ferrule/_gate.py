@@ -20,12 +20,14 @@ from ferrule.errors import (
     AgentToolCallError,
     AgentToolExecutionError,
     ModelAccessError,
+    PolicyError,
     RunPaused,
     ToolDenied,
 )
 from ferrule.events import Notice, ToolFinished, ToolStarted
 from ferrule.flow import Call, Flow
 from ferrule.memory import call_with_accepted
+from ferrule.policy import site_policy
 from ferrule.tools import Tool
 from ferrule.utils import truncate_content
 
@@ -130,6 +132,8 @@ def _once(run: Run, name: str, identity: dict[str, str], perform: Callable[[], F
 def _pass_gate(
     run: Run, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], name: str, identity: dict[str, str]
 ) -> Flow[Any]:
+    if tool in getattr(run.agent, "tools", {}).values():  # it may have been added since the run began
+        site_policy().check_tool(tool.name)
     arguments = _bind(tool, args, kwargs)
     if not tool.idempotent:
         yield from _refuse_unknown_outcome(run, name, str(ActionRequest(tool.name, arguments)))
@@ -157,6 +161,8 @@ def _bind(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[st
 def _guarded(run: Run, label: str, work: Flow[Any], is_agent: bool = False) -> Flow[Any]:
     try:
         return (yield from work)
+    except PolicyError:
+        raise
     except (Exception, SystemExit) as error:
         # A helper's pause, budget or rejected key is its manager's too; its other failures are results.
         survivable = isinstance(error, AgentGenerationError) and not isinstance(error, ModelAccessError)

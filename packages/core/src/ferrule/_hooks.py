@@ -18,7 +18,7 @@ class Hooks:
     """The plugins that the site policy requires come first."""
 
     def __init__(self, plugins: Iterable[object]) -> None:
-        self._required = [Registry("plugin").resolve(name) for name in site_policy().required_plugins]
+        self._required = [_required(name) for name in site_policy().required_plugins]
         named = (Registry("plugin").resolve(plugin) if isinstance(plugin, str) else plugin for plugin in plugins)
         self.plugins = list({id(plugin): plugin for plugin in (*self._required, *named)}.values())
         self._implementations = _implementations(self.plugins) if self.plugins else {}
@@ -59,6 +59,13 @@ class Hooks:
             if answer is not None:
                 verdicts.append(Verdict.of(answer))
         return verdicts
+
+
+def _required(name: str) -> object:
+    try:
+        return Registry("plugin").resolve(name)
+    except ConfigurationError as error:
+        raise PolicyError(f"The site policy requires the plugin {name!r}, so nothing will run. {error}") from error
 
 
 def _implementations(plugins: list[object]) -> dict[str, list[Implementation]]:

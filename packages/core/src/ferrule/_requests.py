@@ -89,7 +89,7 @@ def _with_retries(run: Run, request: ModelRequest, spans: Iterator[str], stream:
 
 
 def _attempt(run: Run, request: ModelRequest, name: str, stream: bool) -> Flow[ChatMessage]:
-    site_policy().check_model(request.model)
+    site_policy().check_model(request.model, request.options)
     started = ModelStarted(run.journal.key(name), run.parent_span, request)
     reply: ChatMessage = yield from run.span(started, _generate(run, request, stream), ModelFinished)
     if reply.token_usage:

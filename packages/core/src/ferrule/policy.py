@@ -51,11 +51,12 @@ class SitePolicy:
         if name != "final_answer":
             self._check("tools", name, [name])
 
-    def check_model(self, model: Any) -> None:
+    def check_model(self, model: Any, options: Mapping[str, Any] | None = None) -> None:
+        """`options` are the further keywords of a request."""
         if any(each.models is not None for each in self.policies):
-            model_id = getattr(model, "model_id", None)
-            spellings = [spelling for name in self._names_of(model) for spelling in (name, f"{name}:{model_id}")]
-            self._check("models", f"{type(model).__name__}({model_id})", spellings)
+            for model_id in _model_ids(model, options or {}):
+                spellings = [spelling for name in self._names_of(model) for spelling in (name, f"{name}:{model_id}")]
+                self._check("models", f"{type(model).__name__}({model_id})", spellings)
 
     def executor_options(self, name: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
         """The options with those that are fixed added. `name` is None for an executor that was built elsewhere."""
@@ -91,6 +92,14 @@ class SitePolicy:
                 yield name
 
 
+def _model_ids(model: Any, options: Mapping[str, Any]) -> Iterator[Any]:
+    """Its own, and any that a parameter would put in its place."""
+    yield getattr(model, "model_id", None)
+    for parameters in (getattr(model, "kwargs", {}), options):
+        for body in (parameters, parameters.get("extra_body") or {}):
+            yield from (body[key] for key in ("model", "modelId") if key in body)
+
+
 def site_policy() -> SitePolicy:
     """The policies of the machine, of this Python environment, of installed bundles, and in `FERRULE_POLICY`."""
     return _load(os.environ.get("FERRULE_POLICY"))
@@ -103,7 +112,7 @@ def _load(extra_file: str | None) -> SitePolicy:
     for path in (system / "ferrule/policy.yaml", Path(sys.prefix, "etc/ferrule/policy.yaml")):
         if _may_exist(path):
             sources.append((str(path), lambda path=path: path))
-    sources += [(entry.dist.name, entry.load) for entry in entry_points("ferrule.policy")]
+    sources += [(entry.distribution, entry.load) for entry in entry_points("ferrule.policy")]
     if extra_file:
         sources.append((extra_file, lambda: Path(extra_file)))
     policies = []
@@ -140,6 +149,8 @@ def _parse(source: str, content: Any) -> Policy:
 
 
 def _read_yaml(path: Path) -> Mapping[str, Any]:
+    import json
+
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -153,11 +164,14 @@ def _read_yaml(path: Path) -> Mapping[str, Any]:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise ConfigurationError(f"it is larger than {MAX_BYTES:,} bytes.")
-    if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(content)):
+    text = content.decode(json.detect_encoding(content))
+    if text.lstrip().startswith("{"):  # JSON is YAML but for its tabs
+        text = text.replace("\t", " ")
+    if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
         raise ConfigurationError(
             "it uses a YAML alias. Write the value out, or put a pattern that starts with * in quotes."
         )
-    rules = yaml.load(content, Loader)
+    rules = yaml.load(text, Loader)
     if not isinstance(rules, dict):
         raise ConfigurationError("it must be a mapping of rules, such as `executors: [local]`.")
     return rules

@@ -31,6 +31,7 @@ class InstalledPlugin:
     name: str
     distribution: str
     version: str
+    module: str
     allowed: bool = True
     error: str | None = None
     plugin: object = None
@@ -155,8 +156,7 @@ def _discover(allow_lists: tuple[tuple[str, ...], ...]) -> list[InstalledPlugin]
 
     found = []
     for entry in entry_points("ferrule"):
-        metadata = entry.dist.metadata
-        plugin = InstalledPlugin(entry.name, metadata["Name"], metadata["Version"])
+        plugin = InstalledPlugin(entry.name, entry.distribution, entry.version, entry.target.partition(":")[0])
         plugin.allowed = _is_allowed(plugin.distribution, allow_lists)
         if plugin.allowed:
             try:
@@ -170,7 +170,12 @@ def _discover(allow_lists: tuple[tuple[str, ...], ...]) -> list[InstalledPlugin]
 def _load(installed: InstalledPlugin, plugin: object) -> None:
     plugin = plugin() if isinstance(plugin, type) else plugin
     manager = checked_manager(plugin)
-    offers = {kind: dict(names) for kind in KINDS for names in getattr(manager.hook, f"register_{kind}s")()}
+    offers = {}
+    for kind in KINDS:
+        for names in getattr(manager.hook, f"register_{kind}s")():
+            if not isinstance(names, Mapping) or not all(isinstance(name, str) for name in names):
+                raise TypeError(f"register_{kind}s must return a mapping from names to factories")
+            offers[kind] = dict(names)
     hooks = [caller.name for caller in manager.get_hookcallers(plugin) or () if not caller.name.startswith("register_")]
     if hooks:
         offers["plugin"] = {installed.name: plugin}

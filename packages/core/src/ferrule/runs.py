@@ -189,6 +189,8 @@ class Run:
 
     def out_of_budget(self, spent: str) -> BudgetExceeded:
         advice = f"resume the run {self.id!r} with a larger one" if self.journal.log else "give it a larger one"
+        if site_policy().budget.exceeded_by(self.token_usage, self.seconds):
+            advice = "the site policy allows no more, so split the task"
         return BudgetExceeded(f"{'/'.join(self.path) or 'The agent'} has spent its budget ({spent}): {advice}.")
 
     def result(self) -> RunResult:
