@@ -1,0 +1,54 @@
+"""The main content of a web page, as Markdown."""
+
+from contextlib import suppress
+from urllib.parse import urljoin
+
+from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
+from lxml import etree, html
+
+# Some frameworks put a whole page inside one form.
+_WITHOUT_NAVIGATION = PreprocessingOptions(preset="aggressive", remove_forms=False)
+_EVERYTHING = PreprocessingOptions(enabled=False)
+
+
+def main_content(source: str, url: str) -> str:
+    """The part that the page marks as main, else its body without navigation; or, if those are empty, all of it."""
+    parser = html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
+    try:
+        page = html.document_fromstring(source.replace("\0", "").encode(errors="replace"), parser)
+    except etree.ParserError:
+        return ""
+    with suppress(ValueError):
+        url = urljoin(url, next((base.get("href", "") for base in page.iterfind(".//base[@href]")), ""))
+    marked = [element for element in page.iter("main", "div", "section", "article") if _is_main(element)]
+    attempts = [*((main, _WITHOUT_NAVIGATION) for main in marked[:1]), (page, _WITHOUT_NAVIGATION), (page, _EVERYTHING)]
+    text = next(filter(None, (_markdown(part, url, cleaning) for part, cleaning in attempts)), "")
+    title = " ".join((page.findtext("head/title") or "").split())
+    return f"# {title}\n\n{text}" if text and title and not text.startswith("# ") else text
+
+
+def plain_text(markup: str) -> str:
+    """One line without tags, from a title or snippet that may have them."""
+    if "<" in markup or "&" in markup:
+        markup = html.fragment_fromstring(f"<div>{markup}</div>", create_parent=True).text_content()
+    return " ".join(markup.split())
+
+
+def _is_main(element: html.HtmlElement) -> bool:
+    return (element.tag == "main" or element.get("role") == "main") and element.get("hidden") is None
+
+
+def _markdown(element: html.HtmlElement, url: str, cleaning: PreprocessingOptions) -> str:
+    options = ConversionOptions(
+        base_url=url,
+        preprocessing=cleaning,
+        extract_metadata=False,
+        compact_tables=True,
+        inline_data_media="alt_text_only",
+        hidden_content="reachable",
+        sup_symbol="^",
+    )
+    result = convert(html.tostring(element, encoding="unicode", with_tail=False), options)
+    text = (result.content or "").strip()
+    too_deep = any("depth" in warning.message.lower() for warning in result.warnings)
+    return f"{text}\n\n[Part of the page is nested too deeply to be read.]".lstrip() if too_deep else text

@@ -1,0 +1,93 @@
+"""What the tools that ask a search service share: a rate limit, requests and their failures."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ferrule.errors import ConfigurationError
+from ferrule.tools import Tool
+from ferrule_tools_web._errors import WebError, require_positive
+from ferrule_tools_web._fetch import MAX_REDIRECTS, Download, Fetcher
+from ferrule_tools_web._guard import web_url
+from ferrule_tools_web._waiting import sleep
+
+MAX_QUERY_LENGTH = 2000
+MAX_RETRY_SECONDS = 10
+
+_turns = threading.Lock()  # not the tool's own, so that a tool can be copied and pickled
+
+
+class ServiceTool(Tool):
+    """`rate_limit` is the most queries a second, from all threads together; None is no limit."""
+
+    output_type = "string"
+    idempotent = True
+    service: str
+
+    def __init__(self, rate_limit: float | None) -> None:
+        super().__init__()
+        self.rate_limit = None if rate_limit is None else require_positive("rate_limit", rate_limit)
+        self._next_turn = 0.0
+
+    def _admit(self, query: str) -> str:
+        """The query on one line, once its turn has come."""
+        if not 0 < len(query := " ".join(query.split())) <= MAX_QUERY_LENGTH:
+            raise WebError(f"A query has 1 to {MAX_QUERY_LENGTH:,} characters: give a few words to search for.")
+        if self.rate_limit is not None:
+            with _turns:
+                now = time.monotonic()
+                turn = max(now, self._next_turn)
+                self._next_turn = turn + 1 / self.rate_limit
+            sleep(turn - now)
+        return query.encode(errors="replace").decode()
+
+    def _request(self, url: str, *, secret: str = "", **options: Any) -> bytes:
+        """A request that carries a `secret` follows no redirect, which could hand it to another host."""
+        fetcher = Fetcher(max_redirects=0 if secret else MAX_REDIRECTS)
+        reply = fetcher.fetch(url, **options)
+        pause = reply.headers.get("retry-after", "1")
+        if reply.status in (429, 503) and pause.isdecimal() and float(pause) <= MAX_RETRY_SECONDS:
+            sleep(float(pause))
+            reply = fetcher.fetch(url, **options)
+        if reply.status != 200:
+            raise self._refusal(reply, secret)
+        return reply.body
+
+    def _refusal(self, reply: Download, secret: str) -> WebError:
+        said = _explanation(reply.body)
+        said = said.replace(secret, "***") if secret else said
+        if reply.status == 429:
+            advice = "its rate limit or quota is spent, so wait before the next search"
+        elif secret and (reply.status in (401, 403) or "token" in said.lower()):
+            advice = "the user must check the key"
+        else:
+            advice = "try again later" if reply.status >= 500 else "try another query or another source"
+        return WebError(f"{self.service} answered {reply.status_text}{said and f' ({said[:200]})'}: {advice}.")
+
+    @contextmanager
+    def _reading_reply(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
+            raise WebError(f"{self.service} sent a reply that cannot be read: try later, or another source.") from error
+
+
+def checked_endpoint(endpoint: str) -> str:
+    try:
+        return str(web_url(str(endpoint)))
+    except WebError:
+        raise ConfigurationError("endpoint must be a URL that starts with http:// or https://.") from None
+
+
+def _explanation(body: bytes) -> str:
+    """The sentence in an error's JSON, wherever the service puts it."""
+    try:
+        found = json.loads(body)
+    except (ValueError, RecursionError):
+        return ""
+    while isinstance(found, dict):
+        found = found.get("error") or found.get("detail") or found.get("message")
+    return " ".join(found.split()).rstrip(".") if isinstance(found, str) else ""

@@ -1,0 +1,222 @@
+"""What can be done in one tab, which has cookies and a guard proxy of its own."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Self, TypeVar
+
+from playwright import async_api as playwright
+
+from ferrule_tools_web._errors import WebError
+from ferrule_tools_web._guard import AddressGuard, port_of, web_url
+from ferrule_tools_web._guard_proxy import GuardProxy
+
+T = TypeVar("T")
+
+VIEWPORT: playwright.ViewportSize = {"width": 1280, "height": 800}
+MAX_WINDOWS = 8
+QUIET_SECONDS = 0.3
+MAX_SETTLING_SECONDS = 5
+
+_REFERENCE = re.compile(r"\[?(?:ref=)?((?:f\d+)?e\d+)\]?")
+_ELEMENT_SECONDS = 10
+
+
+class Tab:
+    """A window that a page opens comes to the front, and going back from its first page closes it."""
+
+    def __init__(self, context: playwright.BrowserContext, proxy: GuardProxy, timeout: float) -> None:
+        self._context, self._proxy, self._timeout = context, proxy, timeout
+        self._turn = asyncio.Lock()
+        self._loading: set[playwright.Request] = set()
+        self._activity = 0
+        self._notes: deque[str] = deque(maxlen=5)
+        self._failure = ""
+        self.is_lost = False
+        context.set_default_timeout(min(timeout, _ELEMENT_SECONDS) * 1000)
+        context.set_default_navigation_timeout(timeout * 1000)
+        context.on("page", self._window_opened)
+        context.on("dialog", self._answer_dialog)
+        context.on("request", self._request_started)
+        context.on("requestfinished", self._request_ended)
+        context.on("requestfailed", self._request_failed)
+        context.on("response", self._note_status)
+
+    @classmethod
+    async def create(cls, browser: playwright.Browser, guard: AddressGuard, timeout: float) -> Self:
+        proxy = GuardProxy(guard)
+        context = await browser.new_context(
+            proxy={"server": await proxy.start(), "bypass": "<-loopback>"}, viewport=VIEWPORT, accept_downloads=False
+        )
+        return cls(context, proxy, timeout)
+
+    async def close(self) -> None:
+        self._proxy.close()
+        with suppress(playwright.Error):
+            await self._context.close()
+
+    async def perform(self, action: Callable[[Self], Awaitable[T]]) -> T:
+        """One action at a time, with every failure as a `WebError`."""
+        async with self._turn:
+            self._failure = ""
+            try:
+                # Playwright's own limits come first. This one is for a script that never yields.
+                return await asyncio.wait_for(action(self), 2 * self._timeout + MAX_SETTLING_SECONDS)
+            except TimeoutError:
+                self.is_lost = True
+                raise WebError("The page does not respond, so it was closed: open another.") from None
+            except playwright.Error as error:
+                raise WebError(
+                    self._failure or f"The browser failed ({first_line(error)}): read the page again, or open another."
+                ) from error
+
+    async def open(self, url: str) -> str:
+        page = self._page if self._context.pages else await self._context.new_page()
+        try:
+            await page.goto(url, wait_until="domcontentloaded")
+        except playwright.Error as error:
+            await self._settle()  # or Chromium's error page would interrupt the next navigation
+            if "Download is starting" in error.message:
+                raise WebError("This is a file, not a page: read it with visit_webpage.") from error
+            raise
+        return await self._outcome()
+
+    async def click(self, target: str) -> str:
+        await (
+            await self._find(
+                target, lambda text: [self._page.get_by_text(text, exact=True), self._page.get_by_text(text)]
+            )
+        ).click()
+        return await self._outcome()
+
+    async def type(self, target: str, text: str, submit: bool) -> str:
+        page = self._page
+        field = await self._find(target, lambda label: [page.get_by_label(label), page.get_by_placeholder(label)])
+        if await field.evaluate("element => element.tagName") == "SELECT":
+            await field.select_option(text)
+        else:
+            await field.fill(text)
+        if submit:
+            await field.press("Enter")
+        return await self._outcome()
+
+    async def scroll(self, screens: int) -> str:
+        await self._page.mouse.move(VIEWPORT["width"] / 2, VIEWPORT["height"] / 2)
+        await self._page.mouse.wheel(0, screens * VIEWPORT["height"] * 0.9)
+        await self._settle()
+        top, height = await self._page.evaluate("[Math.round(scrollY), document.documentElement.scrollHeight]")
+        self._notes.append(f"The window shows pixels {top} to {top + VIEWPORT['height']} of {height}.")
+        return await self.read()
+
+    async def back(self) -> str:
+        page = self._page
+        history = await (await self._context.new_cdp_session(page)).send("Page.getNavigationHistory")
+        if any(entry["url"] != "about:blank" for entry in history["entries"][: history["currentIndex"]]):
+            await page.go_back(wait_until="domcontentloaded")
+        elif len(self._context.pages) > 1:
+            await page.close()
+        else:
+            raise WebError("There is no earlier page.")
+        return await self._outcome()
+
+    async def read(self) -> str:
+        """The page's accessibility tree, in which each element has a reference."""
+        page = self._page
+        outline = await page.aria_snapshot(mode="ai")
+        heading = [f"Title: {(await page.title())[:200]}", f"URL: {page.url[:500]}", *self._notes]
+        self._notes.clear()
+        return "\n".join([*heading, "", outline.replace(" [cursor=pointer]", "")])
+
+    async def screenshot(self) -> bytes:
+        return await self._page.screenshot()
+
+    @property
+    def _page(self) -> playwright.Page:
+        if not self._context.pages:
+            raise WebError("No page is open: call browser_open first.")
+        return self._context.pages[-1]
+
+    async def _find(self, target: str, by_text: Callable[[str], list[playwright.Locator]]) -> playwright.Locator:
+        """The target is a reference or plain text. It is never read as a selector."""
+        if not (target := target.strip()):
+            raise WebError("Say which element: give its ref, such as e5, or its text.")
+        reference = _REFERENCE.fullmatch(target)
+        for candidates in [self._page.locator(f"aria-ref={reference[1]}")] if reference else by_text(target):
+            found = candidates if reference else candidates.filter(visible=True)
+            if (count := await found.count()) == 1:
+                return found
+            if count:
+                raise WebError(f"{count} elements match {target[:80]!r}: give the ref of one, such as e5.")
+        raise WebError(f"No element matches {target[:80]!r}: call browser_read, and give a ref that it shows.")
+
+    async def _outcome(self) -> str:
+        await self._settle()
+        if self._failure:
+            raise WebError(self._failure)
+        return await self.read()
+
+    async def _settle(self) -> None:
+        """Wait until no request has been under way for a moment. Some pages never get there."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(MAX_SETTLING_SECONDS):
+                seen = None
+                while self._loading or seen != self._activity:
+                    seen = self._activity
+                    await asyncio.sleep(QUIET_SECONDS)
+        self._loading.clear()
+
+    async def _window_opened(self, page: playwright.Page) -> None:
+        self._activity += 1
+        page.on("crash", self._crashed)
+        page.on("download", lambda _: self._notes.append("A download was refused: read files with visit_webpage."))
+        for oldest in self._context.pages[:-MAX_WINDOWS]:
+            with suppress(playwright.Error):
+                await oldest.close()
+
+    def _crashed(self, page: playwright.Page) -> None:
+        self.is_lost = True
+
+    async def _answer_dialog(self, dialog: playwright.Dialog) -> None:
+        self._notes.append(f"A dialog was accepted: {dialog.message[:200]!r}")
+        with suppress(playwright.Error):
+            await dialog.accept(dialog.default_value)
+
+    def _request_started(self, request: playwright.Request) -> None:
+        if request.resource_type in ("document", "script", "stylesheet", "fetch", "xhr"):
+            self._loading.add(request)
+
+    def _request_ended(self, request: playwright.Request) -> None:
+        self._activity += request in self._loading
+        self._loading.discard(request)
+
+    def _request_failed(self, request: playwright.Request) -> None:
+        self._request_ended(request)
+        if request.failure == "net::ERR_ABORTED":
+            return
+        reason = f"{request.url[:200]} could not be loaded ({request.failure}): check the address, or try later."
+        with suppress(WebError):
+            url = web_url(request.url)
+            place = url.raw_host.decode(), port_of(url)
+            reasons = {(host, port): why for host, port, why in self._proxy.failures}
+            reason = reasons.get(place, reason) if "SOCKS" in str(request.failure) else reason
+        if _loads_window(request):
+            self._failure = reason
+        elif "blocked" in reason and (note := f"Part of the page did not load. {reason}") not in self._notes:
+            self._notes.append(note)
+
+    def _note_status(self, response: playwright.Response) -> None:
+        if response.status >= 400 and _loads_window(response.request):
+            self._notes.append(f"The server answered HTTP {response.status}.")
+
+
+def first_line(error: playwright.Error) -> str:
+    return error.message.partition("\n")[0].split(": ", 1)[-1][:200].rstrip(".")
+
+
+def _loads_window(request: playwright.Request) -> bool:
+    try:
+        return request.is_navigation_request() and request.frame.parent_frame is None
+    except playwright.Error:  # a new window's first request comes before its frame
+        return True

@@ -1,0 +1,71 @@
+"""Reads what is at a URL."""
+
+from collections.abc import Iterable
+
+from ferrule.tools import Tool
+from ferrule_tools_web._documents import as_text
+from ferrule_tools_web._errors import WebError, require_count, require_positive
+from ferrule_tools_web._fetch import MAX_BYTES, TIMEOUT, Fetcher
+from ferrule_tools_web._guard import AddressGuard
+from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, page_of
+
+KEPT_DOCUMENTS = 8
+
+_ACCEPT = "text/html,application/xhtml+xml,*/*;q=0.8"
+
+
+class VisitWebpageTool(Tool):
+    """Reads a web page as Markdown, or a PDF, JSON or text file.
+
+    Args:
+        max_output_length: The characters in one result. A longer document comes in pages.
+        allow: Hosts, addresses and networks that may be reached although they are not public.
+        timeout: Seconds for the download with its redirects, and as many to read a PDF file.
+        max_bytes: The largest download, after decompression.
+    """
+
+    name = "visit_webpage"
+    description = "Read a web page as Markdown, or a PDF, JSON or text file. A long one comes in pages."
+    inputs = {"url": {"type": "string", "description": "Its http or https address."}, "page": PAGE_INPUT}
+    output_type = "string"
+    idempotent = True
+
+    def __init__(
+        self,
+        max_output_length: int = 40000,
+        *,
+        allow: Iterable[str] | None = None,
+        timeout: float = TIMEOUT,
+        max_bytes: int = MAX_BYTES,
+    ) -> None:
+        super().__init__()
+        self.max_output_length = require_count("max_output_length", max_output_length, MIN_PAGE_LENGTH)
+        self.timeout, self.max_bytes = require_positive("timeout", timeout), require_count("max_bytes", max_bytes)
+        self.allow, self._guard = allow, AddressGuard(allow)
+        self._long_documents: dict[str, str] = {}
+
+    def forward(self, url: str, page: int | None = None) -> str:
+        # Later pages come from the same download as the first, so that they fit together.
+        text = self._long_documents.get(url) if page not in (None, 1) else None
+        if text is None:
+            text = self._read(url)
+            self._keep(url, text)
+        return page_of(text, page, self.max_output_length, self.name)
+
+    def _read(self, url: str) -> str:
+        download = Fetcher(self._guard, self.timeout, self.max_bytes).fetch(url, headers={"Accept": _ACCEPT})
+        if download.status >= 300:
+            raise WebError(f"{download.url[:200]} answered {download.status_text}: {_advice(download.status)}.")
+        return as_text(download, self.timeout)
+
+    def _keep(self, url: str, text: str) -> None:
+        """The table is replaced whole, so that threads need no lock."""
+        kept = [item for item in self._long_documents.items() if item[0] != url]
+        latest = [(url, text)] if len(text) > self.max_output_length else []
+        self._long_documents = dict([*kept, *latest][-KEPT_DOCUMENTS:])
+
+
+def _advice(status: int) -> str:
+    if status in (401, 403):
+        return "it needs a login or refuses programs, so try another source"
+    return "try again later" if status == 429 or status >= 500 else "check the address, or search for the page"

@@ -1,0 +1,31 @@
+"""Waiting that ends as soon as the caller's run is interrupted or out of time."""
+
+from concurrent.futures import CancelledError, Future
+from typing import TypeVar
+
+from ferrule.flow import Stop
+from ferrule.runs import current_run
+
+T = TypeVar("T")
+
+
+def result_of(future: Future[T]) -> T:
+    stop = _stop()
+    stop.listen(future.cancel)
+    try:
+        return future.result()
+    except CancelledError:
+        stop.check()
+        raise
+    finally:
+        stop.ignore(future.cancel)
+        future.cancel()
+
+
+def sleep(seconds: float) -> None:
+    _stop().sleep(seconds)
+
+
+def _stop() -> Stop:
+    run = current_run.get()
+    return run.stop if run else Stop()
