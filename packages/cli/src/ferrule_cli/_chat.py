@@ -63,6 +63,7 @@ class _Chat:
         self._run_id: str | None = args.run_id
         self._stored = session.agent.store is not None
         self._attended = sys.stdin.isatty()
+        session.progress.shows_tasks = not self._attended
 
     def loop(self) -> ExitCode:
         """In a pipe the first failure ends the chat, since later lines were written without knowing of it."""

@@ -4,7 +4,7 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from ferrule.events import Event, ModelFinished, ModelStarted, RunFinished, ToolCall
+from ferrule.events import Event, ModelFinished, ModelStarted, RunFinished, RunStarted, ToolCall
 from ferrule.memory import ActionStep, FinalAnswerStep, PlanningStep
 from ferrule.messages import ChatMessageStreamDelta
 from ferrule.monitoring import AgentLogger, LogLevel
@@ -21,14 +21,16 @@ class Progress(AgentLogger):
 
     Attributes:
         finished: How the latest run ended.
+        shows_tasks: Off where the person has just typed the task.
+        shows_plans: Off where a review has already shown the plan.
         latest_code: The block that is on the screen, so that a question about it need not repeat it.
     """
 
-    def __init__(self, level: int, *, shows_plans: bool = True) -> None:
+    def __init__(self, level: int) -> None:
         super().__init__(level)
         self.finished: RunFinished | None = None
+        self.shows_tasks = self.shows_plans = True
         self.latest_code: str | None = None
-        self._shows_plans = shows_plans
         self._live: LiveReply | None = None
         self._streamed = False
         self._unshown_reply = ""
@@ -46,6 +48,8 @@ class Progress(AgentLogger):
     def _take(self, event: Event) -> bool:
         """Do the command's own part for an event of the top agent, and say whether that was all of it."""
         match event:
+            case RunStarted():
+                return not self.shows_tasks
             case ModelStarted():
                 super().on_event(event)
                 self._begin_reply()
@@ -62,7 +66,7 @@ class Progress(AgentLogger):
                 self._show_reply(self._unshown_reply)  # it held no action, which the step's error is about
             case PlanningStep():
                 self._unshown_reply = ""
-                return not self._shows_plans
+                return not self.shows_plans
             case FinalAnswerStep() if sys.stdout.isatty():
                 self.log_rule("Answer")
                 return True

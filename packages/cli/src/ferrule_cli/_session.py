@@ -43,9 +43,9 @@ class Session:
         args, description = self._args, describe_agent(self._settings)
         level = description.get("verbosity_level", LogLevel.INFO)
         level = level if args.verbosity_level is None else args.verbosity_level
-        self._progress = Progress(level, shows_plans=not self._settings.get("plan"))
+        self.progress = Progress(level)
         with ExitStack() as cleanup:
-            self.agent = cleanup.enter_context(build_described(description, logger=self._progress))
+            self.agent = cleanup.enter_context(build_described(description, logger=self.progress))
             if terminal := Terminal.find():
                 cleanup.callback(terminal.close)
             self._attend(terminal)
@@ -66,19 +66,20 @@ class Session:
         return self._drive(lambda: self.agent.resume(run_id, approve, return_full_result=False, **options))
 
     def _attend(self, terminal: Terminal | None) -> None:
-        reviewer = Reviewer(terminal or Keyboard(), self._progress, can_pause=self.agent.store is not None)
+        reviewer = Reviewer(terminal or Keyboard(), self.progress, can_pause=self.agent.store is not None)
         if terminal and not self._args.no_ask and self.agent.approver is None:
             self.agent.approver = reviewer.approve
         if self._settings.get("plan"):
+            self.progress.shows_plans = False
             self.agent.step_callbacks.register(PlanningStep, reviewer.review_plan)
 
     def _drive(self, work: Callable[[], object]) -> Outcome:
         """A run that began always gives an outcome, however it ends."""
-        self._progress.finished = None
+        self.progress.finished = None
         try:
             work()
         except (AgentError, KeyboardInterrupt):
-            if self._progress.finished is None:
+            if self.progress.finished is None:
                 raise
-        end = cast("RunFinished", self._progress.finished)
+        end = cast("RunFinished", self.progress.finished)
         return Outcome.of_run(end, stored=self.agent.store is not None)

@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from ferrule.errors import ConfigurationError
@@ -127,7 +126,7 @@ def _names(words: list[str]) -> list[str]:
 
 
 def absolute(path: str) -> str:
-    return str(Path(os.path.expanduser(path)).absolute())
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def count(text: str) -> int:

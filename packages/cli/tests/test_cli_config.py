@@ -1,0 +1,100 @@
+import argparse
+import json
+
+import pytest
+
+from ferrule.testing import ScriptedModel, code
+from ferrule_cli import ExitCode, add_agent_arguments, agent_settings, build_agent
+
+DONE = code("final_answer('done')")
+
+
+@pytest.fixture
+def config(folder, server, monkeypatch):
+    monkeypatch.setenv("GATEWAY_KEY", "key-of-the-file")
+    server.default = DONE
+    (folder / "agent.yaml").write_text(
+        f"model:\n  name: openai:from-file\n  api_base: {server.url}\n  api_key: ${{GATEWAY_KEY}}\n  temperature: 0.3\n"
+        "executor: {name: local, timeout_seconds: 7, memory_mb: 900}\n"
+        "instructions: Be brief.\nmax_steps: 4\nbudget: {tokens: 5000, seconds: 500}\nstore: sqlite:///file.db\n"
+    )
+    return ["--config", "agent.yaml"]
+
+
+def parsed(*words):
+    add_agent_arguments(parser := argparse.ArgumentParser())
+    return parser.parse_args(words)
+
+
+def test_flags_outrank_the_environment_which_outranks_the_file(ferrule, server, config, monkeypatch):
+    ferrule("run", "Go", *config, "--run-id", "by-file")
+    monkeypatch.setenv("FERRULE_MODEL", "openai:from-variable")
+    monkeypatch.setenv("FERRULE_STORE", "sqlite:///variable.db")
+    ferrule("run", "Go", *config, "--run-id", "by-variable")
+    flags = ["--model", "openai:from-flag", "--temperature", "1", "--store", "sqlite:///flag.db"]
+    ferrule("run", "Go", *config, "--run-id", "by-flag", *flags)
+
+    sent = [(each.body["model"], each.body["temperature"]) for each in server.requests]
+    assert sent == [("from-file", 0.3), ("from-variable", 0.3), ("from-flag", 1)]
+    assert ferrule("runs", "--json", *config, *flags[-2:]).json[0]["run_id"] == "by-flag"
+    assert ferrule("runs", "--json", *config).json[0]["run_id"] == "by-variable"
+    monkeypatch.delenv("FERRULE_STORE")
+    monkeypatch.delenv("GATEWAY_KEY")
+    assert [run["run_id"] for run in ferrule("runs", "--json", *config).json] == ["by-file"]
+
+
+def test_a_flag_changes_one_option_and_leaves_its_neighbours(config):
+    with build_agent(parsed(*config, "--timeout", "2", "--budget-tokens", "9", "--max-steps", "6")) as agent:
+        assert (agent.executor_kwargs["timeout_seconds"], agent.executor_kwargs["memory_mb"]) == (2, 900)
+        assert (agent.budget.tokens, agent.budget.seconds, agent.max_steps) == (9, 500, 6)
+        assert agent.instructions == "Be brief."
+
+
+@pytest.mark.parametrize("variable_is_set", [True, False])
+def test_a_key_in_the_file_never_goes_to_another_kind_of_model(ferrule, server, config, monkeypatch, variable_is_set):
+    if not variable_is_set:
+        monkeypatch.delenv("GATEWAY_KEY")
+    flags = ["--model", "azure:m", "--model-option", f"azure_endpoint={server.url}", "--model-option", "api_version=v1"]
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "key-of-azure")
+    assert ferrule("run", "Go", *config, *flags).out == "done\n"
+    assert "key-of-the-file" not in str(server.requests[0].headers)
+    assert "temperature" not in server.requests[0].body
+
+
+def test_an_unset_key_for_the_same_kind_of_model_is_an_error(ferrule, config, monkeypatch):
+    monkeypatch.delenv("GATEWAY_KEY")
+    assert "line 4: The environment variable GATEWAY_KEY" in ferrule("run", "Go", *config, "--model", "openai:n").err
+
+
+def test_a_typo_in_the_file_keeps_its_line(ferrule, folder, model):
+    (folder / "typo.yaml").write_text("instructions: Hi\nmax_step: 3\n")
+    result = ferrule("run", "Go", "--config", "typo.yaml", *model)
+    assert result.code == ExitCode.USAGE
+    assert "line 2: 'max_step' is not a known key. Did you mean 'max_steps'?" in result.err
+
+
+def test_helpers_of_the_file_share_the_model_and_the_folder(ferrule, folder, server, model):
+    (folder / "team.yaml").write_text("managed_agents:\n  - {name: reader, description: Reads files.}\n")
+    server.queue(code("final_answer(reader('Read it'))"), code("final_answer(open('sales.csv').readline())"))
+    result = ferrule("run", "Go", "--config", "team.yaml", *model)
+    assert "item,amount" in result.out
+    assert "reader: Step 1" in result.err
+
+
+def test_settings_are_json_without_keys_and_rebuild_the_agent_anywhere(folder, server, monkeypatch, tmp_path):
+    flags = ["--model", "openai:m", "--api-base", server.url, "--api-key", "key-one", "--model-option", "token=key-two"]
+    assert "key-" not in json.dumps(agent_settings(parsed(*flags, "--store", "postgresql://me:key-three@host/db")))
+
+    settings = json.loads(json.dumps(agent_settings(parsed(*flags[:6], "--tools", "bank:pay,user_input"))))
+    monkeypatch.chdir(tmp_path)
+    server.queue(code("final_answer(open('sales.csv').readline())"))
+    with build_agent(settings, api_key="key-one", store=None) as agent:
+        assert agent.run("Go") == "item,amount\n"
+        assert (agent.store, list(agent.tools)) == (None, ["pay", "user_input", "final_answer"])
+    assert server.requests[0].headers["authorization"] == "Bearer key-one"
+
+
+def test_a_model_of_the_caller_needs_no_other(folder, monkeypatch):
+    monkeypatch.setenv("FERRULE_MODEL", "absent:model")
+    with build_agent(parsed("--no-store"), model=ScriptedModel([DONE])) as agent:
+        assert agent.run("Go") == "done"
