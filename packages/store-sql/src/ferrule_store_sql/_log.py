@@ -77,7 +77,7 @@ class SQLLog(RunLog):
 
     def append(self, record: Record) -> None:
         try:
-            text = _values.encode(record.data)
+            text = _values.encode(record.kind, record.data)
         except SerializationError as error:
             raise StoreError(
                 f"A {record.kind!r} record of the run {self._run_id!r} cannot be stored. {error}"

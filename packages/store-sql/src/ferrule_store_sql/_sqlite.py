@@ -57,7 +57,7 @@ class SQLiteConnection(Connection):
             timeout=BUSY_SECONDS,
             thread_safe=False,
             check_same_thread=False,
-            pragmas={"trusted_schema": "off", "fullfsync": "on"},
+            pragmas={"trusted_schema": "off", "fullfsync": "on", "secure_delete": "on"},
         )
         self._run_lock: FileLock | None = None
         self._durable: bool | None = None

@@ -8,30 +8,38 @@ import zlib
 from typing import Any
 
 from ferrule.stores import Unstored
-from ferrule_sandbox import Placeholder
-from ferrule_sandbox.guest.codec import Codec
-from ferrule_sandbox.guest.wire import dump_json, load_json
+from ferrule.utils import truncate_content
+from ferrule_sandbox import Codec, Placeholder, SafeSerializer, dump_json, load_json
 
 MAX_RECORD_BYTES = 64 << 20
 _MAX_SALVAGED_ENTRIES = 1000
+_MAX_SHOWN_LENGTH = 50_000
+_REPLAYED_KINDS = ("task", "result")
 
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 class _StoreCodec(Codec):
-    def __init__(self) -> None:
+    """With `replayed`, what code only ever had a handle on must come back as a handle, a pydantic model too."""
+
+    def __init__(self, replayed: bool = True) -> None:
         super().__init__([Unstored])
+        self._replayed = replayed
 
     def encode_other(self, value: Any) -> tuple[str, Any]:
         pydantic = sys.modules.get("pydantic")
-        if pydantic and isinstance(value, pydantic.BaseModel):
+        is_model = pydantic and isinstance(value, pydantic.BaseModel)
+        if is_model and not self._replayed:
             return "", self.encode(value.model_dump())
-        return "", self.encode(_unstored(value))
+        lent: Placeholder = SafeSerializer.loads(SafeSerializer.dumps(value, placeholders=True))
+        text = truncate_content(str(value), _MAX_SHOWN_LENGTH) if is_model else ""  # any other `repr` may hold a key
+        return "", self.encode(Unstored(lent.type_name, tuple(lent.methods), text))
 
 
-def encode(data: dict[str, Any]) -> str:
+def encode(kind: str, data: dict[str, Any]) -> str:
     """ASCII JSON. Raises `SerializationError` only if the record is too large even without its large values."""
-    return _text(data) or dump_json(_StoreCodec().encode(_salvaged(data, MAX_RECORD_BYTES, levels=2)[0]))
+    codec = _StoreCodec(replayed=kind in _REPLAYED_KINDS)
+    return _text(codec, data) or dump_json(codec.encode(_salvaged(codec, data, MAX_RECORD_BYTES, levels=2)[0]))
 
 
 def decode(text: str) -> Any:
@@ -42,27 +50,22 @@ def digest(value: Any) -> str:
     return hashlib.sha256(_sorted_json(_canonical(_tree(value, levels=2))).encode()).hexdigest()[:32]
 
 
-def _unstored(value: Any) -> Unstored:
-    """Only the type is kept: a `repr` may hold a key."""
-    return Unstored(value.type_name if isinstance(value, Placeholder) else type(value).__name__)
-
-
-def _text(value: Any) -> str | None:
+def _text(codec: Codec, value: Any) -> str | None:
     try:
-        return dump_json(_StoreCodec().encode(value))
+        return dump_json(codec.encode(value))
     except Exception:  # a cycle, a limit, or a property of the value's own that raises
         return None
 
 
-def _salvaged(value: Any, room: int, levels: int) -> tuple[Any, int]:
+def _salvaged(codec: Codec, value: Any, room: int, levels: int) -> tuple[Any, int]:
     """What can be kept of a value, and its size. A part gets half of the room that is left, so the rest still fit."""
-    if (text := _text(value)) and len(text) <= room // 2:
+    if (text := _text(codec, value)) and len(text) <= room // 2:
         return value, len(text)
     if not (levels and _is_small(value, dict)):
-        return _unstored(value), 0
+        return Unstored(type(value).__name__), 0
     kept, used = {}, 0
     for name, part in value.items():
-        kept[name], size = _salvaged(part, room - used, levels - 1)
+        kept[name], size = _salvaged(codec, part, room - used, levels - 1)
         used += size
     return kept, used
 
@@ -76,7 +79,7 @@ def _tree(value: Any, levels: int) -> Any:
             return {str(name): _tree(part, levels - 1) for name, part in value.items()}
         if levels and _is_small(value, list):
             return [_tree(part, levels - 1) for part in value]
-        return _StoreCodec().encode(_unstored(value))
+        return _StoreCodec().encode(Unstored(type(value).__name__))
 
 
 def _is_small(value: Any, kind: type) -> bool:
@@ -84,13 +87,15 @@ def _is_small(value: Any, kind: type) -> bool:
 
 
 def _canonical(tree: Any) -> Any:
-    """The codec's tree, without what depends on hash order, insertion order or the build of zlib."""
+    """The codec's tree, without what depends on hash order, insertion order, a class's methods or the build of zlib."""
     if type(tree) is list:
         return list(map(_canonical, tree))
     if type(tree) is not dict:
         return tree
     tree = {name: _canonical(part) for name, part in tree.items()}
     match tree:
+        case {"$": "dataclass", "v": ["ferrule.stores:Unstored", _, _, [type_name, *_]]}:
+            return {"$": "unstored", "v": type_name}
         case {"$": "set" | "frozenset", "v": members}:
             return {"$": "set", "v": sorted(members, key=_sorted_json)}
         case {"$": "dict" | "counter" | "namespace", "v": [keys, values]} | {

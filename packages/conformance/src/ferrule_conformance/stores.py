@@ -1,0 +1,248 @@
+"""The suite that every store must pass."""
+
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from threading import Barrier
+from typing import Any
+
+import pytest
+
+from ferrule import ToolCallingAgent, tool
+from ferrule.errors import RunPaused, StoreError
+from ferrule.stores import Record, RunStore, RunSummary, Unstored, open_store
+from ferrule.testing import ScriptedModel, tool_call
+
+__all__ = ["StoreConformance"]
+
+Connect = Callable[[], RunStore]
+
+PATIENCE = 60
+VALUES = {
+    "plain": [None, True, 0, -1.5, "", {"a": []}],
+    "awkward text": "nul \0, half a pair \ud800, '; DROP TABLE runs; -- %s ? 🦀\r\n",
+    "large numbers": [2**200, float("inf"), Decimal("0.10")],
+    "containers": [(1, 2), {3}, frozenset({4}), {(5, 6): b"\x00\xff"}, {1: "a", "1": "b"}],
+    "time": datetime(2026, 3, 29, 1, 30, tzinfo=UTC),
+    "look-alikes": [{"$": "set", "v": [1]}, {"__class__": "os.system"}],
+    "long": "x" * 1_000_000,
+}
+
+
+class _Client:
+    def __repr__(self) -> str:
+        return "Client(key='conformance-key-5f2c9a71')"
+
+    def fetch(self) -> None: ...
+
+
+def _task(text: str = "Pay.", at: float = 1.0) -> Record:
+    return Record("task", "0", {"task": text}, at)
+
+
+def _write(store: RunStore, run_id: str, *records: Record) -> None:
+    with closing(store.open(run_id)) as log:
+        for record in records:
+            log.append(record)
+
+
+class StoreConformance:
+    """Subclass this in a test module, and give it the fixture `store_url`: that of a new, empty store.
+
+    For a store that has no URL, replace the fixture `connect` instead.
+    """
+
+    shared_by_processes = True
+    """False for a store that lives in one process."""
+
+    @pytest.fixture
+    def connect(self, store_url: str) -> Iterator[Connect]:
+        """Each call gives another `RunStore` on the same storage, as another program would have."""
+        with ExitStack() as opened:
+            yield lambda: opened.enter_context(closing(open_store(store_url)))
+
+    @pytest.fixture
+    def store(self, connect: Connect) -> RunStore:
+        return connect()
+
+    def test_a_run_exists_from_its_first_record(self, store: RunStore) -> None:
+        with closing(store.open("r")) as log:
+            assert list(log.records) == []
+        assert store.runs() == []
+
+    @pytest.mark.parametrize("method", ["read", "load", "delete"])
+    def test_an_unknown_id_is_named(self, store: RunStore, method: str) -> None:
+        for other in ("first", "second"):  # in an empty store, then in a used one
+            with pytest.raises(StoreError, match="'missing'"):
+                getattr(store, method)("missing")
+            _write(store, other, _task())
+
+    def test_records_come_back_in_order(self, connect: Connect) -> None:
+        records = [_task(), *(Record("start", "1.call1", {"n": n}, 1e9 - n / 7) for n in range(12))]
+        _write(connect(), "r", *records[:5])
+        with closing(connect().open("r")) as log:
+            for record in records[5:]:
+                log.append(record)
+            assert list(log.records) == records[:5]
+            assert connect().read("r") == records
+
+    @pytest.mark.parametrize("name", VALUES)
+    def test_a_value_comes_back_as_it_was(self, connect: Connect, name: str) -> None:
+        _write(connect(), "r", _task(), Record("result", "1.call1", {"value": VALUES[name]}))
+        assert repr(connect().read("r")[1].data["value"]) == repr(VALUES[name])
+
+    def test_a_later_change_to_a_value_is_not_stored(self, store: RunStore) -> None:
+        rows = [1]
+        with closing(store.open("r")) as log:
+            log.append(Record("task", "0", {"task": "Pay.", "rows": rows}))
+            rows.append(2)
+        assert store.read("r")[0].data["rows"] == [1]
+
+    def test_a_live_object_is_kept_by_its_type_alone(self, store: RunStore) -> None:
+        _write(store, "r", _task(), Record("result", "1.call1", {"value": [1, _Client()]}))
+        one, client = store.read("r")[1].data["value"]
+        assert (one, client) == (1, Unstored("_Client"))
+        assert "fetch" in client.methods
+        assert "conformance-key" not in str(vars(client))
+
+    def test_a_value_that_contains_itself_costs_only_that_value(self, store: RunStore) -> None:
+        loop: list[Any] = []
+        loop.append(loop)
+        _write(store, "r", _task(), Record("result", "1.call1", {"tool": "pay", "value": loop}))
+        assert store.read("r")[1].data == {"tool": "pay", "value": Unstored("list")}
+
+    def test_digests_tell_values_apart(self, store: RunStore) -> None:
+        values = [1, "1", [1], [1, 2], [2, 1], {"a": 1}, {"a": 2}, {"b": 1}, b"1", None, [_Client(), 1], [_Client(), 2]]
+        with closing(store.open("r")) as log:
+            assert len(set(map(log.digest, values))) == len(values)
+
+    def test_digests_ignore_order_that_equality_ignores(self, store: RunStore) -> None:
+        with closing(store.open("r")) as log:
+            assert log.digest({"a": 1, "b": {1: 2, 3: 4}}) == log.digest({"b": {3: 4, 1: 2}, "a": 1})
+            assert log.digest({0, 8}) == log.digest({8, 0})
+
+    def test_a_value_has_the_same_digest_after_it_is_stored(self, store: RunStore) -> None:
+        values = [*VALUES.values(), _Client()]
+        _write(store, "r", _task(), Record("result", "1.call1", {"value": values}))
+        with closing(store.open("r")) as log:
+            assert log.digest(log.records[1].data["value"]) == log.digest(values)
+
+    def test_ids_are_only_names(self, store: RunStore) -> None:
+        ids = ["r", "R", "r ", "r%", "../r", "r'; --", "ř" * 200]
+        for run_id in ids:
+            _write(store, run_id, _task(run_id))
+        store.delete("r%")
+        assert {run.run_id: run.task for run in store.runs()} == {each: each for each in ids if each != "r%"}
+
+    def test_the_listing_has_the_latest_first(self, store: RunStore) -> None:
+        _write(store, "a", _task(first := str(VALUES["awkward text"]), 1.0), Record("end", "1", {"state": "paused"}, 2))
+        _write(store, "b", _task("B", 3.0), Record("end", "1.call1/2", {"state": "success"}, 4.0))
+        assert store.runs() == [RunSummary("b", "B", "unfinished", 3, 4), RunSummary("a", first, "paused", 1, 2)]
+        _write(store, "a", Record("task", "1", {"task": "Again."}, 5.0))
+        assert store.runs()[0] == RunSummary("a", first, "unfinished", 1, 5)
+
+    def test_a_deleted_id_starts_afresh(self, store: RunStore) -> None:
+        _write(store, "r", _task("old"), Record("end", "1", {"state": "success"}))
+        store.delete("r")
+        _write(store, "r", _task("new"))
+        assert store.read("r") == [_task("new")]
+
+    @pytest.mark.parametrize("records", [0, 1])
+    def test_a_run_has_one_driver(self, store: RunStore, connect: Connect, records: int) -> None:
+        _write(store, "other", _task())
+        with closing(store.open("r")) as log:
+            for _ in range(records):
+                log.append(_task())
+            for refused in (store.open, connect().open, store.delete):
+                with pytest.raises(StoreError, match="'r'"):
+                    refused("r")
+            store.open("other").close()
+        with closing(connect().open("r")) as log:
+            assert len(log.records) == records
+
+    def test_a_closed_log_takes_no_records(self, store: RunStore) -> None:
+        with closing(store.open("r")) as log:
+            log.append(_task())
+        with pytest.raises(StoreError):
+            log.append(_task())
+        assert len(store.read("r")) == 1
+
+    def test_threads_share_a_log(self, store: RunStore) -> None:
+        with closing(store.open("r")) as log, ThreadPoolExecutor(4) as pool:
+            log.append(_task())
+            list(pool.map(log.append, [Record("result", f"1.call{n}", {"n": n}) for n in range(40)]))
+        assert sorted(record.data["n"] for record in store.read("r")[1:]) == list(range(40))
+
+    def test_drivers_race_for_a_new_store(self, connect: Connect) -> None:
+        ids = ["a", "b", "c", "shared", "shared", "shared"]
+        together = Barrier(len(ids), timeout=PATIENCE)
+
+        def drive(run_id: str, store: RunStore) -> bool:
+            together.wait()
+            with ExitStack() as held:
+                held.callback(together.wait)
+                try:
+                    log = store.open(run_id)
+                except StoreError:
+                    return False
+                with closing(log):
+                    log.append(_task())
+                    held.close()
+                return True
+
+        with ThreadPoolExecutor(len(ids)) as pool:
+            won = list(pool.map(drive, ids, [connect() for _ in ids]))
+        assert (won[:3], sum(won[3:])) == ([True] * 3, 1)
+        assert [connect().read(run_id) for run_id in ids] == [[_task()]] * len(ids)
+
+    def test_a_killed_driver_keeps_its_records_and_frees_its_run(self, connect: Connect) -> None:
+        if not self.shared_by_processes or "fork" not in multiprocessing.get_all_start_methods():
+            pytest.skip("needs a store that processes share, and fork")
+        context = multiprocessing.get_context("fork")
+        written = context.Event()
+
+        def drive() -> None:
+            log = connect().open("r")
+            log.append(_task())
+            written.set()
+            time.sleep(PATIENCE)
+
+        driver = context.Process(target=drive)
+        driver.start()
+        try:
+            assert written.wait(PATIENCE)
+            with pytest.raises(StoreError):
+                connect().open("r")
+        finally:
+            driver.kill()
+            driver.join()
+        store, deadline = connect(), time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:  # a server takes a moment to notice
+            with suppress(StoreError), closing(store.open("r")) as log:
+                assert list(log.records) == [_task()]
+                return
+            time.sleep(0.01)
+        pytest.fail("The run is still locked.")
+
+    def test_an_agent_pauses_and_another_resumes(self, connect: Connect) -> None:
+        paid = []
+
+        @tool(requires_approval=True)
+        def pay(invoice: str) -> str:
+            """Pay an invoice."""
+            paid.append(invoice)
+            return "receipt 7"
+
+        def agent(*replies: Any) -> ToolCallingAgent:
+            return ToolCallingAgent([pay], ScriptedModel(replies), store=connect(), verbosity_level=-1)
+
+        with pytest.raises(RunPaused) as pause:
+            agent(tool_call("pay", invoice="A")).run("Pay A.", run_id="r")
+        assert (connect().load("r").pending, paid) == (pause.value.request, [])
+        answer = agent(lambda seen: tool_call("final_answer", answer=seen[-1].text)).resume("r", approve=True)
+        assert "receipt 7" in answer
+        assert (agent().resume("r"), connect().load("r").state, paid) == (answer, "success", ["A"])
