@@ -1,5 +1,6 @@
 import argparse
 import json
+import sys
 
 import pytest
 
@@ -98,3 +99,26 @@ def test_a_model_of_the_caller_needs_no_other(folder, monkeypatch):
     monkeypatch.setenv("FERRULE_MODEL", "absent:model")
     with build_agent(parsed("--no-store"), model=ScriptedModel([DONE])) as agent:
         assert agent.run("Go") == "done"
+
+
+def test_a_remote_executor_gets_copies_of_the_named_files_and_installs_nothing_unasked(
+    ferrule, folder, server, model, monkeypatch
+):
+    from ferrule.registry import installed_plugins
+    from ferrule_sandbox import process_stream, worker_command
+    from ferrule_sandbox.provisioning import ProvisionedExecutor
+
+    installs = []
+
+    class Elsewhere(ProvisionedExecutor):
+        def start_worker(self):
+            installs.append(self.install_command())
+            return process_stream(worker_command(sys.executable))
+
+    monkeypatch.setitem(installed_plugins()[0].offers, "executor", {"elsewhere": Elsewhere})
+    (folder.parent / "notes.txt").write_text("noted")
+    server.queue(code("import glob\nfinal_answer(sorted(glob.glob('*')))"))
+    result = ferrule("run", "Sum sales.csv", "--file", "../notes.txt", "--executor", "elsewhere", *model)
+    assert (result.out, installs) == ("['notes.txt', 'sales.csv']\n", [None])
+    assert b"The file 'notes.txt' has" in server.requests[0].raw
+    assert b"pandas" not in server.requests[0].raw

@@ -27,7 +27,7 @@ def test_an_agent_draws_highlighted_code_on_a_given_console():
     with CodeAgent(model=ScriptedModel([code(f"import math\n{line}")]), logger=AgentLogger(console=console)) as agent:
         agent.run("Count")
     drawn = console.file.getvalue()
-    assert re.search(r"\x1b\[\d+mimport\x1b", drawn)
+    assert re.search(r"\x1b\[9\d[\d;]*mimport\x1b", drawn)
     assert f"import math\n{line}\n" in STYLES.sub("", drawn)
     assert "Answer: 47" in STYLES.sub("", drawn)
 

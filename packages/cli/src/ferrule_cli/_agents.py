@@ -1,8 +1,6 @@
 """Lays the settings over the config file, and those over the command's defaults, and builds that agent."""
 
-import inspect
-import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import ferrule_config
@@ -10,8 +8,10 @@ from ferrule.base_agent import BaseAgent
 from ferrule.code_agent import CodeAgent
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.registry import Registry
+from ferrule_cli._config_file import read_except
 from ferrule_cli._data_folder import default_store
-from ferrule_cli._imports import default_imports, imports_for_prompt
+from ferrule_cli._executors import grant_files, is_remote
+from ferrule_cli._imports import STANDARD, default_imports, imports_for_prompt
 from ferrule_cli._settings import Described, Settings, settings_of
 
 # Each setting, and its key in a config file.
@@ -31,7 +31,7 @@ _ONLY_AT_THE_START = 1_000_000  # as a planning interval
 def build_agent(args: Described, *, api_key: str | None = None, **overrides: Any) -> BaseAgent:
     """The agent for parsed arguments, or for `agent_settings` and their key. `overrides` go to its constructor."""
     settings = settings_of(args) | ({"api_key": api_key} if api_key else {})
-    return build_described(describe_agent(settings, ignore=set(overrides)), **overrides)
+    return build_described(describe_agent(settings, ignore=overrides), **overrides)
 
 
 def build_described(description: Settings, **overrides: Any) -> BaseAgent:
@@ -41,11 +41,12 @@ def build_described(description: Settings, **overrides: Any) -> BaseAgent:
     return agent
 
 
-def describe_agent(settings: Settings, ignore: frozenset[str] | set[str] = frozenset()) -> Settings:
+def describe_agent(settings: Settings, ignore: Collection[str] = ()) -> Settings:
     """The agent as a config file would have it. Parts are changed in place, so that errors keep the file's lines."""
     given = _renamed(settings, _AGENT_KEYS)
     unread = {*given, *ignore, *(["store"] if settings.get("no_store") else [])}
-    agent = ferrule_config.read_config(settings["config"], ignore=unread) if "config" in settings else {}
+    unread |= {key for key in ("model", "executor") if _is_of_another_kind(settings, key)}
+    agent = read_except(settings.get("config"), unread)
     agent.update(given)
     kind = Registry("agent").resolve(agent.get("type", "code"))
     writes_code = isinstance(kind, type) and issubclass(kind, CodeAgent)
@@ -54,7 +55,8 @@ def describe_agent(settings: Settings, ignore: frozenset[str] | set[str] = froze
     if writes_code or agent.keys() & _HOLD_AGENTS or settings.keys() & {"executor", *_EXECUTOR_KEYS}:
         _choose_executor(agent, settings)
     if writes_code:
-        agent["imports"] = [*default_imports(), *agent.get("imports", ())]
+        usual = STANDARD if is_remote(agent["executor"]["name"]) else default_imports()
+        agent["imports"] = [*usual, *agent.get("imports", ())]
     if budget := _renamed(settings, _BUDGET_KEYS):
         agent.setdefault("budget", {}).update(budget)
     if settings.get("plan"):
@@ -72,7 +74,9 @@ def _choose_model(agent: Settings, settings: Settings) -> None:
         if "rule" in agent and not options:  # a router with a rule asks a model only if it is given one
             return
         agent["model"] = {"name": _default_model(settings)}
-    model = _replaced(agent, "model", settings.get("model"))
+    model = agent.setdefault("model", {})
+    if "model" in settings:
+        model["name"] = settings["model"]
     if "model_id" in settings:
         model["name"] = f"{model['name'].partition(':')[0]}:{settings['model_id']}"
     if settings.keys() & {"model", "model_id"} and ":" in model["name"]:
@@ -94,36 +98,18 @@ def _default_model(settings: Settings) -> str:
 
 
 def _choose_executor(agent: Settings, settings: Settings) -> None:
-    agent.setdefault("executor", {"name": "local"})
-    executor = _replaced(agent, "executor", settings.get("executor"))
+    executor = agent.setdefault("executor", {"name": "local"})
+    if "executor" in settings:
+        executor["name"] = settings["executor"]
     executor.update(_renamed(settings, _EXECUTOR_KEYS))
-    if executor["name"] not in Registry("executor"):
-        return  # the builder says so, with the line
-    options = _keywords(Registry("executor").resolve(executor["name"]))
-    if settings.get("no_folder"):
-        executor.pop("folder", None)
-    elif "folder" in options and "folder" in settings:
-        if not os.path.isdir(settings["folder"]):
-            raise ConfigurationError(f"There is no folder {settings['folder']}: choose another with --folder.")
-        executor.setdefault("folder", settings["folder"])
-    if settings.get("files") and "read" in options:
-        executor["read"] = [*executor.get("read", ()), *settings["files"]]
+    grant_files(executor, settings)
 
 
-def _replaced(agent: Settings, key: str, name: str | None) -> Settings:
-    """The model or executor under a new name. The file's options stay only with their own kind: one may be a key."""
-    if name is not None:
-        if key not in agent or agent[key]["name"].partition(":")[0] != name.partition(":")[0]:
-            agent[key] = {}
-        agent[key]["name"] = name
-    part: Settings = agent[key]
-    return part
+def _is_of_another_kind(settings: Settings, key: str) -> bool:
+    """The file's options for its model or executor stay only with their own kind: one of them may be a key."""
+    in_file = read_name(settings.get("config"), key) if key in settings else None
+    return in_file is not None and in_file.partition(":")[0] != settings[key].partition(":")[0]
 
 
 def _renamed(settings: Settings, keys: Mapping[str, str]) -> Settings:
     return {key: settings[name] for name, key in keys.items() if name in settings}
-
-
-def _keywords(factory: Any) -> set[str]:
-    functions = [vars(base).get("__init__") for base in factory.__mro__] if isinstance(factory, type) else [factory]
-    return {name for function in filter(None, functions) for name in inspect.signature(function).parameters}

@@ -27,5 +27,6 @@ def default_imports() -> list[str]:
 def imports_for_prompt(authorized: list[str]) -> list[str]:
     """Of the defaults, only the common ones: every request carries this list, and a refused import shows all."""
     defaults = {*BASE_BUILTIN_MODULES, *default_imports()}
-    libraries = [name for name in _LIBRARIES_NAMED_IN_PROMPT if f"{name}.*" in defaults]
-    return [*_NAMED_IN_PROMPT, *libraries, *(name for name in authorized if name not in defaults)]
+    libraries = [name for name in _LIBRARIES_NAMED_IN_PROMPT if {name, f"{name}.*"} & {*authorized}]
+    asked_for = [name for name in authorized if name not in defaults and name not in libraries]
+    return [*_NAMED_IN_PROMPT, *libraries, *asked_for]

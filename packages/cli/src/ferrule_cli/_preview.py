@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ferrule.utils import printable
 from ferrule_cli._encodings import decode
-from ferrule_cli._settings import Described, settings_of
+from ferrule_cli._executors import executor_name, is_remote
+from ferrule_cli._settings import Described, Settings, settings_of
 
 MAX_FILES = 5
 MAX_LINES = 4
@@ -28,16 +29,23 @@ _NAME_ENDS = r"(?![.\-/]?[a-z0-9_])"
 def describe_files(task: str, args: Described, attached: Iterable[str] = ()) -> str:
     """The task, followed by a preview of each attached file, and of each file of the agent's folder that it names."""
     settings = settings_of(args)
-    folder = Path(settings["folder"]).resolve()
-    names = [] if settings.get("no_folder") else _named_files(task, folder)[:MAX_FILES]
-    paths = {folder / name: name for name in names}
-    for path in map(Path, attached):
-        paths.setdefault(path, str(path))
+    if is_remote(executor_name(settings)):  # its code finds only the attached files, under their own names
+        paths = {Path(path): os.path.basename(path) for path in attached}
+    else:
+        paths = files_named(task, settings)
+        paths |= {path: str(path) for path in map(Path, attached) if path not in paths}
     previews = []
     for path, name in paths.items():
         with suppress(OSError):  # the model's code gets the error, if it opens the file
             previews.append(_preview(path, name))
     return "\n\n".join([task, *previews])
+
+
+def files_named(task: str, settings: Settings) -> dict[Path, str]:
+    """The granted files that the task names, each with its path from the agent's folder."""
+    folder = Path(settings.get("folder", os.curdir)).resolve()
+    names = [] if settings.get("no_folder") else _named_files(task, folder)[:MAX_FILES]
+    return {folder / name: name for name in names}
 
 
 def _wording(name: str, size: int, lines: list[str], encoding: str) -> str:

@@ -4,9 +4,10 @@ import argparse
 import sys
 
 from ferrule.errors import ConfigurationError
+from ferrule_cli._executors import executor_name, is_remote
 from ferrule_cli._inputs import add_attachment_arguments, attached_file, load_image, read_task, take_task_from_lists
 from ferrule_cli._parser import Handler
-from ferrule_cli._preview import describe_files
+from ferrule_cli._preview import describe_files, files_named
 from ferrule_cli._session import Session, add_session_arguments
 from ferrule_cli._settings import add_agent_arguments, settings_of
 
@@ -29,7 +30,10 @@ def _solve(args: argparse.Namespace) -> int:
     take_task_from_lists(args)
     settings = settings_of(args) | {"files": [attached_file(name) for name in args.file]}
     images = [load_image(name) for name in args.image]
-    task = describe_files(read_task(args.task), settings, settings["files"])
+    task = read_task(args.task)
+    if is_remote(executor_name(settings)):
+        settings["files"] += map(str, files_named(task, settings))
+    task = describe_files(task, settings, settings["files"])
     if args.plan and args.task in (None, "-") and not sys.stderr.isatty():
         raise ConfigurationError("--plan needs your reply: use a terminal, or give the task as an argument.")
     with Session(settings, args) as session:

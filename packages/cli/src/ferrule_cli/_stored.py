@@ -13,6 +13,7 @@ from ferrule.monitoring import AgentLogger
 from ferrule.stores import RunStore, RunSummary, StoredRun, open_store
 from ferrule.utils import printable
 from ferrule_cli._answers import as_text, print_json
+from ferrule_cli._config_file import read_only
 from ferrule_cli._data_folder import default_store
 from ferrule_cli._exit import ExitCode, tell
 from ferrule_cli._outcome import Outcome
@@ -40,12 +41,8 @@ def show(parser: argparse.ArgumentParser) -> Handler:
 
 def store_url(args: argparse.Namespace) -> str:
     """The flag, else the environment, else the config file, else the data folder."""
-    url: str | None = args.store or os.environ.get("FERRULE_STORE", "").strip()
-    if not url and args.config:
-        from ferrule_config import json_schema, read_config
-
-        url = read_config(args.config, ignore=json_schema()["properties"].keys() - {"store"}).get("store")
-    return url or default_store()
+    chosen = args.store or os.environ.get("FERRULE_STORE", "").strip() or read_only(args.config, "store")
+    return chosen or default_store()
 
 
 def load_run(run_id: str, args: argparse.Namespace) -> StoredRun:

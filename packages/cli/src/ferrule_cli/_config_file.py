@@ -1,0 +1,25 @@
+"""Reads as little of a config file as is needed, so that the variables of the rest need not be set."""
+
+from collections.abc import Collection
+from typing import Any
+
+import ferrule_config
+
+
+def read_except(path: str | None, ignore: Collection[str]) -> dict[str, Any]:
+    return ferrule_config.read_config(path, ignore=ignore) if path else {}
+
+
+def read_only(path: str | None, key: str) -> Any:
+    """One top-level setting, or None."""
+    return read_except(path, _other_keys(key)).get(key) if path else None
+
+
+def read_name(path: str | None, key: str) -> str | None:
+    """The name of the file's model or executor, without its options."""
+    part = read_except(path, {*_other_keys(key), f"{key}.*"}).get(key) if path else None
+    return part["name"] if part else None
+
+
+def _other_keys(key: str) -> set[str]:
+    return set(ferrule_config.json_schema()["properties"]) - {key}

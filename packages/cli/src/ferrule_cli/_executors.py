@@ -1,0 +1,42 @@
+"""How the user's files reach the code: in place on this computer, or as copies in a container or a cloud."""
+
+import inspect
+import os
+from typing import Any
+
+from ferrule.errors import ConfigurationError
+from ferrule.registry import Registry
+from ferrule_cli._config_file import read_name
+from ferrule_cli._settings import Settings
+
+
+def executor_name(settings: Settings) -> str:
+    return settings.get("executor") or read_name(settings.get("config"), "executor") or "local"
+
+
+def is_remote(name: str) -> bool:
+    """Whether this executor sees only the files that are copied to it, and installs what code may import."""
+    return "files" in _options_of(name)
+
+
+def grant_files(executor: dict[str, Any], settings: Settings) -> None:
+    """Add the folder and the attached files to an executor's options, in whichever way it takes them."""
+    options = _options_of(executor["name"])
+    if settings.get("no_folder"):
+        executor.pop("folder", None)
+    elif not os.path.isdir(folder := settings.get("folder", os.curdir)):
+        raise ConfigurationError(f"There is no folder {folder}: choose another with --folder.")
+    elif "folder" in options:
+        executor.setdefault("folder", os.path.abspath(folder))
+    way = "files" if "files" in options else "read"
+    if settings.get("files") and way in options:
+        executor[way] = [*executor.get(way, ()), *settings["files"]]
+
+
+def _options_of(name: str) -> set[str]:
+    executors = Registry("executor")
+    if name not in executors:
+        return set()  # the builder says so, with the line of the config file
+    factory = executors.resolve(name)
+    functions = [vars(base).get("__init__") for base in factory.__mro__] if isinstance(factory, type) else [factory]
+    return {option for function in filter(None, functions) for option in inspect.signature(function).parameters}
