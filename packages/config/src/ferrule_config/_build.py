@@ -1,6 +1,7 @@
 """Builds an agent, and the agents within it, from settings."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import cache, partial
@@ -8,6 +9,7 @@ from typing import Any
 
 import ferrule
 from ferrule import AGENT_REGISTRY, BaseAgent, Budget, ConfigurationError, Tool
+from ferrule.registry import Registry
 from ferrule_config import _parts
 from ferrule_config._places import blame
 from ferrule_config._read import read_config
@@ -23,8 +25,15 @@ _HOLD_AGENTS = {"managed_agents", "members", "routes", *_ONE_MEMBER}
 
 
 def load_agent(path: str | os.PathLike[str], **overrides: Any) -> BaseAgent:
-    """The agent that a YAML or JSON file describes. `overrides` are constructor arguments, and outrank the file."""
-    return build_agent(read_config(path, ignore=_replaced_keys(overrides)), **overrides)
+    """The agent that a YAML or JSON file describes.
+
+    `overrides` are constructor arguments. They outrank `FERRULE_MODEL` and `FERRULE_STORE`, which outrank the file.
+    """
+    store = {"store": url} if (url := os.environ.get("FERRULE_STORE")) else {}
+    settings = read_config(path, ignore=_replaced_keys(store | overrides))
+    if "model" in settings and (name := os.environ.get("FERRULE_MODEL")):
+        settings["model"] = _renamed_model(settings["model"], name)
+    return build_agent(settings, **store | overrides)
 
 
 def build_agent(settings: Settings, **overrides: Any) -> BaseAgent:
@@ -40,6 +49,16 @@ def build_agent(settings: Settings, **overrides: Any) -> BaseAgent:
 
 def _replaced_keys(overrides: Mapping[str, Any]) -> set[str]:
     return {*overrides, *(["imports"] if _ARGUMENT_FOR["imports"] in overrides else [])}
+
+
+def _renamed_model(entry: dict[str, Any], name: str) -> dict[str, Any]:
+    """The file's options stay only with their own provider, since one of them may be its key."""
+    if entry["name"].partition(":")[0] != name.partition(":")[0]:
+        return {"name": name}
+    if ":" in name:
+        entry.pop("model_id", None)
+    entry["name"] = name
+    return entry
 
 
 def _named(entry: Any) -> Any:
@@ -98,19 +117,25 @@ class _Builder:
                 return [tool for entry in value for tool in self._tools(_named(entry))]
             case "plugins":
                 return [_parts.build_plugin(e) if isinstance(e, Mapping) else e for e in map(_named, value)]
-            case "managed_agents" | "members":
-                return [self._member(key, each) for each in value]
-            case "routes":
+            case "routes" if isinstance(value, Mapping):
                 return {label: self._member(key, each) for label, each in value.items()}
-            case "default" if isinstance(value, str) and value in self._settings.get("routes", ()):
-                return value
-            case "final_answer_checks" | "step_callbacks":
+            case "managed_agents" | "members" | "routes" | "final_answer_checks" | "step_callbacks":
                 return [self._member(key, each) for each in value]
-            case "context_strategy" if isinstance(value, str) and ":" not in value:
+            case "default" if isinstance(value, str) and ":" not in value:  # a route's label
                 return value
+            case "context_strategy" if isinstance(value, str) and ":" not in value:
+                return self._registered(key, "compactor", value)
+            case "store" if isinstance(value, str) and (scheme := re.match(r"(\w+)(\+\w+)?://", value)):
+                return self._registered(key, "store", scheme[1])
             case "budget" if isinstance(value, Mapping):
                 return Budget(**value)
         return self._member(key, value) if key in (*_ONE_MEMBER, "approver", "context_strategy") else value
+
+    def _registered(self, key: str, kind: str, name: str) -> Any:
+        """The value as it is. The agent would refuse a wrong name too, but could not say on which line."""
+        with blame(self._settings, key):
+            Registry(kind).resolve(name)
+        return self._settings[key]
 
     def _tools(self, entry: Any) -> list[Any]:
         return _parts.build_tools(entry) if isinstance(entry, Mapping) else [entry]
@@ -145,7 +170,7 @@ class _Builder:
         if not (servers := self._settings["mcp_servers"]):
             return []
         with blame(self._settings, "mcp_servers"):
-            client = ferrule.MCPClient({"mcpServers": servers})
+            client = ferrule.MCPClient(servers if isinstance(servers, str) else {"mcpServers": servers})
         self._undo.callback(client.disconnect)
         self._connections.append(client)
         return list(client.get_tools())

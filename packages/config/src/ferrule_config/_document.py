@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -63,10 +64,11 @@ def _read_text(path: Path) -> str:
     if len(content) > MAX_BYTES:
         raise ConfigurationError(printable(f"The config file {path} is larger than the limit of {MAX_BYTES:,} bytes."))
     try:
-        return re.sub(r"\r+\n?", "\n", content.decode(json.detect_encoding(content)))
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         place = Place(path, content.count(b"\n", 0, error.start) + 1)
         raise place.error("This is not UTF-8 or UTF-16 text: save the file as UTF-8.") from None
+    return re.sub(r"\r\r?\n|\r", "\n", text)
 
 
 def _as_yaml(text: str, path: Path) -> str:
@@ -103,11 +105,19 @@ def _too_deep(place: Place) -> ConfigurationError:
     return place.error(f"The settings are nested deeper than the limit of {MAX_DEPTH} levels.")
 
 
+def _parse(text: str) -> Iterator[yaml.Event]:
+    loader: Any = yaml.SafeLoader(text)
+    try:
+        yield from iter(loader.get_event, None)
+    except (ValueError, OverflowError):  # the parser does not check the number in an escape
+        raise yaml.MarkedYAMLError(problem="an escape is out of range", problem_mark=loader.get_mark()) from None
+
+
 class _Composer:
     """Builds nodes from the parser's events, so that no tag ever constructs an object and no alias is copied."""
 
     def __init__(self, text: str, path: Path) -> None:
-        self._events: Iterator[yaml.Event] = yaml.parse(text, yaml.SafeLoader)
+        self._events = _parse(text)
         self._path = path
         self._anchors: dict[str, Node] = {}
 
@@ -141,11 +151,8 @@ class _Composer:
         depth, values, characters = 1, 1, 0
         while isinstance(event := next(self._events), yaml.NodeEvent):
             children.append(child := self._node(event, level + 1))
-            depth, values, characters = (
-                max(depth, child.depth + 1),
-                values + child.values,
-                characters + child.characters,
-            )
+            depth = max(depth, child.depth + 1)
+            values, characters = values + child.values, characters + child.characters
             if depth > MAX_DEPTH:
                 raise _too_deep(place)
             if values > MAX_VALUES or characters > MAX_CHARACTERS:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from copy import copy
+from functools import partial
 from typing import Any
 
 from ferrule.errors import ConfigurationError
@@ -10,19 +11,30 @@ from ferrule.models import MODEL_REGISTRY, Model, load_model
 from ferrule.registry import Registry
 from ferrule.tools import BaseTool, Tool, as_tools
 from ferrule.utils import did_you_mean
-from ferrule_config._places import blame
+from ferrule_config._places import blame, refuse_slips
 from ferrule_config._references import resolve
+from ferrule_config._schema import MODEL
 
 Named = Mapping[str, Any]
+
+_NEVER_FOR_A_MODEL = ("max_steps", "instructions", "tools", "executor", "imports", "plugins", "budget", "mcp_servers")
 
 
 def build_model(entry: Named) -> Model:
     name, options = _split(entry)
     with blame(entry, "name"):
-        MODEL_REGISTRY.resolve(name.partition(":")[0])
+        keywords, _ = _keywords(MODEL_REGISTRY.resolve(name.partition(":")[0]))
+    # A model passes unknown options on to its provider, so a misspelt api_base would send the task elsewhere.
+    refuse_slips(entry, {*keywords, *MODEL["properties"]})
+    for key in _NEVER_FOR_A_MODEL:
+        if key in options and key not in keywords:
+            with blame(entry, key):
+                raise ConfigurationError(f"{key} belongs to the agent, not to its model: indent it less.")
+    with blame(entry, "name"):
         if ":" in name and "model_id" in options:
             raise ConfigurationError(f"The name {name!r} already holds the model's id: remove model_id.")
-        return load_model(name, **options)
+        model: Model = call_factory(partial(load_model, name), options, f"The model {name!r}")
+        return model
 
 
 def executor_arguments(entry: Named) -> dict[str, Any]:
@@ -62,7 +74,13 @@ def build_plugin(entry: Named) -> object:
 
 
 def keywords_of(factory: Callable[..., Any]) -> set[str] | None:
-    """The keywords that it takes, or None if it takes any. A class is taken to pass `**options` on to its bases."""
+    """The keywords that it takes, or None if it takes any."""
+    names, takes_others = _keywords(factory)
+    return None if takes_others else names
+
+
+def _keywords(factory: Callable[..., Any]) -> tuple[set[str], bool]:
+    """Those that it names, and whether it takes others. A class is taken to pass `**options` on to its bases."""
     is_class = isinstance(factory, type)
     bases = factory.__mro__[:-1] if isinstance(factory, type) else ()
     functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)] if is_class else [factory]
@@ -71,8 +89,8 @@ def keywords_of(factory: Callable[..., Any]) -> set[str] | None:
         parameters = list(inspect.signature(function).parameters.values())[is_class:]
         names |= {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-            return names
-    return None if functions else names
+            return names, False
+    return names, bool(functions)
 
 
 def call_factory(factory: Callable[..., Any], arguments: Mapping[str, Any], subject: str) -> Any:
@@ -80,8 +98,8 @@ def call_factory(factory: Callable[..., Any], arguments: Mapping[str, Any], subj
         return factory(**arguments)
     except ConfigurationError:
         raise
-    except (TypeError, ValueError) as error:
-        raise ConfigurationError(f"{subject} cannot be built: {error}.") from error
+    except Exception as error:
+        raise ConfigurationError(f"{subject} cannot be built ({type(error).__name__}: {error}).") from error
 
 
 def _split(entry: Named) -> tuple[str, dict[str, Any]]:
@@ -99,7 +117,7 @@ def _create(found: Any, is_factory: bool, entry: Named, options: Mapping[str, An
 def _check_options(factory: Callable[..., Any], entry: Named, options: Mapping[str, Any], subject: str) -> None:
     if (known := keywords_of(factory)) is None:
         return
-    for option in options.keys() - known:
+    for option in (option for option in options if option not in known):
         likely = known | {"requires_approval"} if subject.startswith("The tool") else known
         advice = did_you_mean(option, likely) or f" It takes {', '.join(sorted(likely)) or 'none'}."
         with blame(entry, option):

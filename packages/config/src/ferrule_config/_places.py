@@ -1,7 +1,8 @@
 """Where in a file a setting was written, so that an error can say so."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +12,10 @@ from ferrule.utils import printable
 
 class Place(NamedTuple):
     file: Path
-    line: int
+    line: int | None = None
 
     def error(self, problem: str, kind: type[ConfigurationError] = ConfigurationError) -> ConfigurationError:
-        return kind(printable(f"{self.file}, line {self.line}: {problem}"))
+        return kind(printable(f"{self.file}{f', line {self.line}' if self.line else ''}: {problem}"))
 
 
 class Section(dict[str, Any]):
@@ -43,3 +44,11 @@ def blame(settings: Mapping[str, Any], key: str | None = None) -> Iterator[None]
         if place is None:
             raise
         raise place.error(str(error), type(error)) from error
+
+
+def refuse_slips(settings: Mapping[str, Any], known: Collection[str]) -> None:
+    """Where any key is allowed, one that is very nearly a known key is still a mistake."""
+    for key in settings:
+        if key not in known and (meant := get_close_matches(key[:80].lower(), known, n=1, cutoff=0.85)):
+            with blame(settings, key):
+                raise ConfigurationError(f"{key[:80]!r} is not a known key. Did you mean {meant[0]!r}?")

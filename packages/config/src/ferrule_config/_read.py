@@ -10,9 +10,9 @@ from typing import Any
 from ferrule.errors import ConfigurationError
 from ferrule.utils import did_you_mean, is_secret_name
 from ferrule_config._document import Node, read_document
-from ferrule_config._places import Section
+from ferrule_config._places import Place, Section, refuse_slips
 from ferrule_config._scalars import NULLS, fill_variables, locate, typed
-from ferrule_config._schema import AGENT, SERVERS, VARIABLE_PATTERN, Schema
+from ferrule_config._schema import AGENT, SERVER, SERVERS, VARIABLE_PATTERN, Schema
 
 _WORDS = {
     "string": "text",
@@ -43,10 +43,11 @@ def read_config(path: str | os.PathLike[str], ignore: Collection[str] = ()) -> d
     A model, an executor, a tool or a plugin always comes back as a mapping of `name` and options. Nothing is imported
     or started. The top-level keys in `ignore` are left out unread, so their variables need not be set.
     """
-    document = read_document(Path(path).expanduser())
+    document = read_document(Path(os.path.expanduser(path)))
     if isinstance(document.value, dict):
         document = replace(document, value={key: node for key, node in document.value.items() if key not in ignore})
-    settings: dict[str, Any] = _convert(document, AGENT, "The file")
+    settings: Section = _convert(document, AGENT, "The file")
+    settings.place = Place(document.place.file)  # no one line is to blame for the agent as a whole
     return settings
 
 
@@ -74,10 +75,7 @@ def _section(node: Node, entries: dict[str, Node], schema: Schema) -> Section:
             raise child.place.error(f"{key[:80]!r} is not a known key.{_advice(key, known)}")
         if key in known and child.bare and child.value in NULLS and key != "name":
             continue
-        if key == "mcp_servers" and schema is AGENT and isinstance(child.value, str):
-            value = _servers_in_file(child, _convert(child, known[key], key))
-        else:
-            value = _convert(child, known.get(key, others), key[:80])
+        value = _convert(child, known.get(key, others), key[:80])
         if key != "$schema":
             section.add(key, value, child.place)
     return section
@@ -85,11 +83,7 @@ def _section(node: Node, entries: dict[str, Node], schema: Schema) -> Section:
 
 def _advice(key: str, known: Collection[str]) -> str:
     if (home := _KEYS_FOR_OTHER_NAMES.get(key)) in known:
-        return (
-            f" Did you mean {home!r}, or an option under it?"
-            if home in ("model", "executor")
-            else f" Did you mean {home!r}?"
-        )
+        return f" Did you mean {home!r}{', or an option under it' if home in ('model', 'executor') else ''}?"
     return did_you_mean(key.lower(), known) or f" The keys are {', '.join(name for name in known if name[0] != '$')}."
 
 
@@ -105,6 +99,8 @@ def _with_name(node: Node, entries: dict[str, Node], label: str) -> dict[str, No
 
 
 def _scalar(node: Node, written: str, forms: list[Schema], label: str) -> Any:
+    if is_secret_name(label) and written.startswith("$") and written[1:] in os.environ:
+        raise node.place.error(f"Put the variable's name in braces: ${{{written[1:]}}}.")
     has_variable = re.search(VARIABLE_PATTERN, written) is not None
     text = fill_variables(written, node.place)
     for form in forms:
@@ -156,15 +152,6 @@ def _wrong_type(node: Node, forms: list[Schema], label: str) -> ConfigurationErr
     return node.place.error(f"{label} must be {wanted}, not {found}.")
 
 
-def _servers_in_file(node: Node, path: str) -> Section:
-    if not os.path.isfile(path):
-        raise node.place.error(f"mcp_servers names the file {path}, which does not exist.")
-    document = read_document(Path(path))
-    if not isinstance(document.value, dict) or not document.value.keys() & {"mcpServers", "servers"}:
-        raise document.place.error("The file must list its servers under `mcpServers`.")
-    return _servers(document.value.get("mcpServers") or document.value["servers"])
-
-
 def _servers(node: Node) -> Section:
     if not isinstance(node.value, dict):
         raise _wrong_type(node, [SERVERS], "mcpServers")
@@ -172,9 +159,9 @@ def _servers(node: Node) -> Section:
         return _servers(node.value["mcpServers"])
     servers = _section(node, node.value, SERVERS)
     for name, server in servers.items():
+        refuse_slips(server, SERVER["properties"])
         if "command" in server:
             server.setdefault("cwd", str(node.place.file.absolute().parent))
         elif "url" not in server:
-            advice = "".join(did_you_mean(key, ["command", "url"]) for key in server)
-            raise server.place.error(f"The MCP server {name[:80]!r} needs `command` or `url`.{advice}")
+            raise server.place.error(f"The MCP server {name[:80]!r} needs `command` or `url`.")
     return servers

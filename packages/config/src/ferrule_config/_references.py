@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from ferrule.errors import ConfigurationError
+from ferrule.registry import installed_plugins, require_allowed
 from ferrule.utils import did_you_mean
 
 
@@ -19,6 +20,7 @@ def resolve(reference: str) -> Any:
     folder, name = os.path.split(location.removesuffix(".py"))
     if not name or not attribute:
         raise ConfigurationError(f'Name your own code as "module:attribute", not {os.path.basename(reference)!r}.')
+    _refuse_plugin_that_is_left_out(name)
     try:
         module = _import(name, folder)
     except Exception as error:
@@ -33,6 +35,12 @@ def resolve(reference: str) -> Any:
         raise ConfigurationError(
             f"The module {name!r} has no {attribute!r}.{did_you_mean(attribute, vars(module))}"
         ) from error
+
+
+def _refuse_plugin_that_is_left_out(module: str) -> None:
+    for plugin in installed_plugins():
+        if not plugin.allowed and f"{module}.".startswith(f"{plugin.module.rsplit('.', 1)[0]}."):
+            require_allowed(plugin.distribution)
 
 
 def _import(name: str, folder: str) -> ModuleType:

@@ -67,7 +67,7 @@ _PATH = _text("A path, relative to this file.", "path")
 _AGENT: Schema = {"$ref": "#"}
 _MEMBER: Schema = {"anyOf": [_function("A function"), _AGENT]}
 
-_MODEL = _named(
+MODEL = _named(
     'A registered model, such as "openai:gpt-5" or "local".',
     "model",
     model_id=_text("The model's id, if the name does not hold it.", "model"),
@@ -80,6 +80,7 @@ _EXECUTOR = _named(
     'Where code runs, such as "local" or "docker".',
     timeout_seconds=_amount("The time that one block may take."),
     memory_mb=_count("The memory that code may use."),
+    folder=_text("A folder whose files code reads by their relative paths.", "path"),
     read=_list("What code may read.", _PATH),
     write=_list("What code may write.", _PATH),
     network=_flag("Whether code may use the network."),
@@ -91,7 +92,7 @@ _TOOL = _named(
     "reference",
     requires_approval={"anyOf": [_flag("Ask before each call."), _function("Ask when this is true of the arguments")]},
 )
-_SERVER: Schema = {
+SERVER: Schema = {
     "type": "object",
     "properties": {
         "command": _text("The program that serves on its standard streams."),
@@ -102,7 +103,7 @@ _SERVER: Schema = {
         "headers": {"description": "Sent with each request.", **_TEXTS_BY_NAME},
     },
 }
-SERVERS = _mapping("MCP servers by name, as under `mcpServers`.", _SERVER)
+SERVERS = _mapping("MCP servers by name, as under `mcpServers`.", SERVER)
 
 AGENT: Schema = _record(
     "An agent or a team.",
@@ -110,7 +111,7 @@ AGENT: Schema = _record(
     type=_text("code (the default), tool_calling, pipeline, fan_out, router, repeat, or a plugin's kind."),
     name=_text("What a manager calls this agent."),
     description=_text("What this agent is good at, for a manager or a router."),
-    model=_MODEL,
+    model=MODEL,
     executor=_EXECUTOR,
     instructions=_text("Added to the system prompt."),
     max_steps=_count("After this many steps the model is asked for its best answer.", minimum=0),
@@ -148,9 +149,10 @@ AGENT: Schema = _record(
     merge={"description": "fan_out: is given the list of results.", **_MEMBER},
     on_error=_text('fan_out: "raise" when a branch fails, or "keep" its Failure among the results.'),
     limit=_count("fan_out: how many run at once. repeat: how many attempts are made."),
-    routes=_mapping("router: the members, by label.", _MEMBER),
+    on_limit=_text('repeat: "keep" the last attempt when none is accepted, or "raise".'),
+    routes={"anyOf": [_mapping("router: the members, by label.", _MEMBER), _list("Labelled by name.", _MEMBER)]},
     rule={"description": "router: gives the label of a route.", **_MEMBER},
-    default={"description": "router: takes what no route does.", **_MEMBER},
+    default={"description": "router: a label or a member, for what no route takes.", **_MEMBER},
     until={"description": "repeat: gives true to accept an attempt, or else feedback.", **_MEMBER},
     options=_mapping("Other constructor arguments, for a plugin's kind of agent.", {}),
 )
