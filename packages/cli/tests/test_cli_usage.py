@@ -34,6 +34,7 @@ KEY = "very-private-key-1234"
         (["run", "Go", "--file", "."], "--read"),
         (["run", "Go", "--image", "sales.csv"], "cannot be read as an image"),
         (["run", "Go", "--config", "absent.yaml"], "absent.yaml cannot be read"),
+        (["run", "Go", "--config", os.devnull], "not a regular file"),
         (["run", "Go", "--store", "x", "--no-store"], "not allowed with"),
         (["runs", "delete"], "Name the runs"),
         (["runs", "--store", "runs.db"], "sqlite:///runs.db"),

@@ -8,7 +8,7 @@ from ferrule.base_agent import BaseAgent
 from ferrule.code_agent import CodeAgent
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.registry import Registry
-from ferrule_cli._config_file import read_except
+from ferrule_cli._config_file import read_except, read_name
 from ferrule_cli._data_folder import default_store
 from ferrule_cli._executors import grant_files, is_remote
 from ferrule_cli._imports import STANDARD, default_imports, imports_for_prompt

@@ -1,12 +1,16 @@
 """Reads as little of a config file as is needed, so that the variables of the rest need not be set."""
 
+import os
 from collections.abc import Collection
 from typing import Any
 
 import ferrule_config
+from ferrule.errors import ConfigurationError
 
 
 def read_except(path: str | None, ignore: Collection[str]) -> dict[str, Any]:
+    if path and os.path.exists(path) and not os.path.isfile(path):  # it is read more than once, and again on resuming
+        raise ConfigurationError(f"{path} is not a regular file: give --config a saved YAML or JSON file.")
     return ferrule_config.read_config(path, ignore=ignore) if path else {}
 
 

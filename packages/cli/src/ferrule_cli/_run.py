@@ -32,7 +32,7 @@ def _solve(args: argparse.Namespace) -> int:
     images = [load_image(name) for name in args.image]
     task = read_task(args.task)
     if is_remote(executor_name(settings)):
-        settings["files"] += map(str, files_named(task, settings))
+        settings["files"] += [str(path) for path in files_named(task, settings)]
     task = describe_files(task, settings, settings["files"])
     if args.plan and args.task in (None, "-") and not sys.stderr.isatty():
         raise ConfigurationError("--plan needs your reply: use a terminal, or give the task as an argument.")
