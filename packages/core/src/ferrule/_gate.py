@@ -144,11 +144,16 @@ def _pass_gate(
         arguments = _bind(tool, (), (yield from review(run, request, required, name, identity)))
         run.stop.check()
     yield from run.journal.put("start", name, **identity, arguments=arguments)
-    work = (
-        tool.delegate(run, name, **arguments) if isinstance(tool, AgentTool) else iter(Call(partial(tool, **arguments)))
-    )
     started = ToolStarted(run.journal.key(name), run.parent_span, tool.name, arguments)
-    return (yield from run.span(started, _guarded(run, tool.name, work, isinstance(tool, AgentTool)), ToolFinished))
+    work = _guarded(run, tool.name, _invoke(run, tool, name, arguments), isinstance(tool, AgentTool))
+    return (yield from run.span(started, work, ToolFinished))
+
+
+def _invoke(run: Run, tool: Tool, name: str, arguments: dict[str, Any]) -> Flow[Any]:
+    """A generator, so that the call sees the context variables that plugins set at `ToolStarted`."""
+    if isinstance(tool, AgentTool):
+        return (yield from tool.delegate(run, name, **arguments))
+    return (yield from Call(partial(tool, **arguments)))
 
 
 def _bind(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -42,14 +42,16 @@ class _CheckedWhenBuilt(ABCMeta):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         built = super().__call__(*args, **kwargs)
+        vars(built)["built_with"] = args, kwargs
         built.validate_arguments()
         return built
 
 
 class BaseTool(metaclass=_CheckedWhenBuilt):
-    """Anything with a name that can be called."""
+    """Anything with a name that can be called. `built_with` holds its constructor's arguments, for saving it."""
 
     name: str
+    built_with: tuple[tuple[Any, ...], dict[str, Any]]
 
     @abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
