@@ -16,6 +16,7 @@ from ferrule_sandbox.guest.proxies import host_exception
 from ferrule_sandbox.guest.wire import SerializationError, pack
 
 _UNWIND_SECONDS = 2.0
+_MAX_TAPE_BYTES = 32 << 20
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Step:
     replies: list[tuple[bytes, bytes]] | None = None  # the digest of each call and its reply; None if not kept
     answer: list[Any] = field(default_factory=list)
     logs: str = ""
+    recorded: list[Any] = field(default_factory=list)  # tape entries since, if `replies` are kept
 
 
 class Stopped(Exception):
@@ -50,11 +52,12 @@ class Exchange:
     tools: dict[str, Callable[..., Any]]
     interrupted: Callable[[], bool]
     _calls: int = 0
+    _tape_bytes: int = 0
 
     def run(self) -> Generator[HostCall | TapeEntries, Any, dict[str, Any]]:
         """Returns the result frame's body. Raises `Stopped` or `WorkerLost`."""
         step = self.step
-        tape = {"tape": [list(step.tape.entries), step.tape.finished]} if step.tape else {}
+        tape = {"tape": [[*step.tape.entries, *step.recorded], step.tape.finished]} if step.tape else {}
         try:
             frame = pack("command", step.command | tape)
         except SerializationError as error:
@@ -79,11 +82,14 @@ class Exchange:
                 raise _rubbish()
 
     def store(self, entries: Any) -> Generator[TapeEntries, Any, None]:
-        if not isinstance(entries, list):
+        if not (isinstance(entries, list) and all(isinstance(entry, list) and entry for entry in entries)):
             raise _rubbish()
-        if entries and (tape := self.step.tape):
+        self._tape_bytes += len(repr(entries)) if entries else 0
+        if self._tape_bytes > _MAX_TAPE_BYTES:
+            raise Stopped("The code read or changed too many files for one block of a stored run: do less at a time.")
+        if entries and self.step.tape:
             if self.step.replies is not None:
-                self.step.tape = Tape([*tape.entries, *entries], tape.finished)
+                self.step.recorded += entries
             if self.step.yields_tape:
                 yield TapeEntries(entries)
 

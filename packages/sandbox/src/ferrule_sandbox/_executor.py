@@ -305,5 +305,5 @@ class WorkerExecutor(PythonExecutor):
 
 def _for_replay(step: Step, keep: bool, failed: bool) -> Step:
     command = step.command | {"replayed": True, "failed": failed} | ({} if keep else {"service": ["nothing"]})
-    tape = Tape(step.tape.entries, finished=True) if step.tape else None
+    tape = Tape([*step.tape.entries, *step.recorded], finished=True) if step.tape else None
     return Step(command, step.timeout and 2 * step.timeout, tape, replies=step.replies)

@@ -15,6 +15,7 @@ from .codec import Placeholder
 from .interpreter import BlockEnded, Interpreter
 from .prints import shorten
 from .proxies import WorkerCodec, host_exception, tool_stub
+from .repetition import Repetition
 from .snapshots import Snapshots
 from .tape import Recorder
 from .wire import LineBuffer, SerializationError, pack, unpack, write_all
@@ -32,7 +33,8 @@ class Worker:
         self._interpreter = Interpreter(vars(main), settings["imports"])
         self._codec = WorkerCodec(self._call_host)
         self._snapshots = None if wake is None else Snapshots(wake, (outbound,))
-        self._recorder = Recorder(settings, self._interpreter, self._store_entries, self._give_up)
+        self._recorder = Recorder(self._store_entries, self._give_up)
+        self._repetition: Repetition | None = None
         self._lines = LineBuffer()
         self._turn = allocate_lock()
         self._pid = os.getpid()
@@ -89,7 +91,8 @@ class Worker:
 
     def _run(self, command: dict[str, Any], result: dict[str, Any]) -> None:
         code = self._interpreter.compile(command["code"])
-        self._recorder.begin(command.get("tape"))
+        if "tape" in command:
+            self._begin_tape(*command["tape"])
         self._turn.release()
         try:
             value = self._interpreter.run(*code)
@@ -100,8 +103,15 @@ class Worker:
                 os._exit(0)
             self._flush_streams()
             self._turn.acquire()
-            if entries := self._recorder.finish():
-                result["tape"] = entries
+            if self._repetition and self._recorder.active:
+                self._recorder.stop()
+                result["tape"] = self._recorder.take()
+                self._repetition.end()
+
+    def _begin_tape(self, entries: list[Any], finished: bool) -> None:
+        self._recorder.begin(entries, finished)
+        self._repetition = self._repetition or Repetition(self._recorder, self._settings, self._interpreter.builtins)
+        self._repetition.begin()
 
     def _encode_output(self, value: Any, result: dict[str, Any]) -> None:
         """A block does not fail because its last expression cannot be copied: the host gets its text instead."""
@@ -136,8 +146,14 @@ class Worker:
         with self._turn:
             if self._interpreter.ending:
                 raise BlockEnded
-            frame = pack("call", [target, arguments, self._recorder.pending()])
-            self._recorder.sent()
+            if self._repetition and self._recorder.active:
+                self._repetition.before_call()
+            entries = self._recorder.take()
+            try:
+                frame = pack("call", [target, arguments, entries])
+            except SerializationError:
+                self._recorder.put_back(entries)
+                raise
             write_all(self._outbound, frame)
             verb, body = self._receive()
             if verb == "finish":
@@ -159,8 +175,7 @@ class Worker:
 
     def _store_entries(self) -> None:
         with self._turn:
-            write_all(self._outbound, pack("tape", self._recorder.pending()))
-            self._recorder.sent()
+            write_all(self._outbound, pack("tape", self._recorder.take()))
             self._receive()
 
     def _give_up(self, reason: str) -> NoReturn:

@@ -1,0 +1,235 @@
+"""Puts the caller's files on the tape. A repeated block changes none of them again, and notices a changed input.
+
+The scratch folder needs none of this: it starts empty, and the repeated blocks fill it.
+"""
+
+from __future__ import annotations
+
+import builtins
+import io
+import os
+from _thread import get_ident
+from contextlib import suppress
+from functools import partial
+from typing import Any, Callable
+
+from .shadows import Shadows
+from .tape import Recorder
+
+MAX_HASHED_BYTES = 64 << 20
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# For each function, the positions of the paths that it changes.
+_CHANGES = {
+    **dict.fromkeys(("chmod", "mkdir", "remove", "rmdir", "truncate", "unlink", "utime"), (0,)),
+    **dict.fromkeys(("link", "symlink"), (1,)),
+    **dict.fromkeys(("rename", "replace"), (0, 1)),
+}
+_FOLLOW_LINKS = ("chmod", "truncate", "utime")
+_PATH_KEYWORDS = (("path", "src"), ("dst",))
+
+_open, _os_open, _stat = io.open, os.open, os.stat
+
+
+class Files:
+    """Replaces `open` and the functions of `os` that change files. C code that opens files itself goes unseen."""
+
+    def __init__(self, recorder: Recorder, settings: dict[str, Any], code_builtins: dict[str, Any]) -> None:
+        inputs, outputs, home = settings.get("read", []), settings["write"], settings["home"]
+        self._recorder = recorder
+        self._outputs = tuple(os.path.join(folder, "") for folder in outputs)
+        self._inputs = tuple(os.path.join(folder, "") for folder in inputs) + self._outputs
+        self._private = os.path.join(os.path.dirname(home), "")
+        self._shadows = Shadows(home)
+        self._changed_inputs: list[str] = []
+        self._resolving: set[int] = set()
+        builtins.open = io.open = code_builtins["open"] = self._open
+        os.open = self._os_open
+        if outputs:
+            for name, positions in _CHANGES.items():
+                setattr(os, name, partial(self._change, name, getattr(os, name), positions))
+            for name in ("stat", "lstat"):
+                setattr(os, name, partial(self._ask, name, getattr(os, name), _pack_stat, _unpack_stat))
+            os.listdir = partial(self._ask, "listdir", os.listdir, list, list)
+
+    def begin(self) -> None:
+        if not self._recorder.finished:
+            for path in self._changed_inputs:
+                _say(f"[{path} changed while the run was stopped. Variables that were read from it were read again.]")
+            self._changed_inputs.clear()
+        self._notice_frontier()
+
+    def before_call(self) -> None:
+        """A call to the host proves that all the writes before it were made."""
+        if not self._outputs:
+            return
+        if self._recorder.repeat("call"):
+            self._notice_frontier()
+        elif not self._recorder.replaying:
+            self._shadows.settle()
+            self._recorder.note("step", "call")
+
+    def end(self) -> None:
+        if not self._recorder.replaying:
+            self._shadows.settle()
+
+    def output_path(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
+        """The real path, if it is in a folder of the caller's that code may change."""
+        real = self._resolve(path, dir_fd, follow)
+        return real if real and (real + os.sep).startswith(self._outputs) else None
+
+    def _notice_frontier(self, just_opened: bool = False) -> None:
+        if not self._recorder.replaying:
+            self._shadows.mark_frontier(just_opened)
+
+    def _resolve(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
+        if not self._recorder.active or get_ident() in self._resolving or isinstance(path, int):
+            return None
+        self._resolving.add(get_ident())  # `realpath` calls the functions that are replaced here
+        try:
+            name = os.fsdecode(path)
+            if dir_fd is not None:
+                name = os.path.join(f"/proc/self/fd/{dir_fd}", name)
+            folder, last = (name, "") if follow else os.path.split(name.rstrip(os.sep))
+            real = os.path.normpath(os.path.join(os.path.realpath(folder), last))
+        except (TypeError, ValueError, OSError):
+            return None
+        finally:
+            self._resolving.discard(get_ident())
+        return real if (real + os.sep).startswith(self._inputs) and not real.startswith(self._private) else None
+
+    def _open(self, file: Any, *args: Any, **options: Any) -> Any:
+        if len(args) < 7 and options.get("opener") is None and self._resolve(file):
+            options["opener"] = partial(self._os_open, mode=0o666)
+        return _open(file, *args, **options)
+
+    def _os_open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+        perform = partial(_os_open, path, flags, mode, dir_fd=dir_fd)
+        real = self._resolve(path, dir_fd)
+        if real and flags & _WRITING and (real + os.sep).startswith(self._outputs):
+            return self._open_to_write(real, flags, perform)
+        if real and not flags & _WRITING:
+            return self._open_to_read(real, flags, perform)
+        return perform()
+
+    def _open_to_read(self, path: str, flags: int, perform: Callable[[], int]) -> int:
+        shadow = self._shadows.find(path)
+        now = _fingerprint(shadow or path)
+        if self._recorder.read(f"content {path}", lambda: now) != now:
+            _say(f"[{path} has changed since this code first read it.]")
+            if self._recorder.finished and path not in self._changed_inputs:
+                self._changed_inputs.append(path)
+        return _os_open(shadow, flags) if shadow else perform()
+
+    def _open_to_write(self, path: str, flags: int, perform: Callable[[], int]) -> int:
+        if (step := self._repeat(f"write {path}")) is None:
+            return int(self._take_step(f"write {path}", perform, path))
+        descriptor = self._shadows.open(path, flags, size=step[0])
+        self._notice_frontier(just_opened=True)
+        return descriptor
+
+    def _change(self, name: str, real: Callable[..., Any], positions: tuple[int, ...], /, *args: Any, **kw: Any) -> Any:
+        given = [args[n] if n < len(args) else next(filter(None, map(kw.get, _PATH_KEYWORDS[n])), None) for n in (0, 1)]
+        folders = [kw.get("dir_fd", kw.get(f"{end}_dir_fd")) for end in ("src", "dst")]
+        paths = [self.output_path(given[n], folders[n], follow=name in _FOLLOW_LINKS) for n in positions]
+        if not any(paths):
+            return real(*args, **kw)
+        key = f"{name} " + " to ".join(path or "the scratch folder" for path in paths)
+        if (step := self._repeat(key)) is None:
+            return self._take_step(key, partial(real, *args, **kw))
+        if len(step) == 1 and not self._recorder.replaying:  # it may not have been made, and twice does no harm
+            self._notice_frontier()
+            self._shadows.settle()
+            with suppress(FileExistsError, FileNotFoundError):
+                real(*args, **kw)
+        elif name in ("remove", "rename", "replace", "unlink"):
+            if paths[0]:
+                self._shadows.move(paths[0], paths[1] if len(paths) > 1 else None)
+            else:
+                self._shadows.adopt(given[0], str(paths[1]))
+        self._notice_frontier()
+        return None
+
+    def _repeat(self, key: str) -> list[Any] | None:
+        step = self._recorder.repeat(key)
+        if step is None and self._recorder.replaying:
+            self._recorder.diverge(f"would have made a change that it did not make before ({key})")
+        if step and any(step[1:]):
+            self._notice_frontier()
+            raise OSError(*step[1])
+        return step
+
+    def _take_step(self, key: str, perform: Callable[[], Any], measured: str | None = None) -> Any:
+        self._shadows.settle()
+        self._recorder.announce(key, measured and _size(measured))
+        try:
+            result = perform()
+        except OSError as error:
+            self._recorder.note("outcome", key, _pack_error(error))
+            raise
+        self._recorder.note("outcome", key)
+        return result
+
+    def _ask(self, name: str, real: Any, pack: Any, unpack: Any, /, *args: Any, **options: Any) -> Any:
+        """What code saw of a folder that it writes to. By now the folder holds what it went on to write."""
+        given = args[0] if args else options.get("path", ".")
+        follow = name != "lstat" and options.get("follow_symlinks", True)
+        path = None if isinstance(given, bytes) else self.output_path(given, options.get("dir_fd"), follow)
+        if path is None:
+            return real(*args, **options)
+
+        def look() -> list[Any]:
+            shadow = self._shadows.find(path)
+            try:
+                return [pack(real(shadow) if shadow else real(*args, **options)), None]
+            except OSError as error:
+                return [None, _pack_error(error)]
+
+        value, error = self._recorder.read(f"{name} {path}", look)
+        if error:
+            raise OSError(*error)
+        return unpack(value)
+
+
+def _say(message: str) -> None:
+    os.write(1, f"{message}\n".encode(errors="replace"))
+
+
+def _size(path: str) -> int:
+    try:
+        return _stat(path).st_size
+    except OSError:
+        return 0
+
+
+def _fingerprint(path: str) -> str | None:
+    from hashlib import sha256
+    from stat import S_ISREG
+
+    try:
+        status = _stat(path)
+        if not S_ISREG(status.st_mode):
+            return ""
+        if status.st_size > MAX_HASHED_BYTES:
+            return f"{status.st_size} {status.st_mtime_ns}"
+        digest = sha256()
+        with _open(path, "rb", 0) as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
+        return digest.hexdigest()[:32]
+    except OSError:
+        return None
+
+
+def _pack_error(error: OSError) -> list[Any]:
+    name = error.filename
+    return [error.errno, error.strerror, None if name is None or isinstance(name, int) else os.fsdecode(name)]
+
+
+def _pack_stat(status: os.stat_result) -> list[Any]:
+    fields, extras = status.__reduce__()[1]
+    return [list(fields), extras]
+
+
+def _unpack_stat(packed: list[Any]) -> os.stat_result:
+    return os.stat_result(*packed)
