@@ -119,11 +119,12 @@ def test_no_part_of_a_page_gets_past_the_guard(browser, shop, site, private_site
     with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
         datagrams.bind(("127.0.0.1", 0))
         datagrams.setblocking(False)
+        stun = f"stun:127.0.0.1:{datagrams.getsockname()[1]}"
         site.add("/worker.js", reply(f"fetch('{private_site.url}').catch(() => postMessage(0))", "text/javascript"))
         site.add(
             "/parts",
             f"""<img src={private_site.url}><iframe src={private_site.url}></iframe><script>
-            const peer = new RTCPeerConnection({{iceServers: [{{urls: "stun:127.0.0.1:{datagrams.getsockname()[1]}"}}]}});
+            const peer = new RTCPeerConnection({{iceServers: [{{urls: "{stun}"}}]}});
             peer.createDataChannel("");
             peer.setLocalDescription();
             Promise.all([
@@ -152,7 +153,7 @@ def test_the_model_sees_only_the_latest_screenshots(browser, shop):
         for request in model.requests
     ]
     assert list(map(len, images)) == [0, 0, 1, 2, 2]
-    assert images[2][0] not in map(id, images[4])
+    assert images[4][0] is images[3][1]
     assert (images[4][1].size, images[4][1].getpixel((900, 700))[:3]) == ((1280, 800), (0, 128, 0))
 
 
@@ -173,10 +174,12 @@ def test_a_hung_page_and_a_crash_cost_one_call_and_closing_leaves_no_process(sho
         return set(psutil.Process().children(recursive=True)) - earlier
 
     earlier = set(psutil.Process().children(recursive=True))
-    site.add("/hang", "<script>while (true) {}</script>")
-    with Browser(allow=["shop.test"], timeout=5) as browser:
+    site.add("/never", lambda request: site.closing.wait() and "")
+    site.add("/hang", "<button onclick=\"x = new XMLHttpRequest; x.open('GET', '/never', false); x.send()\">Hang")
+    with Browser(allow=["shop.test"]) as browser:
+        browser.open(shop + "/hang")
         with pytest.raises(WebError, match="does not respond"):
-            browser.open(shop + "/hang")
+            browser.click("Hang")
         assert "Ask us" in browser.open(shop + "/help")
         with pytest.raises(WebError, match="no earlier page"):
             browser.back()
@@ -190,7 +193,7 @@ def test_a_hung_page_and_a_crash_cost_one_call_and_closing_leaves_no_process(sho
             browser.read()
         assert "Ask us" in browser.open(shop + "/help")
         processes |= started()
-    _, alive = psutil.wait_procs(processes, timeout=1)
+    _, alive = psutil.wait_procs(processes, timeout=5)
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
 
 

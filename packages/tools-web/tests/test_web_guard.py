@@ -68,7 +68,7 @@ def test_an_entry_that_would_mislead_is_refused(entry):
         "file:///etc/hosts",
         "ftp://x.test/",
         "data:text/html,hi",
-        "javascript:1",
+        "javascript:go()",
         "http://",
         "two words",
         "http://[x",

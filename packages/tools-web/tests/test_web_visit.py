@@ -69,7 +69,7 @@ def test_what_is_nested_too_deeply_is_not_dropped_in_silence(site, visit):
     ("text", "encoding"),
     [
         ("Le café crème coûte 3 € à Orléans.", "windows-1252"),
-        ("Привет, это страница о реках и озёрах России.", "windows-1251"),
+        ("Привет, это страница про реки и озёра России.", "windows-1251"),
         ("東京は日本の首都です。人口が多い。", "shift_jis"),
         ("北京是中国的首都，人口很多。", "gbk"),  # noqa: RUF001
         ("Zażółć gęślą jaźń 🙂", "utf-8"),
@@ -194,7 +194,7 @@ def test_cookies_last_for_one_visit(site, visit):
         (reply(status=403), "HTTP 403 Forbidden: it needs a login"),
         (reply(status=503), "HTTP 503 Service Unavailable: try again later"),
         (reply(status=302), "HTTP 302"),
-        (redirect("http://[x"), "failed"),
+        (redirect("http://[x"), "is not a web address"),
         (reply("short", Content_Length="100"), "failed"),
         (reply("not gzip", Content_Encoding="gzip"), "failed"),
     ],

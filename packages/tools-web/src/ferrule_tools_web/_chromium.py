@@ -133,13 +133,15 @@ class Chromium:
         # Chromium's own requests, which belong to no tab, go to a port that is held and never listens.
         dead_end = self._resources.enter_context(socket.socket())
         dead_end.bind(("127.0.0.1", 0))
+        nowhere = f"127.0.0.1:{dead_end.getsockname()[1]}"
         try:
             browser = await driver.chromium.launch(
                 executable_path=program,
                 headless=self._launch.headless,
                 chromium_sandbox=self._launch.sandbox,
-                args=_QUIET,
-                proxy={"server": f"http://127.0.0.1:{dead_end.getsockname()[1]}", "bypass": "<-loopback>"},
+                # Autofill would describe each form to Google, through the tab's proxy.
+                args=[*_QUIET, f"--autofill-server-url=https://{nowhere}"],
+                proxy={"server": f"http://{nowhere}", "bypass": "<-loopback>"},
                 env={name: value for name, value in os.environ.items() if not is_secret_name(name)},
                 handle_sigint=False,
             )

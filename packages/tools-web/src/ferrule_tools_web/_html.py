@@ -1,5 +1,6 @@
 """The main content of a web page, as Markdown."""
 
+import re
 from contextlib import suppress
 from urllib.parse import urljoin
 
@@ -9,19 +10,22 @@ from lxml import etree, html
 # Some frameworks put a whole page inside one form.
 _WITHOUT_NAVIGATION = PreprocessingOptions(preset="aggressive", remove_forms=False)
 _EVERYTHING = PreprocessingOptions(enabled=False)
+# A browser reads on past these, and lxml would not.
+_STOPS_PARSER = re.compile(r"\0|</(?:body|html)\s*>", re.IGNORECASE)
 
 
 def main_content(source: str, url: str) -> str:
     """The part that the page marks as main, else its body without navigation; or, if those are empty, all of it."""
     parser = html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
     try:
-        page = html.document_fromstring(source.replace("\0", "").encode(errors="replace"), parser)
+        page = html.document_fromstring(_STOPS_PARSER.sub("", source).encode(errors="replace"), parser)
     except etree.ParserError:
         return ""
     with suppress(ValueError):
         url = urljoin(url, next((base.get("href", "") for base in page.iterfind(".//base[@href]")), ""))
     marked = [element for element in page.iter("main", "div", "section", "article") if _is_main(element)]
-    attempts = [*((main, _WITHOUT_NAVIGATION) for main in marked[:1]), (page, _WITHOUT_NAVIGATION), (page, _EVERYTHING)]
+    parts = [*marked, page] if len(marked) == 1 else [page]
+    attempts = [*((part, _WITHOUT_NAVIGATION) for part in parts), (page, _EVERYTHING)]
     text = next(filter(None, (_markdown(part, url, cleaning) for part, cleaning in attempts)), "")
     title = " ".join((page.findtext("head/title") or "").split())
     return f"# {title}\n\n{text}" if text and title and not text.startswith("# ") else text

@@ -62,15 +62,18 @@ class Tab:
         async with self._turn:
             self._failure = ""
             try:
-                # Playwright's own limits come first. This one is for a script that never yields.
+                # Playwright's own limits come first. This one is for the calls that have none.
                 return await asyncio.wait_for(action(self), 2 * self._timeout + MAX_SETTLING_SECONDS)
-            except TimeoutError:
-                self.is_lost = True
-                raise WebError("The page does not respond, so it was closed: open another.") from None
-            except playwright.Error as error:
+            except (TimeoutError, playwright.TimeoutError) as error:
+                self.is_lost = not await self._responds()
+                if self.is_lost:
+                    raise WebError("The page does not respond, so its tab was closed: open another.") from error
                 raise WebError(
-                    self._failure or f"The browser failed ({first_line(error)}): read the page again, or open another."
+                    "That took too long: the page is slow, or the element is disabled or covered. Read the page again."
                 ) from error
+            except playwright.Error as error:
+                failure = f"The browser failed ({first_line(error)}): read the page again, or open another."
+                raise WebError(self._failure or failure) from error
 
     async def open(self, url: str) -> str:
         page = self._page if self._context.pages else await self._context.new_page()
@@ -84,11 +87,9 @@ class Tab:
         return await self._outcome()
 
     async def click(self, target: str) -> str:
-        await (
-            await self._find(
-                target, lambda text: [self._page.get_by_text(text, exact=True), self._page.get_by_text(text)]
-            )
-        ).click()
+        page = self._page
+        element = await self._find(target, lambda text: [page.get_by_text(text, exact=True), page.get_by_text(text)])
+        await element.click()
         return await self._outcome()
 
     async def type(self, target: str, text: str, submit: bool) -> str:
@@ -142,14 +143,21 @@ class Tab:
         """The target is a reference or plain text. It is never read as a selector."""
         if not (target := target.strip()):
             raise WebError("Say which element: give its ref, such as e5, or its text.")
-        reference = _REFERENCE.fullmatch(target)
-        for candidates in [self._page.locator(f"aria-ref={reference[1]}")] if reference else by_text(target):
-            found = candidates if reference else candidates.filter(visible=True)
-            if (count := await found.count()) == 1:
+        if reference := _REFERENCE.fullmatch(target):
+            with suppress(playwright.Error):  # its frame may be gone
+                if await (found := self._page.locator(f"aria-ref={reference[1]}")).count():
+                    return found
+        for candidates in [] if reference else by_text(target):
+            if (count := await (found := candidates.filter(visible=True)).count()) == 1:
                 return found
             if count:
                 raise WebError(f"{count} elements match {target[:80]!r}: give the ref of one, such as e5.")
         raise WebError(f"No element matches {target[:80]!r}: call browser_read, and give a ref that it shows.")
+
+    async def _responds(self) -> bool:
+        with suppress(TimeoutError, playwright.Error, WebError):
+            return bool(await asyncio.wait_for(self._page.evaluate("true"), MAX_SETTLING_SECONDS))
+        return False
 
     async def _outcome(self) -> str:
         await self._settle()
