@@ -1,0 +1,11 @@
+"""Runs an agent's code in a hardened Docker container."""
+
+from typing import TYPE_CHECKING
+
+from ferrule.utils import lazy_exports
+
+if TYPE_CHECKING:
+    from ferrule_executor_docker._executor import DockerExecutor
+
+__all__ = ["DockerExecutor"]
+__getattr__ = lazy_exports(__name__, {"DockerExecutor": "._executor"})

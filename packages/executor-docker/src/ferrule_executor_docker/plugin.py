@@ -1,0 +1,6 @@
+from ferrule.hookspecs import Factories, hookimpl
+
+
+@hookimpl
+def register_executors() -> Factories:
+    return {"docker": "ferrule_executor_docker:DockerExecutor"}
