@@ -24,8 +24,8 @@ class Connection(ABC):
     """One connection, for one thread at a time. It connects on first use, and never again after that."""
 
     name: str
-    database: peewee.Database
-    driver_errors: tuple[type[Exception], ...]
+    database: Any  # a `peewee.Database`, whose stubs leave out the types of most methods
+    driver_error: type[Exception]
 
     @abstractmethod
     def lock(self, run_id: str) -> bool:
@@ -79,7 +79,7 @@ class Connection(ABC):
         """Turn each failure of the database into a `StoreError`."""
         try:
             yield
-        except (peewee.PeeweeException, OSError, *self.driver_errors) as error:
+        except (peewee.PeeweeException, OSError, self.driver_error) as error:
             cause = getattr(error, "orig", error)
             raise self.failure(self.diagnose(cause), cause) from error
 
@@ -91,6 +91,6 @@ class Connection(ABC):
             yield
             self.database.execute_sql("COMMIT")
         except BaseException:
-            with suppress(*self.driver_errors):
+            with suppress(self.driver_error):
                 self.database.connection().rollback()
             raise

@@ -51,7 +51,14 @@ def read_records(connection: Connection, run_id: str) -> list[Record]:
             raise connection.failure("has a record that cannot be read. {reason}", str(error).rstrip(".")) from error
     if length != len(records):
         raise connection.failure(DAMAGED, f"the run {run_id!r} has {len(records)} of its {length} records")
+    if not records and _has_stray_records(connection, run_id):
+        raise connection.failure(DAMAGED, f"the run {run_id!r} is missing from its list of runs")
     return records
+
+
+def _has_stray_records(connection: Connection, run_id: str) -> bool:
+    listed = peewee.fn.EXISTS(RunRow.select().where(RunRow.run_id == run_id))
+    return bool(RecordRow.select().where((RecordRow.run_id == run_id) & ~listed).exists(connection.database))
 
 
 def hold(connection: Connection, run_id: str) -> None:

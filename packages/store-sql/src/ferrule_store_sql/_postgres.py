@@ -5,6 +5,7 @@ import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import peewee
@@ -64,9 +65,9 @@ class _Database(peewee.PostgresqlDatabase):
 
 
 class PostgresConnection(Connection):
-    driver_errors = (psycopg.Error,)
+    driver_error = psycopg.Error
 
-    def __init__(self, url: str, options: dict[str, str]) -> None:
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
         self.name = url
         self.database = _Database(url, thread_safe=False, prefer_psycopg3=True, encoding="utf8", **options)
         self._locked = False

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+from weakref import WeakSet
 
 import peewee
 
@@ -46,12 +48,29 @@ class SQLiteFile:
         return SQLiteConnection(self)
 
 
+class _Database(peewee.SqliteDatabase):
+    """SQLite keeps a file open for as long as any cursor is, such as one that an error's traceback holds."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
+
+    def cursor(self, *args: Any, **options: Any) -> Any:
+        self._cursors.add(cursor := super().cursor(*args, **options))  # type: ignore[no-untyped-call]
+        return cursor
+
+    def close(self) -> bool:
+        while self._cursors:
+            self._cursors.pop().close()
+        return super().close()
+
+
 class SQLiteConnection(Connection):
-    driver_errors = (sqlite3.Error,)
+    driver_error = sqlite3.Error
 
     def __init__(self, file: SQLiteFile) -> None:
         self.name, self._path, self._turn = file.name, file.path, file.turn
-        self.database = peewee.SqliteDatabase(
+        self.database = _Database(
             f"{self._path.as_uri()}?{'immutable=1' if self._is_frozen() else 'mode=rw'}",
             uri=True,
             timeout=BUSY_SECONDS,

@@ -5,6 +5,7 @@ import hashlib
 import json
 import sys
 import zlib
+from collections.abc import Sized
 from typing import Any
 
 from ferrule.stores import Unstored
@@ -82,8 +83,8 @@ def _tree(value: Any, levels: int) -> Any:
         return _StoreCodec().encode(Unstored(type(value).__name__))
 
 
-def _is_small(value: Any, kind: type) -> bool:
-    return type(value) is kind and len(value) <= _MAX_SALVAGED_ENTRIES
+def _is_small(value: Any, kind: type[Sized]) -> bool:
+    return isinstance(value, kind) and len(value) <= _MAX_SALVAGED_ENTRIES
 
 
 def _canonical(tree: Any) -> Any:
