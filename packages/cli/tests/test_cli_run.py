@@ -123,6 +123,12 @@ def test_escape_codes_stay_text(ferrule, server, model, stream):
     assert not set("\x1b\x07\x9b") & set(result.err)
 
 
+def test_a_long_integer_is_printed(ferrule, server, model):
+    server.queue(code("final_answer(10 ** 5000)"), code("final_answer(16 ** 100_000)"))
+    assert ferrule("run", "Go", *model).out == f"1{'0' * 5000}\n"
+    assert ferrule("run", "Go", "-q", "--json", *model).json["output"] == f"0x1{'0' * 100_000}"
+
+
 def test_running_out_of_steps_prints_the_guess_and_fails(ferrule, server, model):
     server.queue(code("x = 1"), "Perhaps 7")
     result = ferrule("run", "Go", "--max-steps", "1", *model)
@@ -162,9 +168,8 @@ def test_a_rejected_key_is_one_sentence_without_the_key(ferrule, server, model, 
 
 
 def test_an_unreachable_server_is_one_sentence(ferrule, monkeypatch):
-    from ferrule.models import Model, RetryPolicy
+    from ferrule.models import RetryPolicy
 
-    monkeypatch.setattr(Model, "retry_policy", RetryPolicy(attempts=1))
     monkeypatch.setattr(RetryPolicy, "wait_after", lambda *_: None)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

@@ -50,7 +50,7 @@ def test_list_show_and_delete(ferrule, server, model):
     steps = ferrule("show", "first", "--json").json["steps"]
     assert [step["type"] for step in steps] == ["TaskStep", "ActionStep", "ActionStep"]
 
-    deleting = ferrule("runs", "delete", "absent", "first")
+    deleting = ferrule("runs", "delete", "absent", "--json", "first")
     assert deleting.code == ExitCode.FAILED
     assert "'absent' is not in the store" in deleting.err
     assert [run["run_id"] for run in ferrule("runs", "--json").json] == ["second"]
@@ -86,6 +86,11 @@ def test_a_denial_tells_the_model_why(ferrule, server, paused, paid):
     assert ferrule("resume", "r", "--deny", "it is a duplicate").out == "done\n"
     assert b"it is a duplicate" in server.requests[-1].raw
     assert paid() == []
+
+
+def test_the_id_may_follow_deny(ferrule, server, paused, paid):
+    server.queue(DONE)
+    assert (ferrule("resume", "--deny", "r").out, paid()) == ("done\n", [])
 
 
 def test_other_tools_are_refused_and_the_run_still_waits(ferrule, paused):

@@ -36,6 +36,7 @@ KEY = "very-private-key-1234"
         (["run", "Go", "--config", "absent.yaml"], "absent.yaml cannot be read"),
         (["run", "Go", "--config", os.devnull], "not a regular file"),
         (["run", "Go", "--store", "x", "--no-store"], "not allowed with"),
+        (["resume"], "Name the run"),
         (["runs", "delete"], "Name the runs"),
         (["runs", "--store", "runs.db"], "sqlite:///runs.db"),
         (["resume", "r", "--approve", "--deny"], "not allowed with"),
@@ -114,6 +115,15 @@ def test_a_full_disk_is_one_sentence():
     with open("/dev/full", "w") as full:
         result = subprocess.run([sys.executable, "-m", "ferrule_cli", "--version"], stdout=full, stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (1, b"ferrule: The disk is full: free some space and try again.\n")
+
+
+def test_closed_streams_are_taken_as_empty(folder):
+    def closing(redirections, *words):
+        script = f'exec "$0" -m ferrule_cli "$@" {redirections}'
+        return subprocess.run(["sh", "-c", script, sys.executable, *words], capture_output=True, text=True)
+
+    assert closing(">&- 2>&-", "--version").returncode == 0
+    assert closing("<&-", "run").stderr.startswith("ferrule: The task is empty")
 
 
 def test_a_closed_pipe_ends_quietly():

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import sys
 from collections.abc import Mapping
 from datetime import date, time
 from typing import Any
@@ -22,6 +23,8 @@ def print_json(value: Any) -> None:
 
 def as_text(answer: Any) -> str:
     """The whole answer: `str` leaves out most of a long table or array. An image is saved, and its path given."""
+    if isinstance(answer, int) and _is_too_long(answer):
+        return hex(answer)
     answer = handle_agent_output_types(answer)
     match _library(answer):
         case "pandas" if hasattr(answer, "to_string"):
@@ -34,7 +37,7 @@ def as_text(answer: Any) -> str:
 def _as_json(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, str) or (isinstance(value, int) and not _is_too_long(value)):
         return value
     if isinstance(value, Mapping):
         return {str(key): _as_json(item) for key, item in value.items()}
@@ -54,6 +57,11 @@ def _as_json(value: Any) -> Any:
         case "numpy" if hasattr(value, "tolist"):
             return _as_json(value.tolist())
     return as_text(value)
+
+
+def _is_too_long(number: int) -> bool:
+    """Whether Python refuses to write it in decimal, which takes quadratic time."""
+    return 0 < sys.get_int_max_str_digits() <= number.bit_length() * math.log10(2) + 1
 
 
 def _library(value: object) -> str:

@@ -4,8 +4,8 @@ import inspect
 import io
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.registry import Registry, installed_plugins
@@ -14,6 +14,7 @@ from ferrule_cli._exit import ExitCode, exit_code_for, explain, tell
 from ferrule_cli._parser import Parser, option_name
 from ferrule_cli._secrets import note_secrets
 
+MAX_DIGITS = 100_000
 FIRST_PARTY_COMMANDS = {
     "eval": "ferrule[batch]",
     "export": "ferrule[batch]",
@@ -27,10 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the `ferrule` command with these arguments, or those of the process, and return its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
     note_secrets(words)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     try:
-        code = _dispatch(words)
+        with _long_integers():
+            code = _dispatch(words)
         sys.stdout.flush()
     except (Exception, KeyboardInterrupt) as error:
         code = exit_code_for(error)
@@ -109,6 +110,25 @@ def _overview() -> str:
             "\n`ferrule COMMAND --help` describes one, and `ferrule --version` prints the version.",
         ]
     )
+
+
+def _prepare_streams() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by whoever started the process
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+@contextmanager
+def _long_integers() -> Iterator[None]:
+    """Python's own limit on the digits that it prints is less than those of 2000!, a fair answer to a task."""
+    usual = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(usual and max(usual, MAX_DIGITS))
+    try:
+        yield
+    finally:
+        sys.set_int_max_str_digits(usual)
 
 
 def _drop_unwritable_output() -> None:

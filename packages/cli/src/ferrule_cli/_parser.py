@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn, TypeAlias
 
 from ferrule.errors import ConfigurationError
@@ -19,6 +20,9 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         args, unknown = self.parse_known_args(argv)
+        if unknown and "--" not in argv:
+            with suppress(TypeError):  # a parser with subcommands cannot take options amid its words
+                args, unknown = self.parse_known_intermixed_args(argv)
         if options := [word for word in unknown if word.startswith("-") and word != "-"]:
             name = option_name(options[0])
             advice = did_you_mean(name, self._option_string_actions) or f" See `{self.prog} --help`."

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 _ACTION_STARTS = re.compile(r"<code>|```|^\s*\{", re.MULTILINE)
 
 
+def thought_of(reply: str) -> str:
+    """What a reply says before its action."""
+    return _ACTION_STARTS.split(reply, maxsplit=1)[0].strip()
+
+
 class Progress(AgentLogger):
     """Shows each thing once: in a terminal a reply streams in place, and gives way to its thought and its code.
 
@@ -60,7 +65,7 @@ class Progress(AgentLogger):
             case ModelFinished(reply=reply):
                 self._end_reply(reply.text if reply else "")
             case ToolCall():
-                self._show_reply(_ACTION_STARTS.split(self._unshown_reply, maxsplit=1)[0])
+                self._show_reply(thought_of(self._unshown_reply))
                 self.latest_code = event.arguments if event.name == "python_interpreter" else None
             case ActionStep():
                 self._show_reply(self._unshown_reply)  # it held no action, which the step's error is about

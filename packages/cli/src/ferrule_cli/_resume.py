@@ -18,7 +18,7 @@ def resume(parser: argparse.ArgumentParser) -> Handler:
     The agent is as the run began with it, except for the flags given here. Keys are never stored: give yours again.
     """
     parser.usage = "%(prog)s ID [--approve | --deny [REASON]] [OPTIONS]"
-    parser.add_argument("id", metavar="ID", help="as `ferrule runs` lists it")
+    parser.add_argument("id", nargs="?", metavar="ID", help="as `ferrule runs` lists it")
     decide = parser.add_mutually_exclusive_group().add_argument
     decide("--approve", action="store_true", help="allow the one action that the run waits at")
     decide("--deny", nargs="?", const="", metavar="REASON", help="refuse it; the model is told the reason")
@@ -43,6 +43,10 @@ def settings_to_go_on(run: StoredRun, args: argparse.Namespace) -> Settings:
 
 
 def _go_on(args: argparse.Namespace) -> int:
+    if args.id is None and args.deny:  # in `resume --deny ID` the id is taken for the reason
+        args.id, args.deny = args.deny, ""
+    if args.id is None:
+        raise ConfigurationError("Name the run: `ferrule resume ID`. `ferrule runs` lists them.")
     run = load_run(args.id, args)
     if (outcome := Outcome.of_stored(run)).has_answer:
         return outcome.report(args)
