@@ -1,6 +1,7 @@
 """The released format: its files keep their meaning, and the published schema agrees with the reader."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -93,3 +94,14 @@ def test_editors_and_the_reader_agree(write, settings, valid):
     except ConfigurationError:
         accepted = False
     assert (accepted, VALIDATOR.is_valid(settings)) == (valid, valid)
+
+
+def test_the_files_in_the_manual_are_valid(write, monkeypatch):
+    monkeypatch.setenv("TEAM_KEY", "a")
+    monkeypatch.setenv("WIKI_TOKEN", "b")
+    pages = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("config.md", "plugins.md"))
+    files = re.findall(r"^```yaml\n(.*?)^```", pages, re.MULTILINE | re.DOTALL)
+    assert len(files) > 5
+    for text in files:
+        assert "model" in read_config(write(text))
+        VALIDATOR.validate(yaml.safe_load(text))

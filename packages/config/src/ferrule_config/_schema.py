@@ -83,6 +83,7 @@ _EXECUTOR = _named(
     folder=_text("A folder whose files code reads by their relative paths.", "path"),
     read=_list("What code may read.", _PATH),
     write=_list("What code may write.", _PATH),
+    files=_list("What is copied into a container or a cloud sandbox.", _PATH),
     network=_flag("Whether code may use the network."),
     require_confinement=_flag("Refuse to run where the kernel cannot confine the code."),
     env={"description": "Environment variables for the code.", **_TEXTS_BY_NAME},

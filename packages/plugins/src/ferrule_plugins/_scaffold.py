@@ -33,7 +33,11 @@ KINDS = {
         'model="{}:MODEL_ID"',
     ),
     "executor": Kind(
-        "executor", "A place to run code", ("ferrule-sandbox>=0.1",), (), 'model="local", executor_type="{}"'
+        "executor",
+        "A place to run code",
+        ("ferrule-sandbox>=0.1",),
+        ("ferrule-store-sql>=0.1",),
+        'model="local", executor_type="{}"',
     ),
     "tools": Kind("tool", "Tools", (), (), 'model="local", tools=["{}"]'),
     "hooks": Kind("plugin", "Hooks that steer agents", (), (), 'model="local", plugins=["{}"]'),
