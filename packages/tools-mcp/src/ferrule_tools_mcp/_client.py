@@ -40,7 +40,9 @@ class MCPClient:
         self.timeout = options.pop("client_session_timeout_seconds", timeout)
         self.connect_timeout = options.pop("connect_timeout", connect_timeout)
         if options:
-            raise ConfigurationError(f"adapter_kwargs has no {next(iter(options))!r}: use timeout= or connect_timeout=.")
+            raise ConfigurationError(
+                f"adapter_kwargs has no {next(iter(options))!r}: use timeout= or connect_timeout=."
+            )
         for seconds in [self.connect_timeout] if self.timeout is None else [self.connect_timeout, self.timeout]:
             if not isinstance(seconds, int | float) or not seconds > 0:
                 raise ConfigurationError(f"An MCP timeout must be a positive number of seconds, not {seconds!r}.")

@@ -14,6 +14,8 @@ from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from ferrule.errors import AgentToolExecutionError, ConfigurationError
+from ferrule.flow import Stop
+from ferrule.runs import current_run
 from ferrule.utils import printable, truncate_content
 from ferrule_tools_mcp._settings import Remote, ServerSettings
 from ferrule_tools_mcp._transport import Transport
@@ -56,9 +58,12 @@ class Connection:
     def call(self, name: str, arguments: dict[str, Any], timeout: float | None) -> types.CallToolResult:
         server = f"The MCP server {self.settings.label!r}"
         try:
-            pending = self._portal.result().start_task_soon(self._call, name, arguments, timeout)
+            portal = self._portal.result()
+            pending: Future[types.CallToolResult] = portal.start_task_soon(self._call, name, arguments, timeout)
         except RuntimeError:
             raise MCPCallError(f"{server} is not connected: its tools work again after MCPClient.connect().") from None
+        stop = run.stop if (run := current_run.get()) else Stop()
+        stop.listen(pending.cancel)
         try:
             return pending.result()
         except TimeoutError as error:
@@ -66,6 +71,7 @@ class Connection:
                 f"{server} gave no answer in {timeout:g} s, so the call was cancelled. It may have taken effect."
             ) from error
         except (ConnectionClosedError, SessionNotFoundError, CancelledError) as error:
+            stop.check()
             target = self.settings.target
             if not isinstance(target, Remote) or target.sse or isinstance(error, SessionNotFoundError):
                 self.close()  # only streamable HTTP outlives a broken connection
@@ -76,6 +82,7 @@ class Connection:
             clue = self._transport.clue if isinstance(self.settings.target, Remote) else ""
             raise MCPCallError(f"{server} failed the call: {self._describe(error)}.{clue}") from error
         finally:
+            stop.ignore(pending.cancel)
             pending.cancel()
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from ferrule.utils import encode_image_base64
 
 
 def to_json(value: Any) -> Any:
-    """Plain JSON values from tuples, sets, dates, dataclasses, models, arrays and images; from anything else, its text."""
+    """Plain JSON from tuples, sets, dates, dataclasses, models, arrays and images; from anything else, its text."""
 
     def plain(unknown: Any) -> Any:
         if is_image(unknown):

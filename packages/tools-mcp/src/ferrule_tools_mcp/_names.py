@@ -28,9 +28,11 @@ def python_names(names: Sequence[str], reserved: Collection[str] = ()) -> list[s
 
 
 def tool_names(servers: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
-    """Names for the tools of each (server, tools) in turn. One that several servers offer gets the server's in front."""
+    """Names for the tools of each (server, tools) in turn. Where servers share one, it starts with the server's."""
     offers = Counter(name for _, tools in servers for name in {_identifier(tool) for tool in tools})
-    qualified = [f"{server}_{tool}" if offers[_identifier(tool)] > 1 else tool for server, tools in servers for tool in tools]
+    qualified = [
+        f"{server}_{tool}" if offers[_identifier(tool)] > 1 else tool for server, tools in servers for tool in tools
+    ]
     return python_names(qualified, _NEEDED_BY_AGENTS)
 
 

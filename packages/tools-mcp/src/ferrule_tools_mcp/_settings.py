@@ -62,7 +62,7 @@ def read_servers(given: Any) -> list[ServerSettings]:
     if isinstance(given, str) and "://" in given:
         return [_server(None, {"url": given})]
     if isinstance(given, str | os.PathLike):
-        return _table(_read_file(Path(given).expanduser()))
+        return _table(_read_file(Path(given).expanduser()), expand=True)
     if isinstance(given, Mapping):
         is_one = any(isinstance(given.get(key), str) for key in ("command", "url"))
         return [_server(None, given)] if is_one else _table(given)
@@ -77,7 +77,9 @@ def _read_file(path: Path) -> Any:
     """Editors save these files with byte-order marks, comments and trailing commas."""
     try:
         data = path.read_bytes()
-        text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), data.decode(json.detect_encoding(data)))
+        text = _COMMENT.sub(
+            lambda match: match[1] or "\n" * match[0].count("\n"), data.decode(json.detect_encoding(data))
+        )
         return json.loads(_TRAILING_COMMA.sub(lambda match: match[1] or " ", text))
     except OSError as error:
         raise ConfigurationError(f"The MCP file {path} cannot be read ({error.strerror}): check its path.") from error
@@ -85,14 +87,15 @@ def _read_file(path: Path) -> Any:
         raise ConfigurationError(f"The MCP file {path} is not JSON ({error}): correct it.") from error
 
 
-def _table(document: Any) -> list[ServerSettings]:
+def _table(document: Any, expand: bool = False) -> list[ServerSettings]:
+    """Only a file's variables are filled in: text from Python is final, and a secret may look like a variable."""
     table = document.get("mcpServers", document.get("servers", document)) if isinstance(document, Mapping) else None
     if not isinstance(table, Mapping) or not all(isinstance(entry, Mapping) for entry in table.values()):
         raise ConfigurationError(
             'MCP settings need a "command" or a "url", or the form {"mcpServers": {"NAME": {"command": ...}}}.'
         )
     return [
-        _server(str(name), _expanded(entry, name))
+        _server(str(name), _expanded(entry, name) if expand else entry)
         for name, entry in table.items()
         if not entry.get("disabled") and entry.get("enabled", True)
     ]

@@ -31,7 +31,9 @@ class MCPTool(Tool):
 
         self._properties, self._required = parameters_of(self_contained(definition.input_schema))
         originals = sorted(self._properties, key=lambda original: original not in self._required)
-        self._originals = dict(zip(python_names(originals, ("self", "sanitize_inputs_outputs")), originals, strict=True))
+        self._originals = dict(
+            zip(python_names(originals, ("self", "sanitize_inputs_outputs")), originals, strict=True)
+        )
         self.inputs = {name: self._input(original) for name, original in self._originals.items()}
 
         result = self_contained(definition.output_schema or {}) if structured_output else {}
@@ -68,9 +70,12 @@ class MCPTool(Tool):
         return "\n".join(values)
 
     def _value(self, structured: Any, texts: list[str]) -> Any:
-        if structured is not None:
-            return structured.get("result") if self._unwrap else structured
         values = [_parsed(text) for text in texts]
+        if structured is not None:
+            # Without a schema the text decides: it spells out the value, and not a wrapper around it.
+            looks_wrapped = isinstance(structured, dict) and list(structured) == ["result"] and values != [structured]
+            is_wrapped = self._unwrap or (looks_wrapped and self.definition.output_schema is None)
+            return structured.get("result") if is_wrapped else structured
         return values[0] if len(values) == 1 else values or None
 
     def _takes_null(self, original: str) -> bool:

@@ -46,7 +46,9 @@ class Transport:
                 streams = stdio_client(_supervised(target), stack.enter_context(self._error_log()))
             elif target.sse:
                 streams = sse_client(
-                    target.url, httpx_client_factory=lambda **_: self._http(target), max_sse_event_size=MAX_EVENT_BYTES
+                    target.url,
+                    httpx_client_factory=lambda *_, **__: self._http(target),
+                    max_sse_event_size=MAX_EVENT_BYTES,
                 )
             else:
                 http = await stack.enter_async_context(self._http(target))
@@ -92,7 +94,9 @@ def _supervised(server: StdioServerParameters) -> StdioServerParameters:
     env, command = server.env or {}, os.path.expanduser(server.command)
     if os.name != "posix" or not all(map(str.isidentifier, env)):  # a shell would drop such variables
         return server
-    if not shutil.which(os.path.join(server.cwd or "", command) if os.sep in command else command, path=env.get("PATH")):
+    if not shutil.which(
+        os.path.join(server.cwd or "", command) if os.sep in command else command, path=env.get("PATH")
+    ):
         raise FileNotFoundError(f'there is no program {command!r}; install it, and give its arguments as "args"')
     return server.model_copy(
         update={"command": "/bin/sh", "args": ["-c", _RUN_THEN_END_GROUP, "sh", command, *server.args]}
