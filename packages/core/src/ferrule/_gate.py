@@ -70,7 +70,7 @@ def identify(journal: Journal, tool: str, args: Sequence[Any], kwargs: Mapping[s
 
 def recorded_result(journal: Journal, name: str, identity: dict[str, str]) -> dict[str, Any] | None:
     """What this call gave before a restart. Raises `Diverged` if another call was made in its place."""
-    for kind in ("result", "start", "pause"):
+    for kind in ("result", "start", "pause", "decision"):
         if (earlier := journal.get(kind, name)) and any(earlier[key] != value for key, value in identity.items()):
             how = "with other arguments" if earlier["tool"] == identity["tool"] else f"in place of {earlier['tool']}"
             raise Diverged(f"When run again after a restart, it called {identity['tool']} {how}.")
@@ -203,13 +203,12 @@ def _needs_approval(tool: Tool, arguments: dict[str, Any]) -> Flow[bool]:
 
 
 def _decide(run: Run, request: ActionRequest, name: str, identity: dict[str, str]) -> Flow[Verdict]:
-    paused = run.journal.get("pause", name)
     shown = run.journal.digest(request.arguments)
-    if (decision := run.journal.get("decision", name)) and (paused is None or paused["shown"] == shown):
-        return Verdict(**decision)
+    if (decision := run.journal.get("decision", name)) and decision["shown"] == shown:
+        return Verdict(**decision["verdict"])
     verdict = yield from _ask_approver(run, request)
     if verdict.decision != "ask":
-        yield from run.journal.put("decision", name, **vars(verdict))
+        yield from run.journal.put("decision", name, **identity, shown=shown, verdict=vars(verdict))
         return verdict
     if not run.journal.log:
         raise ToolDenied(

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule._journal import Journal
 from ferrule._record_data import step_from, usage_of
+from ferrule.agent_types import is_image
 from ferrule.approvals import Verdict
 from ferrule.errors import StoreError
 from ferrule.flow import Flow
+from ferrule.memory import ActionStep, MemoryStep
 from ferrule.messages import ChatMessage
 from ferrule.stores import Record, Unstored
 from ferrule.utils import truncate_content, without_secrets
@@ -105,6 +107,7 @@ def restore(run: Run, history: list[Record]) -> Flow[None]:
             yield from run.agent.share_variables(run, _variables(run, record))
         else:
             yield from run.agent.restore_step(run, journal)
+            _show_images_again(run, journal, run.memory.steps[position])
         compaction = run.journal.at(position + 1).get("compaction") or compaction
     if compaction:
         kept = [ChatMessage.from_dict(message) for message in compaction["messages"]]
@@ -113,11 +116,13 @@ def restore(run: Run, history: list[Record]) -> Flow[None]:
 
 def record_decision(run: Run) -> Flow[None]:
     """`approve` answers the one request that the run is paused at, and nothing else."""
-    last = run.journal.log.records[-1] if run.journal.log else None
+    records = run.journal.log.records if run.journal.log else ()
+    last = records[-1] if records else None
     if run.order.approve is not None and last and last.kind == "end" and last.data["state"] == "paused":
         verdict = Verdict.of(run.order.approve)
         if verdict.decision != "ask":
-            yield from run.journal.remember(Record("decision", last.data["key"], dict(vars(verdict))))
+            pause = next(each for each in reversed(records) if (each.kind, each.key) == ("pause", last.data["key"]))
+            yield from run.journal.remember(Record("decision", pause.key, pause.data | {"verdict": vars(verdict)}))
 
 
 def calls_made(journal: Journal) -> str:
@@ -134,6 +139,18 @@ def calls_made(journal: Journal) -> str:
 def note_on_unfinished_task(run: Run) -> str:
     calls = calls_made(run.journal)
     return f"\n\nThe previous task was stopped in the middle of a step.{calls}" if calls else ""
+
+
+def _show_images_again(run: Run, journal: Journal, step: MemoryStep) -> None:
+    """A step is stored with its images, which must leave the model's view as they did before."""
+    if not (isinstance(step, ActionStep) and step.observations_images):
+        return
+    tools = run.agent.callables()
+    for result in journal.numbered("result", "call"):
+        if (tool := tools.get(result["tool"])) and tool.shown_images and (value := result.get("value")) is not None:
+            images = list(filter(is_image, value if isinstance(value, list | tuple) else [value]))
+            step.observations_images = [each for each in step.observations_images if each not in images]
+            run.session.show_images(tool, images, step)
 
 
 def _variables(run: Run, record: Record) -> dict[str, Any]:
