@@ -47,6 +47,11 @@ def test_a_file_reads_alike_however_it_was_saved(folder, encoding, newline):
     assert (f"encoding={encoding!r}" in first) == (encoding != "utf-8")
 
 
+def test_blank_lines_and_a_stray_nul_hide_no_row(folder):
+    (folder / "export.csv").write_bytes(b"item,amount\n\n  \nnail\0,3\nbolt,4\nnut,5\n")
+    assert preview("export.csv", folder).splitlines()[1:] == ["item,amount", "nail\\x00,3", "bolt,4", "nut,5"]
+
+
 def test_binary_and_large_files_are_kept_short(folder):
     (folder / "book.xlsx").write_bytes(b"PK\x03\x04\x14\x00\x06\x00")
     (folder / "wide.txt").write_text(("é" * 300_000 + "\n") * 9, encoding="utf-8")

@@ -1,11 +1,13 @@
 import stat
+import subprocess
+import sys
 
 import pytest
 
 from ferrule import CodeAgent, RunPaused, tool
 from ferrule.testing import ScriptedModel, code
 from ferrule_cli import ExitCode
-from ferrule_conformance.chat_server import Fault
+from ferrule_conformance.chat_server import Fault, Reply
 
 DONE = code("final_answer('done')")
 
@@ -115,6 +117,19 @@ def test_a_failed_run_goes_on_with_its_variables(ferrule, server, model):
     assert "waits for no approval" in ferrule("resume", "r", "--approve", *store).err
     assert ferrule("resume", "r", *store, "--model-id", "better").out == "42\n"
     assert server.requests[-1].body["model"] == "better"
+
+
+@pytest.mark.needs("a process to kill")
+def test_a_killed_run_goes_on_but_a_live_one_is_not_taken_over(ferrule, server, model):
+    server.queue(code("x = 41"), Reply("Thinking", trouble="stall"), code("final_answer(x + 1)"))
+    with subprocess.Popen([sys.executable, "-m", "ferrule_cli", "run", "Go", "-q", "--run-id", "r", *model]) as process:
+        try:
+            server.wait_for_requests(2, timeout=120)
+            assert (ferrule("resume", "r").code, ferrule("runs", "delete", "r").code) == (1, 1)
+        finally:
+            process.kill()
+    assert ferrule("runs", "--json").json[0]["state"] == "unfinished"
+    assert (ferrule("resume", "r").out, len(server.requests)) == ("42\n", 3)
 
 
 def test_a_spent_budget_is_raised_on_resuming(ferrule, server, model):

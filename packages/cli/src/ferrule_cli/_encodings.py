@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 
-_NOT_IN_TEXT = re.compile(r"[\x00-\x06\x0e-\x19]|\A%PDF-")
+_NOT_IN_TEXT = re.compile(r"[\x00-\x06\x0e-\x19]")
 
 
 def decode(data: bytes, *, whole: bool = True) -> tuple[str, str] | None:
@@ -14,5 +14,10 @@ def decode(data: bytes, *, whole: bool = True) -> tuple[str, str] | None:
             text = codecs.getincrementaldecoder(encoding)().decode(data, final=whole)
         except UnicodeError:
             continue
-        return None if _NOT_IN_TEXT.search(text) else (text, encoding)
+        return None if _is_binary(text[:4096]) else (text, encoding)
     return None
+
+
+def _is_binary(start: str) -> bool:
+    """An export may leave a stray NUL in what is still text."""
+    return start.startswith("%PDF-") or len(_NOT_IN_TEXT.findall(start)) > 1 + len(start) // 50

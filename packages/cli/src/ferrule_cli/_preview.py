@@ -61,7 +61,7 @@ def _preview(path: Path, name: str) -> str:
     with path.open("rb") as file:
         size, sample = os.fstat(file.fileno()).st_size, file.read(SAMPLE_BYTES)
     text, encoding = decode(sample, whole=size <= SAMPLE_BYTES) or ("", "")
-    lines = (match[0] for match in islice(_LINE.finditer(text), MAX_LINES))
+    lines = islice((match[0] for match in _LINE.finditer(text) if not match[0].isspace()), MAX_LINES)
     cut = [line if len(line) <= MAX_LINE_LENGTH else f"{line[:MAX_LINE_LENGTH]}..." for line in lines]
     return _wording(name, size, list(map(printable, cut)), encoding)
 
