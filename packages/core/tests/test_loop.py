@@ -416,3 +416,21 @@ def test_steps_can_be_taken_by_hand():
 def test_a_bad_argument_names_its_fix(options, message):
     with pytest.raises(ConfigurationError, match=message):
         CodeAgent(**{"tools": [], "model": ScriptedModel([]), **options})
+
+
+def test_a_value_that_has_no_text_does_not_end_the_run(driver, capsys):
+    def huge(seed: object) -> int:
+        """A number with more digits than Python will print."""
+        return 10**5000
+
+    blocks = ["huge(n)", "add([n], 1)", "final_answer(n)"]
+    agent = code_agent(blocks, [huge, add], approver=lambda request: "cannot be shown" in str(request))
+    agent.tools["huge"].requires_approval, agent.logger.level = True, 1
+    assert driver.run(agent, additional_args={"n": 10**5000}) == 10**5000
+    assert "int that cannot be shown" in actions(agent)[0].observations
+    assert "a must be" in str(actions(agent)[1].error)
+    assert "Answer: <int that cannot be shown" in capsys.readouterr().err
+
+    agent = json_agent([tool_call("huge", seed=1), answer("done")], [huge])
+    assert driver.run(agent) == "done"
+    assert "int that cannot be shown" in seen(agent)

@@ -135,7 +135,7 @@ def _pass_gate(
     if tool in getattr(run.agent, "tools", {}).values():  # it may have been added since the run began
         site_policy().check_tool(tool.name)
     arguments = _bind(tool, args, kwargs)
-    if not tool.idempotent:
+    if not tool.idempotent and run.journal.log:
         yield from _refuse_unknown_outcome(run, name, str(ActionRequest(tool.name, arguments)))
     reviewed = "review_action" in run.hooks and tool.name != "final_answer"
     if tool.requires_approval or reviewed or run.journal.get("pause", name):

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from ferrule.utils import text_of
+
 Schema = dict[str, Any]
 
 _PYTHON_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None", "any": "Any"}
@@ -34,7 +36,7 @@ def types_of(schema: Schema) -> list[str]:
 
 
 def expected(schema: Schema, value: Any, where: str) -> Mismatch:
-    found = "None" if value is None else f"the {type(value).__name__} {reprlib.repr(value)}"
+    found = "None" if value is None else f"the {type(value).__name__} {text_of(value, form=reprlib.repr)}"
     return Mismatch(f"{where} must be {python_type(schema)}, not {found}")
 
 

@@ -16,7 +16,7 @@ from ferrule.flow import Flow
 from ferrule.memory import ActionStep, MemoryStep
 from ferrule.messages import ChatMessage
 from ferrule.stores import Record, Unstored
-from ferrule.utils import truncate_content, without_secrets
+from ferrule.utils import text_of, truncate_content, without_secrets
 
 if TYPE_CHECKING:
     from ferrule.base_agent import BaseAgent
@@ -129,7 +129,7 @@ def calls_made(journal: Journal) -> str:
     """The tool calls of a step that a restart or an interrupt cut short, so that the model does not repeat them."""
     records = journal.log.records if journal.log else ()
     calls = [
-        f"{record.data['tool']}({truncate_content(str(record.data['arguments']), 200)})"
+        f"{record.data['tool']}({text_of(record.data['arguments'], 200)})"
         for record in records
         if record.kind == "start" and record.key.startswith(journal.key() + ".")
     ]

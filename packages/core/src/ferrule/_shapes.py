@@ -14,6 +14,7 @@ from numbers import Integral, Real
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from ferrule._json_schema import Mismatch, Schema, expected, inline_references, json_type
+from ferrule.utils import text_of
 
 _FROM_TEXT = {
     "datetime.date": "date",
@@ -168,7 +169,7 @@ def _annotated(inner: Shape, metadata: tuple[Any, ...]) -> Shape:
         value = inner.convert(value, where)
         for words, holds, limit in bounds:
             if isinstance(value, Real) and not holds(value, limit):
-                raise Mismatch(f"{where} must be {words} {limit}, not {value}")
+                raise Mismatch(f"{where} must be {words} {limit}, not {text_of(value, 100)}")
         return value
 
     return Shape(schema, convert)

@@ -11,7 +11,7 @@ from ferrule._json_schema import Mismatch, python_type
 from ferrule._parse_calls import decode
 from ferrule.agent_types import is_image
 from ferrule.errors import AgentExecutionError, AgentMaxStepsError
-from ferrule.utils import truncate_content
+from ferrule.utils import text_of
 
 if TYPE_CHECKING:
     from ferrule.runs import Order, Run
@@ -26,7 +26,9 @@ _brief.maxlist = _brief.maxtuple = _brief.maxset = _brief.maxfrozenset = _brief.
 def write_task(order: Order) -> str:
     parts = [order.task or ""]
     if order.additional_args:
-        lines = (f"- {name}: {describe(value)}" for name, value in order.additional_args.items())
+        lines = (
+            f"- {name}: {text_of(value, MAX_DESCRIPTION, describe)}" for name, value in order.additional_args.items()
+        )
         parts.append("These variables are already defined. Use them by name:\n" + "\n".join(lines))
     if order.answer_shape:
         parts.append(f"The final answer must be of the type {python_type(order.answer_shape.schema)}.")
@@ -52,7 +54,7 @@ def describe(value: Any) -> str:
         text = f"{kind} with {', '.join(name for name in dir(value) if not name.startswith('_'))}"
     else:
         text = _brief.repr(value)
-    return truncate_content(text, MAX_DESCRIPTION)
+    return text
 
 
 def typed_answer(run: Run, answer: Any) -> Any:

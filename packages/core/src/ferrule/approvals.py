@@ -1,8 +1,11 @@
 """Asking whether an action may go ahead."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
+
+from ferrule.utils import text_of
 
 __all__ = ["ActionRequest", "Approver", "Verdict"]
 
@@ -30,7 +33,8 @@ class ActionRequest:
     def __str__(self) -> str:
         if self.kind == "code":
             return str(self.arguments["code"])
-        return f"{self.tool_name}({', '.join(f'{name}={value!r}' for name, value in self.arguments.items())})"
+        shown = (f"{name}={text_of(value, sys.maxsize, repr)}" for name, value in self.arguments.items())
+        return f"{self.tool_name}({', '.join(shown)})"
 
 
 @dataclass(frozen=True)

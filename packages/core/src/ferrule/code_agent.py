@@ -27,7 +27,7 @@ from ferrule.multi_step_agent import MultiStepAgent
 from ferrule.policy import site_policy
 from ferrule.registry import Registry
 from ferrule.runs import Run
-from ferrule.utils import truncate_content, without_thinking
+from ferrule.utils import text_of, truncate_content, without_thinking
 
 __all__ = ["CodeAgent"]
 
@@ -160,7 +160,7 @@ class CodeAgent(MultiStepAgent):
             step.observations = (yield from run.observe(error.logs.rstrip(), step)) if error.logs else None
             raise AgentExecutionError((yield from run.observe(truncate_content(str(error)), step))) from error
         limit = self.max_print_outputs_length or MAX_VALUE_LENGTH
-        value = "" if result.output is None or result.is_final_answer else truncate_content(str(result.output), limit)
+        value = "" if result.output is None or result.is_final_answer else text_of(result.output, limit)
         shown = "\n".join(filter(None, [result.logs.rstrip(), value and f"Last value: {value}"]))
         nothing = "" if result.is_final_answer else "The code ran and printed nothing."
         step.observations = (yield from run.observe(shown or nothing, step)) or None

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from ferrule._optional import from_plugin
@@ -16,7 +16,7 @@ from ferrule.events import Event, ModelFinished, ModelStarted, Notice, RunStarte
 from ferrule.memory import ActionStep, FinalAnswerStep, MemoryStep, PlanningStep, SystemPromptStep, TaskStep
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
 from ferrule.usage import Timing, TokenUsage
-from ferrule.utils import printable, truncate_content
+from ferrule.utils import printable, text_of, truncate_content
 
 __all__ = ["AgentLogger", "LogLevel", "Monitor", "Renderer", "Timing", "TokenUsage"]
 
@@ -148,14 +148,14 @@ class AgentLogger:
             case ToolCall(name="python_interpreter", arguments=str(code)):
                 self.log_code("Code", code)
             case ToolCall() if self.level >= LogLevel.INFO:
-                arguments = json.dumps(event.arguments, ensure_ascii=False, default=str)
-                self._write(LogLevel.INFO, "text", f"{event.name} {truncate_content(arguments, 2000)}", "Call")
+                arguments = text_of(event.arguments, 2000, partial(json.dumps, ensure_ascii=False, default=str))
+                self._write(LogLevel.INFO, "text", f"{event.name} {arguments}", "Call")
             case PlanningStep():
                 self.log_markdown(event.plan, "Plan")
             case ActionStep():
                 self._show_step(event)
             case FinalAnswerStep() if self.level >= LogLevel.INFO:
-                self._write(LogLevel.INFO, "answer", truncate_content(str(event.output), 4000), "Answer")
+                self._write(LogLevel.INFO, "answer", text_of(event.output, 4000), "Answer")
             case Notice():
                 self._write(LogLevel.INFO if event.kind == "compaction" else LogLevel.ERROR, "note", event.message)
 

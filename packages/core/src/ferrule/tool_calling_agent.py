@@ -20,7 +20,7 @@ from ferrule.models import Model
 from ferrule.multi_step_agent import MultiStepAgent
 from ferrule.runs import Run
 from ferrule.tools import Tool
-from ferrule.utils import did_you_mean, truncate_content
+from ferrule.utils import did_you_mean, text_of
 
 __all__ = ["ToolCallingAgent"]
 
@@ -165,7 +165,7 @@ class ToolCallingAgent(MultiStepAgent):
         if _is_media(result):
             self.state[name := f"image_{number}.png" if is_image(result) else f"audio_{number}.wav"] = result
             return f"The result is stored as {name!r}. Give that name as an argument to pass it on."
-        return truncate_content(str(result).strip(), MAX_RESULT_LENGTH) or "(no output)"
+        return text_of(result, MAX_RESULT_LENGTH).strip() or "(no output)"
 
 
 def _with_unique_ids(requested: list[ChatMessageToolCall], position: int) -> list[ToolCall]:

@@ -38,6 +38,7 @@ __all__ = [
     "make_init_file",
     "parse_code_blobs",
     "printable",
+    "text_of",
     "truncate_content",
     "without_secrets",
     "without_thinking",
@@ -55,6 +56,14 @@ def truncate_content(content: str, max_length: int = 20000) -> str:
     head = max_length // 2
     tail = len(content) - (max_length - head)
     return f"{content[:head]}\n[... {tail - head:,} characters truncated ...]\n{content[tail:]}"
+
+
+def text_of(value: object, max_length: int = 20000, form: Callable[[Any], str] = str) -> str:
+    """A value as text of limited length. One that has none, such as `10**5000`, must not end a run."""
+    try:
+        return truncate_content(form(value), max_length)
+    except Exception as error:
+        return f"<{type(value).__name__} that cannot be shown: {error}>"
 
 
 def printable(text: str) -> str:
