@@ -21,7 +21,7 @@ class ModalStandIn(CloudServer):
 
     def prelude(self):
         """The SDK keeps the first client that it makes."""
-        return "import modal\nmodal.Client.set_env_client(None)"
+        return "import modal.client\nmodal.client._Client._client_from_env = None"
 
     def __enter__(self):
         from grpclib.server import Server

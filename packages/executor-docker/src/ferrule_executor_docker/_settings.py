@@ -23,6 +23,7 @@ _IGNORED = {"auto_remove", "detach", "remove", "stderr", "stdin_open", "stdout",
 _RESERVED = {"command", "entrypoint", "image", "restart_policy", "version"}
 _HARMLESS = {"cpu_shares", "cpuset_cpus", "environment", "hostname", "labels", "name", "platform", "runtime"}
 _LIMITS = {"cpu_period", "cpu_quota", "mem_limit", "memswap_limit", "nano_cpus", "pids_limit", "shm_size"}
+_CLOSED: tuple[object, ...] = (None, "none", {})
 _ADDED_TO = ("environment", "labels", "mounts", "security_opt", "tmpfs")
 # The engine refuses some of Ferrule's settings beside these.
 _DISPLACES = {"mem_limit": ["memswap_limit"], "nano_cpus": ["cpu_period", "cpu_quota"], "network": ["network_mode"]}
@@ -67,7 +68,9 @@ def container_settings(executor: "DockerExecutor", grants: Grants) -> dict[str, 
 def checked_overrides(options: object, require_confinement: bool) -> dict[str, Any]:
     given = checked_options("container_run_kwargs", options, _KNOWN | _IGNORED | _RESERVED)
     overrides = {name: value for name, value in given.items() if name not in _IGNORED and value is not None}
-    for name in overrides:
+    for name, value in overrides.items():
+        if name in _ADDED_TO and not isinstance(value, list | dict):
+            raise ConfigurationError(f"container_run_kwargs[{name!r}] must be a list or a dict, as the SDK has it.")
         if name in _RESERVED:
             raise ConfigurationError(f"container_run_kwargs cannot set {name!r}, which starts the worker: remove it.")
         if require_confinement and name not in _HARMLESS | _LIMITS:
@@ -80,9 +83,6 @@ def checked_overrides(options: object, require_confinement: bool) -> dict[str, A
 
 def network_opener(overrides: dict[str, Any]) -> str | None:
     return next((name for name in ("network", "network_mode", "ports") if overrides.get(name) not in _CLOSED), None)
-
-
-_CLOSED: tuple[object, ...] = (None, "none", {})
 
 
 def _merged(name: str, ours: Any, theirs: Any) -> Any:

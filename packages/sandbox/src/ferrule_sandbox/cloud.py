@@ -133,7 +133,9 @@ class CloudExecutor(ProvisionedExecutor):
         self.idle_seconds = seconds("idle_seconds", idle_seconds)
         self.create_kwargs = checked_options("create_kwargs", create_kwargs, self.sdk_options)
         for option, value in checked_options(name, options, own | self.sdk_options).items():
-            if option in self.sdk_options and (option not in own or (isinstance(value, Mapping) and option == "network")):
+            if option in self.sdk_options and (
+                option not in own or (isinstance(value, Mapping) and option == "network")
+            ):
                 self.create_kwargs[option] = options.pop(option)
         super().__init__(additional_imports, logger, allow_pickle, **options)
         if opener := self.network_opener():
