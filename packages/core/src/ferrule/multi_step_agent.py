@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
@@ -28,7 +27,7 @@ from ferrule.policy import site_policy
 from ferrule.registry import Registry
 from ferrule.runs import Order, Run, RunResult, current_run
 from ferrule.tools import Tool, as_tools
-from ferrule.utils import text_of, truncate_content
+from ferrule.utils import truncate_content
 
 __all__ = ["MultiStepAgent"]
 
@@ -215,7 +214,7 @@ class MultiStepAgent(BaseAgent, SharedAgent):
         return session
 
     def _write_report(self, answer: Any, memory: AgentMemory) -> str:
-        variables = {"name": self.name, "final_answer": text_of(answer, sys.maxsize)}
+        variables = {"name": self.name, "final_answer": answer}
         report = populate_template(self.prompt_templates["managed_agent"]["report"], variables)
         if not self.provide_run_summary:
             return report
