@@ -11,14 +11,15 @@ TASK = "Pay the invoices."
 UNKNOWN = "outcome is unknown"
 
 FIRST_BLOCK = """
-import math
+import math, random, time
 
 def with_fee(amount):
     return math.ceil(amount * 1.1)
 
 receipts = []
 for invoice in ("A", "B"):
-    receipts.append(pay(invoice, with_fee(price(invoice))))
+    reference = f"{random.random()} {time.time()} {set('abcdefgh')}"
+    receipts.append(pay(invoice, with_fee(price(invoice)), reference))
 print(receipts)
 """
 
@@ -42,7 +43,7 @@ class World:
             return {"A": 5, "B": 25}[invoice]
 
         @tool(requires_approval=lambda amount: amount > 20)
-        def pay(invoice: str, amount: int) -> str:
+        def pay(invoice: str, amount: int, reference: str = "") -> str:
             """Pay an invoice."""
             self.note("effects", f"pay {invoice} {amount}")
             return f"{invoice}:{amount}"
@@ -71,7 +72,7 @@ class World:
         return ScriptedModel(reply)
 
     def approve(self, request):
-        self.note("approvals", request)
+        self.note("approvals", request.tool_name)
         return True
 
 
