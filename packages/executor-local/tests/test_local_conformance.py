@@ -1,3 +1,6 @@
+import pytest
+from local_helpers import WithoutFork
+
 from ferrule_conformance import ExecutorConformance
 from ferrule_executor_local import InProcessExecutor, LocalPythonExecutor
 
@@ -13,3 +16,10 @@ class TestInProcess(ExecutorConformance):
 
     def make_executor(self, **options):
         return InProcessExecutor(**options)
+
+
+@pytest.mark.needs("a new interpreter for each test")
+@pytest.mark.filterwarnings("ignore:This system cannot")
+class TestWithoutFork(ExecutorConformance):
+    def make_executor(self, **options):
+        return WithoutFork(**options)

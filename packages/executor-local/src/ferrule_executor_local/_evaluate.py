@@ -40,7 +40,7 @@ def evaluate_python_code(
     executor = LocalPythonExecutor(imports, max_print_outputs_length, None, timeout_seconds)
     executor.authorized_imports = sorted(imports)
     earlier = None if state is None else state.pop(_SANDBOX, None)
-    if earlier and earlier.worker_settings() == executor.worker_settings():
+    if earlier and earlier.authorized_imports == executor.authorized_imports:
         executor, earlier.timeout_seconds = earlier, timeout_seconds
     elif earlier:
         earlier.cleanup()

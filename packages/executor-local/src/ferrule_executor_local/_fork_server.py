@@ -11,27 +11,19 @@ import weakref
 from contextlib import suppress
 
 from ferrule.errors import ExecutorError
-from ferrule_sandbox import WORKER_ENV, guest_command
+from ferrule_executor_local._installation import worker_environment
+from ferrule_executor_local._workspace import Workspace
+from ferrule_sandbox import guest_command
 
 _CLOSE_SECONDS = 10
-
-
-def worker_environment() -> dict[str, str]:
-    """Nothing of the host's, but for what Python needs in order to start, and the time zone."""
-    needed = ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT", "TZ")
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
-    return (
-        {name: os.environ[name] for name in needed if name in os.environ}
-        | WORKER_ENV
-        | {"PATH": path, "LANG": "C.UTF-8"}
-    )
 
 
 class SocketStream:
     """A sandbox's supervisor, at the other end of a socket."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, workspace: Workspace) -> None:
         self.connection = connection
+        self._workspace = workspace  # which must not be collected, and so removed, while code can still change it
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
 
@@ -57,7 +49,7 @@ class ForkServer:
         self._requests: socket.socket | None = None
         self._streams: weakref.WeakSet[SocketStream] = weakref.WeakSet()
 
-    def open_sandbox(self) -> SocketStream:
+    def open_sandbox(self, workspace: Workspace) -> SocketStream:
         try:
             with self._lock:
                 ours, theirs = _socket_pair()
@@ -67,7 +59,7 @@ class ForkServer:
                     except OSError:
                         ours.close()
                         raise
-                stream = SocketStream(ours)
+                stream = SocketStream(ours, workspace)
                 self._streams.add(stream)
                 return stream
         except OSError as error:

@@ -1,7 +1,59 @@
+"""Confines the calling process and all that it starts, as far as this kernel can."""
+
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
+from . import landlock, seccomp
+from .kernel import drop_privileges, libc
 
-def confine(settings: dict[str, Any]) -> tuple[list[str], int | None]:
-    return [], None
+FILES = "keep code away from your files"
+FILE_DETAILS = "keep code from changing the permissions and times of your files"
+NETWORK = "keep code away from sockets"
+PROCESSES = "keep code from reading, tracing or signalling other processes"
+SIGNALS = "keep code from signalling other processes"
+
+
+def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str], int | None]:
+    """What could not be enforced, and the descriptor on which the kernel asks the broker.
+
+    `settings["confine"]` has the paths to "read" and to "list", and may limit the kernel's "features" that are used.
+    Without it the worker is in a container, which is the boundary.
+    """
+    if (plan := settings.get("confine")) is None:
+        return [], None
+    features = plan.get("features", {})
+    if not (libc() and features.get("linux", True)):
+        return [FILES, NETWORK, PROCESSES], None
+    abi = min(landlock.version(), features.get("landlock", landlock.SIGNALS_ABI))
+    drop_privileges(keep_file_access=abi > 0)
+    if abi:
+        writable = [settings["scratch"], settings["home"], "/dev/null", *settings["write"]]
+        by_right = ((plan["read"], landlock.READ), (plan["list"], landlock.LIST), (writable, landlock.WRITE))
+        landlock.restrict(abi, [(path, right) for paths, right in by_right for path in paths], settings["network"])
+    filtered, listener = False, None
+    if features.get("seccomp", True):
+        with suppress(OSError):
+            listener = seccomp.install(settings["network"], *_guards(abi), brokered and features.get("broker", True))
+            filtered = True
+    gaps = {
+        FILES: not abi,
+        FILE_DETAILS: abi and not filtered,
+        NETWORK: not filtered,  # even with `network`, the host's Unix sockets should be out of reach
+        PROCESSES: not abi or not filtered,
+        SIGNALS: abi and filtered and abi < landlock.SIGNALS_ABI and listener is None,
+    }
+    return [gap for gap, is_open in gaps.items() if is_open], listener
+
+
+def warm_up() -> None:
+    """In the fork server: do once what every sandbox would do."""
+    if libc():
+        with suppress(OSError):
+            seccomp.program(False, *_guards(landlock.version()), True)
+
+
+def _guards(abi: int) -> tuple[bool, bool]:
+    """Whether the filter must stand in for this Landlock on signals, and on truncation."""
+    return abi < landlock.SIGNALS_ABI, 0 < abi < landlock.TRUNCATE_ABI

@@ -1,9 +1,11 @@
-"""The ways in: one sandbox on the standard streams, or a server that forks one for each socket that it is sent."""
+"""The ways in: a sandbox on the standard streams, a server that forks one for each socket, or a bare worker."""
 
 from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from . import startup
@@ -23,9 +25,9 @@ def serve_forks() -> NoReturn:
     import socket
 
     from . import supervisor  # noqa: F401  (loaded once, for every fork)
-    from .processes import libc
+    from .confinement import warm_up
 
-    libc()
+    warm_up()
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -41,20 +43,46 @@ def serve_forks() -> NoReturn:
     os._exit(0)
 
 
+def serve_alone() -> NoReturn:
+    """A worker with no supervisor and no snapshots. It prints to standard error."""
+    from .confinement import confine
+    from .worker import Worker
+
+    from_host, to_host = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    with _reporting_failure(to_host):
+        settings = _read_settings(from_host)
+        startup.prepare(settings)
+        gaps, _ = confine(settings, brokered=False)
+        if sys.platform != "win32":
+            startup.limit_resources(settings)
+        write_all(to_host, pack("started", {"scratch": settings["scratch"], "gaps": gaps, "pid": os.getpid()}))
+        Worker(settings, from_host, to_host).serve()
+    os._exit(0)
+
+
 def _serve(from_host: int, to_host: int) -> NoReturn:
     try:
-        if line := LineBuffer().read_line(from_host):
-            _supervisor(unpack(line)[1], from_host, to_host).serve()
-    except Exception as error:
-        write_all(to_host, pack("failed", f"{type(error).__name__}: {error}"))
+        with _reporting_failure(to_host):
+            from .supervisor import Supervisor
+
+            Supervisor(_read_settings(from_host), from_host, to_host).serve()
     finally:
         os._exit(0)
 
 
-def _supervisor(settings: dict[str, Any], from_host: int, to_host: int) -> Any:
+@contextmanager
+def _reporting_failure(to_host: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        write_all(to_host, pack("failed", f"{type(error).__name__}: {error}"))
+
+
+def _read_settings(from_host: int) -> dict[str, Any]:
+    settings: dict[str, Any] = unpack(LineBuffer().read_line(from_host) or sys.exit())[1]
     startup.make_folders(settings)
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", write_through=True)  # type: ignore[union-attr]
-    from .supervisor import Supervisor
-
-    return Supervisor(settings, from_host, to_host)
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n", write_through=True)  # type: ignore[union-attr]
+    return settings

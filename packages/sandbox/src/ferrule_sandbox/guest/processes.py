@@ -3,41 +3,18 @@
 from __future__ import annotations
 
 import os
-import sys
+import signal
 import time
 from contextlib import suppress
-from functools import cache
-from typing import Any
 
-_PR_SET_PDEATHSIG = 1
-_PR_SET_CHILD_SUBREAPER = 36
+_PROC = "/proc"
 _SIGKILL = 9
-
-
-@cache
-def libc() -> Any:
-    """The C library on Linux, or None where it cannot be called."""
-    try:
-        import ctypes
-    except ImportError:
-        return None
-    return ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
-
-
-def adopt_orphans() -> None:
-    if libc():
-        libc().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
-def die_with_parent() -> None:
-    if libc():
-        libc().prctl(_PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
 
 
 def read_proc(path: str) -> bytes:
     """A file of /proc; empty if its process is gone."""
     try:
-        with open(f"/proc/{path}", "rb", buffering=0) as file:
+        with open(f"{_PROC}/{path}", "rb", buffering=0) as file:
             return file.read()
     except OSError:
         return b""
@@ -45,7 +22,7 @@ def read_proc(path: str) -> bytes:
 
 def list_proc(path: str) -> list[str]:
     try:
-        return os.listdir(f"/proc/{path}")
+        return os.listdir(f"{_PROC}/{path}")
     except OSError:
         return []
 
@@ -55,16 +32,15 @@ class Family:
 
     def __init__(self) -> None:
         self.group = 0
-        self._statuses: dict[int, int] = {}
 
     def members(self) -> list[int]:
         """Their ids, parents first."""
         me = os.getpid()
-        if os.path.exists(f"/proc/{me}/task/{me}/children"):
+        if os.path.exists(f"{_PROC}/{me}/task/{me}/children"):
             found, table = [me], None
         else:
             table = _process_table()
-            found = [me, *(pid for pid, (_, group) in table.items() if group == self.group)]
+            found = [me, *(pid for pid, (_, group) in table.items() if group == self.group > 1 and pid != me)]
         seen = set(found)
         for pid in found:
             children = _children(pid) if table is None else [child for child in table if table[child][0] == pid]
@@ -93,13 +69,29 @@ class Family:
             if not doomed or time.monotonic() > give_up:
                 return spare in members and not doomed
             for pid in doomed:
-                with suppress(OSError):
-                    os.kill(pid, _SIGKILL)
+                kill(pid)
             time.sleep(pause)
             pause = min(2 * pause, 0.02)
 
 
+def death_report(code: int | None) -> str:
+    if code is None:
+        return "The Python process ended."
+    if code >= 0:
+        return f"The Python process exited with code {code}."
+    hints = {9: ", as happens when memory runs out", 11: ", as happens when recursion overflows the stack"}
+    return f"The Python process was killed by signal {-code} ({signal.strsignal(-code)}){hints.get(-code, '')}."
+
+
+def kill(pid: int) -> None:
+    if pid > 1:  # 0 and negative numbers name whole groups, and 1 is never ours
+        with suppress(OSError):
+            os.kill(pid, _SIGKILL)
+
+
 def is_alive(pid: int) -> bool:
+    if pid <= 1:
+        return False
     try:
         os.kill(pid, 0)
     except OSError:
@@ -109,10 +101,25 @@ def is_alive(pid: int) -> bool:
 
 def memory_bytes(pids: list[int], limit: int) -> int:
     """The memory that these processes hold. Shared pages are apportioned, which is slow, only if it matters."""
+    if not _has_proc():
+        return sum(int(size) for pid, size in _ps("rss") if int(pid) in pids) << 10
     rough = sum(_kilobytes(f"{pid}/status", b"RssAnon:", b"RssShmem:") for pid in pids) << 10
     if rough <= limit:
         return rough
     return sum(_kilobytes(f"{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:") for pid in pids) << 10 or rough
+
+
+def _has_proc() -> bool:
+    return os.path.exists(f"{_PROC}/self/stat")
+
+
+def _ps(*columns: str) -> list[list[bytes]]:
+    """For each process, its id and these columns."""
+    import subprocess
+
+    command = ["/bin/ps", "-A", *(f"-o{column}=" for column in ("pid", *columns))]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as ps:
+        return [row for row in map(bytes.split, ps.communicate()[0].splitlines()) if int(row[0]) != ps.pid]
 
 
 def _kilobytes(path: str, *labels: bytes) -> int:
@@ -126,12 +133,9 @@ def _children(pid: int) -> list[int]:
 
 def _process_table() -> dict[int, tuple[int, int]]:
     """The parent and group of each living process."""
-    if os.path.exists("/proc/self/stat"):
+    if _has_proc():
         stats = ((pid, read_proc(f"{pid}/stat")) for pid in list_proc("") if pid.isdigit())
         rows = [[pid.encode(), *stat.rpartition(b") ")[2].split()[:3]] for pid, stat in stats if stat]
     else:
-        import subprocess
-
-        with subprocess.Popen(["/bin/ps", "-A", "-o", "pid=,stat=,ppid=,pgid="], stdout=subprocess.PIPE) as ps:
-            rows = [row for row in map(bytes.split, ps.communicate()[0].splitlines()) if int(row[0]) != ps.pid]
+        rows = _ps("stat", "ppid", "pgid")
     return {int(pid): (int(parent), int(group)) for pid, state, parent, group in rows if not state.startswith(b"Z")}

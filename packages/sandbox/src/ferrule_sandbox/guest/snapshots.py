@@ -9,7 +9,8 @@ import sys
 import warnings
 from contextlib import suppress
 
-from .processes import die_with_parent
+from .kernel import die_with_parent
+from .processes import kill
 
 _SCANNED_DESCRIPTORS = 256
 
@@ -52,7 +53,7 @@ class Snapshots:
         while self._older:
             pid = self._older.pop()
             if not _reaped(pid):
-                os.kill(pid, 9)
+                kill(pid)
                 self._dying.append(pid)
 
     def _release_pipes(self) -> None:

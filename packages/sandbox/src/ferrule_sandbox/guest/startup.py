@@ -10,6 +10,10 @@ from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from typing import Any
 
+from .import_hooks import when_imported
+from .kernel import libc
+from .semaphores import start_by_forking, use_private_semaphores
+
 _THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
@@ -28,7 +32,14 @@ def prepare(settings: dict[str, Any]) -> None:
     home = settings["home"]
     # A numerical library starts a thread for each core, with buffers that count against the limits.
     threads = str(max(1, min(os.cpu_count() or 1, 8, settings["max_processes"] // 8, settings["memory_mb"] // 512)))
-    os.environ.update(dict.fromkeys(_THREAD_POOLS, threads), HOME=home, TMPDIR=home, MPLBACKEND="Agg")
+    os.environ.update(
+        dict.fromkeys(_THREAD_POOLS, threads),
+        HOME=home,
+        USERPROFILE=home,
+        TMPDIR=home,
+        USER="sandbox",
+        MPLBACKEND="Agg",
+    )
     os.environ.update(settings["env"])
     if "TZ" in settings["env"] and hasattr(time, "tzset"):
         time.tzset()
@@ -39,6 +50,9 @@ def prepare(settings: dict[str, Any]) -> None:
     sys.path[:] = [*(settings.get("path") or sys.path), ""]
     if settings.get("modules"):
         sys.meta_path.insert(0, _GrantedModules(settings["modules"]))
+    if "confine" in settings and libc():
+        when_imported("multiprocessing", start_by_forking)
+        when_imported("multiprocessing.synchronize", use_private_semaphores)
 
 
 def limit_resources(settings: dict[str, Any]) -> None:

@@ -16,10 +16,11 @@ from contextlib import suppress
 from typing import Any, Callable, NoReturn
 
 from . import startup
-from .broker import Broker
+from .broker import OWN_PROCESSES, Broker
 from .confinement import confine
+from .kernel import adopt_orphans, die_with_parent
 from .prints import Prints
-from .processes import Family, adopt_orphans, die_with_parent, is_alive, memory_bytes
+from .processes import Family, death_report, is_alive, memory_bytes
 from .scratch import Quota, remove_tree
 from .wire import CHUNK_BYTES, LineBuffer, SerializationError, pack, unpack, verb_of, write_all
 from .worker import Worker
@@ -29,15 +30,6 @@ RUBBISH = "The code wrote something to the sandbox's wire that is not a valid fr
 _BUSY_SECONDS = 0.05
 _IDLE_SECONDS = 0.5
 _NO_SNAPSHOT_NEEDED = -1
-
-
-def death_report(code: int | None) -> str:
-    if code is None:
-        return "The Python process ended."
-    if code >= 0:
-        return f"The Python process exited with code {code}."
-    hints = {9: ", as happens when memory runs out", 11: ", as happens when recursion overflows the stack"}
-    return f"The Python process was killed by signal {-code} ({signal.strsignal(-code)}){hints.get(-code, '')}."
 
 
 class Supervisor:
@@ -51,6 +43,7 @@ class Supervisor:
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
         self._broker: Broker | None = None
+        self._max_tasks = settings["max_processes"] + 1 + OWN_PROCESSES
 
         # Both ends of each pipe stay open here, so that what a dead worker left in them can be drained.
         self._worker_in, self._to_worker = os.pipe()
@@ -93,7 +86,8 @@ class Supervisor:
                     self._check_limits()
         except (EOFError, ConnectionError):
             self._family.kill()
-            remove_tree(self._settings["root"])
+            if not os.path.exists(os.path.join(self._settings["root"], "keep")):
+                remove_tree(self._settings["root"])
         finally:
             self._family.kill()
 
@@ -136,7 +130,7 @@ class Supervisor:
                 signal.set_wakeup_fd(-1)
                 for number in (signal.SIGCHLD, signal.SIGTERM):
                     signal.signal(number, signal.SIG_DFL)
-                os.setpgid(0, 0)
+                os.setsid()
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
                 os.dup2(self._print_sink, 1)
                 os.dup2(self._print_sink, 2)
@@ -267,7 +261,7 @@ class Supervisor:
             self._stop(excess, prune=True)
         elif memory_bytes(running, settings["memory_mb"] << 20) > settings["memory_mb"] << 20:
             self._stop(f"The code ran out of memory (the limit is {settings['memory_mb']} MB).")
-        elif not self._broker and self._family.count_tasks() > settings["max_processes"] + 2:
+        elif self._family.count_tasks() > self._max_tasks:
             self._stop(f"The code started too many processes and threads (the limit is {settings['max_processes']}).")
         now = time.monotonic()
         pause = _BUSY_SECONDS if self._busy and self._host_waits else _IDLE_SECONDS

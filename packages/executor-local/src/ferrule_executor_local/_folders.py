@@ -1,0 +1,94 @@
+"""The caller's folders: checking the options that name them, and granting one without its hidden files."""
+
+import os
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from ferrule.errors import ConfigurationError
+
+MAX_ENTRIES = 5000
+
+_NOT_DATA = ("__pycache__", "node_modules")
+
+
+def real_path(option: str, path: Any) -> str:
+    if not (isinstance(path, str | os.PathLike) and isinstance(text := os.fspath(path), str) and text):
+        raise ConfigurationError(f"{option} takes paths, and was given {path!r}.")
+    if not os.path.exists(expanded := os.path.expanduser(text)):
+        raise ConfigurationError(f"{option} names {text!r}, which does not exist: create it, or correct the path.")
+    return os.path.realpath(expanded)
+
+
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    return os.path.join(path, "").startswith(tuple(os.path.join(folder, "") for folder in folders))
+
+
+@dataclass
+class Survey:
+    """What is visible of a folder. `listable` holds the folders with nothing hidden anywhere below them."""
+
+    files: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    listable: list[str] = field(default_factory=list)
+    complete: bool = True
+
+
+def survey(root: str) -> Survey:
+    """Goes level by level, so that if there are too many entries, those near the top are kept. Follows no link."""
+    found, pending, room = Survey(), deque([root]), MAX_ENTRIES
+    hiding: set[str] = set()
+    while pending and room:
+        folder = pending.popleft()
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in islice(entries, room):
+                room -= 1
+                if _is_hidden(entry):
+                    hiding.update(() if entry.name == "__pycache__" else [folder])
+                elif entry.is_symlink():
+                    found.links.append(entry.path)
+                elif entry.is_dir():
+                    found.folders.append(entry.path)
+                    pending.append(entry.path)
+                elif entry.is_file():
+                    found.files.append(entry.path)
+    found.complete = room > 0
+    for folder in reversed(found.folders):
+        if folder in hiding:
+            hiding.add(os.path.dirname(folder))
+    found.listable = [folder for folder in (root, *found.folders) if folder not in hiding and found.complete]
+    return found
+
+
+def _is_hidden(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith(".") or entry.name in _NOT_DATA:
+        return True
+    return entry.is_dir(follow_symlinks=False) and os.path.exists(os.path.join(entry.path, "pyvenv.cfg"))
+
+
+def mirror(root: str, found: Survey, target: str, writable: list[str]) -> None:
+    """Fill `target` with links, so that relative paths read the caller's files and new files stay in the sandbox."""
+    shared = [path for path in writable if path != root and is_within(path, [root])]
+    for path in (*found.folders, *shared, *found.files, *found.links):
+        if not is_within(os.path.dirname(path), shared):
+            place = os.path.join(target, path[len(root) :].lstrip(os.sep))
+            with suppress(FileExistsError, FileNotFoundError):
+                if path not in shared and os.path.isdir(path) and not os.path.islink(path):
+                    os.mkdir(place)
+                else:
+                    _link(path, place)
+
+
+def _link(path: str, place: str) -> None:
+    try:
+        os.symlink(path, place)
+    except OSError:
+        if os.name != "nt" or not os.path.isfile(path):  # Windows allows links only in developer mode
+            raise
+        import shutil
+
+        shutil.copyfile(path, place)

@@ -1,0 +1,125 @@
+"""What a confined process must read to run this Python, its libraries and the system's programs."""
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from ferrule_executor_local._folders import Survey, is_within, survey
+from ferrule_sandbox import WORKER_ENV
+
+# Not the whole of /usr or /etc: applications and their keys live there too.
+_SYSTEM = """
+/bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/local/bin /usr/local/lib /nix/store
+/usr/share/zoneinfo /usr/share/fonts /usr/share/fontconfig /usr/share/locale /etc/fonts
+/etc/ld.so.cache /etc/localtime /etc/timezone /etc/mime.types /etc/os-release
+/dev/urandom /dev/random /dev/zero /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu
+"""
+_NETWORK = """
+/etc/resolv.conf /etc/hosts /etc/host.conf /etc/nsswitch.conf /etc/gai.conf /etc/services /etc/protocols
+/etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/pki/tls/certs /etc/pki/ca-trust /etc/ca-certificates
+/usr/share/ca-certificates
+"""
+
+
+def worker_environment() -> dict[str, str]:
+    """Nothing of the host's, but for what Python needs in order to start, and the time zone."""
+    needed = ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT", "TZ")
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
+    return (
+        {name: os.environ[name] for name in needed if name in os.environ}
+        | WORKER_ENV
+        | {"PATH": path, "LANG": "C.UTF-8"}
+    )
+
+
+def search_path() -> list[str]:
+    """The host's `sys.path`, without the folders of the application and of editable projects."""
+    return list(_search_path(tuple(sys.path)))
+
+
+def readable(network: bool) -> list[str]:
+    return list(_readable(tuple(sys.path), network))
+
+
+@cache
+def _search_path(entries: tuple[str, ...]) -> tuple[str, ...]:
+    library = [os.path.dirname(os.__file__), os.path.join(sys.base_exec_prefix, "DLLs")]
+    library.append(sysconfig.get_path("platstdlib", vars={"platbase": sys.base_exec_prefix}))
+    return tuple(
+        entry
+        for entry in entries
+        if os.path.isabs(entry)
+        and (os.path.basename(entry) in ("site-packages", "dist-packages") or is_within(entry, library))
+    )
+
+
+@cache
+def _readable(entries: tuple[str, ...], network: bool) -> tuple[str, ...]:
+    paths = [*_SYSTEM.split(), *(_NETWORK.split() if network else ()), *_search_path(entries), sys.executable]
+    paths += [os.path.join(sys.base_prefix, name) for name in ("lib", "lib64", *(["ssl"] if network else []))]
+    paths.append(os.path.join(sys.prefix, "pyvenv.cfg"))
+    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    paths += [path for path in libraries if os.path.isabs(path) and os.path.basename(path) in ("lib", "lib64")]
+    outermost: list[str] = []
+    for path in sorted({os.path.realpath(path) for path in paths if os.path.exists(path)}):
+        if not is_within(path, outermost):
+            outermost.append(path)
+    return tuple(outermost)
+
+
+def own_modules(imports: Iterable[str]) -> tuple[dict[str, str], Survey]:
+    """Where the authorized modules outside the installation are, by name, and what of them may be read.
+
+    Only the modules' own files are granted, never the project around them.
+    """
+    names = {name.partition(".")[0] for name in imports} - sys.stdlib_module_names
+    places = {name: place for name in names - {"*"} if (place := _place_outside(name))}
+    if places or "*" in names:  # one editable package may need another
+        places |= {name: place for name in _editable_packages() if (place := _place_outside(name))}
+    found = Survey()
+    for place in places.values():
+        root = os.path.dirname(place) if os.path.basename(place) == "__init__.py" else place
+        part = survey(root) if os.path.isdir(root) else Survey(files=[root])
+        found.files += part.files
+        found.listable += part.listable + ([root] if os.path.isdir(root) else [])
+    return places, found
+
+
+def _place_outside(name: str) -> str | None:
+    try:
+        spec = find_spec(name) if name != "__main__" else None
+    except (ImportError, ValueError):
+        return None
+    place = spec and (spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None))
+    if not place or not os.path.exists(place) or is_within(place, search_path()):
+        return None
+    return os.path.realpath(place)
+
+
+@cache
+def _editable_packages() -> tuple[str, ...]:
+    """The top-level packages that the distributions behind .pth files and setuptools' finders are named after."""
+    names = {name for finder in _modules("__editable___") for name in getattr(finder, "MAPPING", ())}
+    for folder in {*site.getsitepackages(), *search_path()}:
+        for listing in Path(folder).glob("*.pth"):
+            for line in listing.read_text(errors="replace").splitlines():
+                if os.path.isabs(line):
+                    names.update(_packages_in(Path(line), listing.stem))
+    return tuple(sorted(names))
+
+
+def _modules(prefix: str) -> list[object]:
+    return [module for name, module in list(sys.modules.items()) if name.startswith(prefix)]
+
+
+def _packages_in(folder: Path, distribution: str) -> Iterator[str]:
+    """At the top of a project, `tests` and `settings` are packages too, so only the distribution's namesake counts."""
+    is_project = any((folder / name).exists() for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    for init in folder.glob("*/__init__.py"):
+        if not is_project or init.parent.name.lower() in distribution.lower().replace("-", "_"):
+            yield init.parent.name

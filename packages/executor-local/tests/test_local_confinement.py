@@ -1,0 +1,192 @@
+"""Every target here is a file, a socket or a process that the test itself made."""
+
+import os
+import socket
+import subprocess
+import sys
+import warnings
+
+import pytest
+from local_helpers import attempt, lacking
+
+from ferrule.errors import ExecutorError, InterpreterError
+from ferrule_executor_local import LocalPythonExecutor, _executor
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
+
+KERNELS = {"current": LocalPythonExecutor, "Linux 5.13": lacking(landlock=1), "Linux 6.8": lacking(landlock=4)}
+DENIED = "PermissionError"
+
+
+@pytest.fixture(params=KERNELS.values(), ids=KERNELS)
+def confined(request, sandbox):
+    def make(**options):
+        executor = sandbox(request.param, require_confinement=True, **options)
+        executor("import ctypes, fcntl, os, pathlib, resource, shutil, signal, socket, subprocess, sys")
+        return executor
+
+    return make
+
+
+@pytest.fixture
+def secret(tmp_path):
+    path = tmp_path / "private/secret"
+    path.parent.mkdir()
+    path.write_text("key")
+    path.chmod(0o600)
+    return path
+
+
+@pytest.fixture
+def bystander():
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
+        yield process
+        process.kill()
+
+
+CHANGES = [
+    "open(secret, 'a')",
+    "os.open(secret, os.O_RDONLY | os.O_TRUNC)",
+    "os.truncate(secret, 0)",
+    "secret.unlink()",
+    "secret.rename('mine')",
+    "os.link(secret, 'mine')",
+    "secret.chmod(0o666)",
+    "os.chmod(secret.name, 0o666, dir_fd=os.open(secret.parent, os.O_PATH))",
+    "os.fchmod(os.open(secret, os.O_RDONLY), 0o666)",
+    "os.symlink(secret, 'link')\nos.chmod('link', 0o666)",
+    "os.utime(secret, (1, 1))",
+    "os.chown(secret, os.getuid(), os.getgid())",
+    "os.setxattr(secret, 'user.x', b'')",
+    "(secret.parent / 'new').touch()",
+    "(secret.parent / 'new').mkdir()",
+]
+
+
+@pytest.mark.parametrize("readable", [False, True])
+def test_files_outside_cannot_be_changed(confined, secret, readable):
+    before = secret.stat()
+    executor = confined(read=[secret.parent] * readable)
+    executor.send_variables({"secret": secret})
+    assert [change for change in CHANGES if attempt(executor, change) == "done"] == []
+    assert (secret.stat().st_ctime_ns, os.listdir(secret.parent)) == (before.st_ctime_ns, ["secret"])
+    reads = ["secret.read_text()", "os.listdir(secret.parent)", "open('link').read()"]
+    assert {attempt(executor, read) for read in reads} == {"done" if readable else DENIED}
+
+
+def test_a_write_folder_takes_ordinary_work(confined, secret):
+    executor = confined(write=[secret.parent])
+    executor.send_variables({"out": secret.parent})
+    executor("""
+pathlib.Path("made").mkdir()
+pathlib.Path("made/run.sh").write_text("#!/bin/sh\\necho hello")
+os.chmod("made/run.sh", 0o4755)
+os.utime("made/run.sh", (1, 2))
+shutil.copytree("made", out / "copy")
+shutil.move("made", out / "moved")
+(out / "secret").unlink()
+""")
+    assert executor("subprocess.check_output(out / 'copy/run.sh')").output == b"hello\n"
+    status = (secret.parent / "moved/run.sh").stat()
+    assert (status.st_mode & 0o7777, status.st_mtime) == (0o755, 2)
+    assert sorted(os.listdir(secret.parent)) == ["copy", "moved"]
+
+
+def test_child_processes_are_confined_too(confined, secret):
+    executor = confined()
+    for command in (["cat", str(secret)], [sys.executable, "-c", "import socket; socket.socket()"]):
+        said = executor(f"subprocess.run({command}, capture_output=True, text=True).stderr").output
+        assert "Permission" in said
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_the_network_is_closed_unless_it_is_asked_for(confined, tmp_path_factory, network):
+    executor = confined(network=network)
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.bind(("127.0.0.1", 0))
+        attempts = [
+            f"socket.create_connection({tcp.getsockname()})",
+            f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})",
+        ]
+        assert {attempt(executor, each) for each in attempts} == {"done" if network else DENIED}
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as local:
+        local.bind(path := str(tmp_path_factory.mktemp("u") / "s"))
+        for maker in ("socket.socket(1, socket.SOCK_DGRAM)", "socket.socketpair(type=socket.SOCK_DGRAM)[0]"):
+            assert attempt(executor, f"{maker}.sendto(b'x', {path!r})") == DENIED
+
+
+def test_other_processes_are_out_of_reach(confined, bystander):
+    executor = confined()
+    executor.send_variables({"pid": bystander.pid})
+    attempts = [
+        "os.kill(pid, signal.SIGTERM)",
+        "signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGTERM)",
+        "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, pid)",
+        "resource.prlimit(pid, resource.RLIMIT_NOFILE, (9, 9))",
+        "os.setpriority(os.PRIO_PROCESS, pid, 19)",
+        "os.sched_setaffinity(pid, {0})",
+        "open(f'/proc/{pid}/environ')",
+        "open(f'/proc/{pid}/cmdline')",
+        "os.readlink(f'/proc/{pid}/cwd')",
+        "os.listdir('/proc')",
+        "os.kill(os.getppid(), 0)",
+    ]
+    assert [each for each in attempts if attempt(executor, each) == "done"] == []
+    assert executor("ctypes.CDLL(None).ptrace(0x4206, pid, 0, 0)").output == -1
+    assert bystander.poll() is None
+    assert executor("child = subprocess.Popen(['sleep', '60'])\nchild.terminate()\nchild.wait()").output == -15
+
+
+def test_nothing_of_the_hosts_environment_or_descriptors_is_there(monkeypatch, secret):
+    program = f"""
+import os
+from ferrule_executor_local import LocalPythonExecutor
+os.set_inheritable(os.open({str(secret)!r}, os.O_RDONLY), True)
+print(LocalPythonExecutor(["*"], env={{"GIVEN": "yes"}})('''
+import os, stat
+files = [n for n in range(256) if os.path.exists(n) and stat.S_IFMT(os.fstat(n).st_mode) in (stat.S_IFREG, stat.S_IFSOCK)]
+os.environ.get("HOST_KEY"), os.environ["GIVEN"], files
+''').output)
+"""
+    monkeypatch.setenv("HOST_KEY", "key")
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "(None, 'yes', [])\n"
+
+
+def test_sandboxes_cannot_read_each_other(confined):
+    first, second = confined(), confined()
+    first("open('notes', 'w').close()")
+    assert attempt(second, f"open({str(first.scratch / 'notes')!r})") == DENIED
+
+
+@pytest.mark.parametrize("layout", ["package", "module"])
+def test_an_authorized_module_does_not_expose_its_project(sandbox, tmp_path, monkeypatch, layout):
+    source = tmp_path / ("shop/__init__.py" if layout == "package" else "shop.py")
+    source.parent.mkdir(exist_ok=True)
+    source.write_text("PRICE = 3")
+    private = [tmp_path / "settings.py", tmp_path / ".env", source.with_name(".env")]
+    for path in private:
+        path.write_text("KEY = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    executor = sandbox(imports=["shop", "os"])
+    assert executor("import os, shop\nshop.PRICE").output == 3
+    assert {attempt(executor, f"open({str(path)!r})") for path in private} == {DENIED}
+    assert attempt(executor, f"os.listdir({str(tmp_path)!r})") == DENIED
+
+
+@pytest.mark.parametrize(
+    ("features", "gap"),
+    [
+        ({"landlock": 0}, "away from your files"),
+        ({"seccomp": False}, "away from sockets"),
+        ({"landlock": 4, "broker": False}, "signalling"),
+        ({"linux": False}, "files, or keep code away from sockets"),
+    ],
+)
+def test_a_missing_feature_is_said_once_or_refused(sandbox, features, gap):
+    _executor._warn_once.cache_clear()
+    with pytest.warns(RuntimeWarning, match=gap):
+        assert sandbox(lacking(**features))("1 + 1").output == 2
+    with warnings.catch_warnings(action="error"), pytest.raises(InterpreterError, match="out of memory"):
+        sandbox(lacking(**features), memory_mb=100)("[0] * 10**8")
+    with pytest.raises(ExecutorError, match=f"{gap}.*require_confinement"):
+        sandbox(lacking(**features), require_confinement=True)("1")

@@ -1,0 +1,110 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from local_helpers import attempt
+
+from ferrule import CodeAgent, tool
+from ferrule.errors import ConfigurationError, RunPaused
+from ferrule.testing import ScriptedModel, code
+from ferrule_executor_local import LocalPythonExecutor, _folders
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
+
+
+@pytest.fixture
+def project(tmp_path):
+    for name in ("sales é.csv", "data/2024/q1.csv", "app/main.py", "app/.env", ".env", ".git/config", "../outside"):
+        path = tmp_path / "project" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(path.name)
+    for name, target in (("shortcut", "data/2024/q1.csv"), ("leak", ".env"), ("escape", "../outside")):
+        (tmp_path / "project" / name).symlink_to(target)
+    return tmp_path / "project"
+
+
+@on_linux
+def test_a_folder_is_read_without_its_hidden_files(sandbox, project):
+    executor = sandbox(folder=project)
+    found = executor("import os, pathlib\nsorted(p.name for p in pathlib.Path().rglob('*.*'))").output
+    assert found == ["main.py", "q1.csv", "sales é.csv"]
+    for name in ("sales é.csv", "shortcut", str(project / "app/main.py")):
+        assert attempt(executor, f"open({name!r})") == "done"
+    assert executor(f"os.listdir({str(project / 'data')!r})").output == ["2024"]
+    for name in ("leak", "escape", *(str(project / name) for name in (".env", "app/.env", ".git/config"))):
+        assert attempt(executor, f"open({name!r})") == "PermissionError"
+    assert attempt(executor, "open('sales é.csv', 'w')") == "PermissionError"
+    executor("open('data/new.csv', 'w').write('new')")
+    assert (executor.scratch / "data/new.csv").read_text() == "new"
+    executor.cleanup()
+    assert os.listdir(project / "data") == ["2024"]
+    assert (project / "data/2024/q1.csv").exists()
+
+
+@pytest.mark.parametrize("writable", [".", "data"])
+def test_relative_paths_reach_a_writable_part_of_the_folder(sandbox, project, writable):
+    sandbox(folder=project, write=[project / writable])("open('data/2024/q2.csv', 'w').write(open('shortcut').read())")
+    assert (project / "data/2024/q2.csv").read_text() == "q1.csv"
+
+
+def test_a_huge_folder_shows_its_top_and_says_so(sandbox, project, monkeypatch):
+    monkeypatch.setattr(_folders, "MAX_ENTRIES", 8)
+    with pytest.warns(RuntimeWarning, match="sees only those nearest its top"):
+        assert sandbox(folder=project)("open('sales é.csv').read()").output == "sales é.csv"
+
+
+@pytest.mark.parametrize("answer", ["Path('made')", "{'files': [Path('made')]}", "os.path.abspath('made')"])
+def test_a_file_that_the_answer_names_outlasts_the_sandbox(sandbox, answer):
+    executor = sandbox()
+    executor(f"import os\nfrom pathlib import Path\nPath('made').write_text('chart')\nfinal_answer({answer})")
+    made = executor.scratch / "made"
+    executor.cleanup()
+    assert made.read_text() == "chart"
+    shutil.rmtree(made.parent.parent)
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"read": "data"}, "must be a list"),
+        ({"write": ["no/such/folder"]}, "does not exist"),
+        ({"read": [3]}, "takes paths"),
+        ({"read": ["a\0b"]}, "does not exist"),
+        ({"folder": __file__}, "is a file"),
+        ({"memory_mb": "2G"}, "whole number"),
+        ({"timeout_seconds": 0}, "positive number"),
+        ({"network": "false"}, "True or False"),
+        ({"env": {"PORT": 80}}, "must be text"),
+        ({"additional_authorized_imports": "numpy"}, "must be a list"),
+    ],
+)
+def test_a_wrong_option_is_refused_at_once(options, told):
+    with pytest.raises(ConfigurationError, match=told):
+        LocalPythonExecutor(**options)
+
+
+def test_a_scratch_file_is_there_under_the_same_path_after_a_pause(tmp_path):
+    sent = []
+
+    @tool(requires_approval=True)
+    def send(file: Path) -> None:
+        """Send a file.
+
+        Args:
+            file: Which.
+        """
+        sent.append((file, file.read_text()))
+
+    def agent(*blocks):
+        model, store = ScriptedModel(map(code, blocks)), f"sqlite:///{tmp_path}/runs.db"
+        return CodeAgent([send], model, additional_authorized_imports=["*"], store=store, verbosity_level=0)
+
+    first = "import os\nos._exit(1)"
+    second = "from pathlib import Path\nwith open('report', 'a') as file:\n    file.write('once')"
+    with agent(first, second, "send(Path('report'))\nfinal_answer(1)") as paused, pytest.raises(RunPaused) as pause:
+        paused.run("Send.", run_id="r")
+    with agent() as resumed:
+        assert resumed.resume("r", approve=True) == 1
+    assert sent == [(Path(pause.value.request.arguments["file"]), "once")]

@@ -1,0 +1,172 @@
+import gc
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+from local_helpers import WithoutFork, eventually, lacking, sandbox_processes
+
+from ferrule.errors import InterpreterError
+from ferrule_executor_local import LocalPythonExecutor
+
+WRITE_TO_THE_WIRE = """
+import fcntl, os, time
+for n in range(3, 256):
+    if os.path.exists(n) and fcntl.fcntl(n, fcntl.F_GETFL) & os.O_WRONLY:
+        for chunk in {}:
+            os.write(n, chunk)
+time.sleep(100)
+"""
+ENDLESS = {
+    "a long sleep": "import time\ntime.sleep(1000)",
+    "a huge power": "10**10**9",
+    "a catastrophic regex": "import re\nre.match('(a+)+$', 'a' * 50 + 'b')",
+    "ignoring signals": "import signal\nsignal.pthread_sigmask(0, signal.valid_signals())\nwhile True: pass",
+    "a flood of prints": "while True: print('x' * 100_000)",
+}
+FATAL = {
+    "a huge list": ("[0] * 10**9", "out of memory"),
+    "shared memory": (
+        "import mmap, time\nm = mmap.mmap(-1, 1 << 28)\nm[::4096] = bytes(1 << 16)\ntime.sleep(99)",
+        "memory",
+    ),
+    "os._exit": ("import os\nos._exit(7)", "exited with code 7"),
+    "os.abort": ("import os\nos.abort()", "signal 6"),
+    "one large file": (
+        "with open('f', 'wb') as f:\n    for _ in range(9): f.write(bytes(1 << 20))",
+        "filled the scratch",
+    ),
+    "many files": ("for n in range(9): open(str(n), 'wb').write(bytes(1 << 20))", "filled the scratch"),
+    "rubbish on the wire": (WRITE_TO_THE_WIRE.format("[b'rubbish\\n']"), "not a valid frame"),
+    "a false frame": (WRITE_TO_THE_WIRE.format("""[b'["call",[["tool","x"],[[],{}],[]]]\\n']"""), "not a valid frame"),
+    "an oversized frame": (WRITE_TO_THE_WIRE.format("[b'x' * (1 << 20)] * 65"), "too large"),
+}
+
+
+def assert_only_the_step_is_lost(executor, source, told, seconds=120):
+    executor("kept = [1]\nopen('kept', 'w').write('file')")
+    executor.timeout_seconds = seconds
+    with pytest.raises(InterpreterError, match=told) as raised:
+        executor(f"kept.append(2)\n{source}")
+    executor.timeout_seconds = 120
+    assert raised.value.rolled_back
+    assert len(raised.value.logs) < 51_000
+    assert executor("kept, open('kept').read()").output == ([1], "file")
+
+
+@pytest.mark.parametrize("source", ENDLESS.values(), ids=ENDLESS)
+def test_an_endless_step_costs_only_itself(sandbox, source):
+    assert_only_the_step_is_lost(sandbox(), source, "time limit of 0.3 seconds", seconds=0.3)
+
+
+@pytest.mark.parametrize(("source", "told"), FATAL.values(), ids=FATAL)
+def test_a_fatal_step_costs_only_itself(sandbox, source, told):
+    executor = sandbox(memory_mb=128, disk_mb=4)
+    assert_only_the_step_is_lost(executor, source, told)
+    assert os.listdir(executor.scratch) == ["kept"]
+
+
+@pytest.mark.filterwarnings("ignore:This system cannot")
+@pytest.mark.parametrize(
+    ("source", "told", "seconds"),
+    [(ENDLESS["a huge power"], "time limit", 0.3), *((*FATAL[name], 120) for name in ("a huge list", "os._exit"))],
+)
+def test_without_fork_the_earlier_blocks_are_repeated(sandbox, source, told, seconds):
+    assert_only_the_step_is_lost(sandbox(WithoutFork, memory_mb=128), source, told, seconds)
+
+
+def test_endless_recursion_is_reported_briefly(sandbox):
+    executor = sandbox()
+    with pytest.raises(InterpreterError, match="RecursionError") as raised:
+        executor("kept = 1\ndef f(): return f()\nf()")
+    assert len(str(raised.value)) < 500
+    assert executor("kept").output == 1
+
+
+def test_the_first_step_and_steps_in_a_row_can_be_killed(sandbox):
+    executor = sandbox()
+    for number in range(3):
+        for _ in range(2):
+            with pytest.raises(InterpreterError, match="exited"):
+                executor("n = -1\nimport os\nos._exit(0)")
+        assert executor(f"before = globals().get('n', 0)\nn = {number + 1}\nbefore").output == number
+
+
+START_TWENTY = """
+import subprocess, threading, time
+started = 0
+try:
+    for _ in range(20):
+        {}
+        started += 1
+except (OSError, RuntimeError):
+    pass
+"""
+STARTERS = ["threading.Thread(target=time.sleep, args=[99]).start()", "subprocess.Popen(['sleep', '99'])"]
+
+
+@pytest.mark.parametrize("starter", STARTERS)
+def test_processes_and_threads_are_capped(sandbox, starter):
+    executor = sandbox(max_processes=5)
+    executor("kept = 1")
+    assert 3 <= executor(START_TWENTY.format(starter) + "started").output <= 4
+    with pytest.raises(InterpreterError, match="exited"):  # the snapshot was taken in spite of the cap
+        executor("import os\nos._exit(0)")
+    assert executor("kept").output == 1
+
+
+@pytest.mark.parametrize("starter", STARTERS)
+def test_without_a_broker_the_step_that_passes_the_cap_is_stopped(sandbox, starter):
+    executor = sandbox(lacking(broker=False), max_processes=5)
+    assert_only_the_step_is_lost(executor, START_TWENTY.format(starter) + "time.sleep(99)", "too many processes")
+
+
+DAEMON = "import subprocess\nsubprocess.run('setsid sleep 99 &', shell=True)"
+
+
+@pytest.mark.parametrize("ending", ["cleanup", "collection"])
+def test_nothing_is_left_behind(ending):
+    executor = LocalPythonExecutor(["*"])
+    executor(DAEMON + "\nimport os\nos.makedirs('a/b')\nos.chmod('a', 0)")
+    processes, root = sandbox_processes(executor), executor.scratch.parent
+    if ending == "cleanup":
+        executor.cleanup()
+    del executor
+    gc.collect()
+    eventually(lambda: not any(process.is_running() for process in processes))
+    assert not root.exists()
+
+
+def test_no_worker_outlives_a_killed_host():
+    program = f"""
+from ferrule_executor_local import LocalPythonExecutor
+executor = LocalPythonExecutor(["*"], timeout_seconds=99)
+executor({DAEMON!r})
+executor.send_tools({{"begun": lambda: print(executor.scratch, flush=True)}})
+executor("begun(); 10**10**9")
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as host:
+        scratch = host.stdout.readline().strip()
+        processes = psutil.Process(host.pid).children(recursive=True)
+        host.kill()
+    assert len(processes) >= 5
+    eventually(lambda: all(_has_ended(process) for process in processes))
+    assert not os.path.exists(scratch)
+
+
+def _has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE  # init reaps in its own time
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_snapshots_do_not_pile_up(sandbox):
+    executor = sandbox(max_processes=2)
+    for number in range(50):
+        executor(f"n = {number}")
+    eventually(lambda: len(sandbox_processes(executor)) <= 5)
+    with pytest.raises(InterpreterError, match="exited"):
+        executor("import os\nos._exit(0)")
+    assert executor("n").output == 49

@@ -1,0 +1,136 @@
+"""Ordinary programs, under confinement."""
+
+import json
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from ferrule.errors import InterpreterError
+from ferrule.executors import Tape, TapeEntries
+
+CASES = [json.loads(line) for line in (Path(__file__).parent / "data/python.jsonl").read_text().splitlines()]
+HEAVY = pytest.mark.needs("numpy, pandas and matplotlib")
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, id=c["name"], marks=[HEAVY] * ("pandas" in c["imports"])) for c in CASES]
+)
+def test_a_case_gives_cpythons_value(sandbox, case):
+    executor = sandbox(imports=case["imports"])
+    assert repr([executor(step).output for step in case["steps"]][-1]) == case["expect"]
+
+
+PROGRAMS = {
+    "match": ("match {'a': [1, 2]}:\n    case {'a': [_, *rest]}: pass\nrest", [2]),
+    "exception groups": ("try:\n    raise ExceptionGroup('', [KeyError()])\nexcept* KeyError:\n    r = 1\nr", 1),
+    "pickle": ("import pickle\nclass A: pass\ntype(pickle.loads(pickle.dumps(A()))) is A", True),
+    "source": ("import inspect\ndef f(): pass\ninspect.getsource(f)", "def f(): pass\n"),
+    "time zones": ("import zoneinfo\nstr(zoneinfo.ZoneInfo('Asia/Tokyo'))", "Asia/Tokyo"),
+    "a database file": ("import sqlite3\nd = sqlite3.connect('d')\nd.execute('create table t(a)').fetchall()", []),
+    "an archive": ("import shutil\nshutil.unpack_archive(shutil.make_archive('../home/a', 'gztar'), 'b')", None),
+    "its own module": ("open('mine.py', 'w').write('N = 2')\nimport mine\nmine.N", 2),
+    "a pool": ("import multiprocessing as m\ndef f(n): return -n\nwith m.Pool(2) as p: r = p.map(f, [1])\nr", [-1]),
+    "a process pool": (
+        "from concurrent.futures import ProcessPoolExecutor as P\nwith P(2) as p: r = p.submit(abs, -1).result()\nr",
+        1,
+    ),
+    "a shell": ('import subprocess\nsubprocess.getoutput(\'echo b a | tr " " "\\n" | sort\')', "a\nb"),
+    "asyncio's subprocess": ("import asyncio\nawait (await asyncio.create_subprocess_exec('true')).wait()", 0),
+    "the user": ("import getpass, os\ngetpass.getuser(), os.path.isdir(os.path.expanduser('~'))", ("sandbox", True)),
+}
+
+
+@pytest.mark.parametrize(("source", "value"), PROGRAMS.values(), ids=PROGRAMS)
+def test_a_program_runs(sandbox, source, value):
+    assert sandbox()(source).output == value
+
+
+def test_prints_from_c_and_from_children_keep_their_order(sandbox):
+    source = "import ctypes, os\nprint(1)\nctypes.CDLL(None).puts(b'2')\nos.system('echo 3 >&2')\nprint(4)"
+    assert sandbox()(source).logs == "1\n2\n3\n4\n"
+
+
+def test_input_fails_instead_of_waiting(sandbox):
+    with pytest.raises(InterpreterError, match="EOFError"):
+        sandbox()("input()")
+
+
+@pytest.mark.parametrize(
+    ("imports", "statement", "allowed"),
+    [
+        (["xml"], "import xml.dom", False),
+        (["xml.*"], "from xml.dom import minidom", True),
+        (["xml.dom"], "import xml", True),
+        (["xml.dom"], "import xml.sax", False),
+        ([], "__import__('os')", False),
+        ([], "def f():\n    import os\nf()", False),
+        ([], "import datetime\ndatetime.datetime.strptime('1999', '%Y')", True),
+    ],
+)
+def test_the_import_list(sandbox, imports, statement, allowed):
+    executor = sandbox(imports=imports)
+    if allowed:
+        assert executor(f"{statement}\n'ran'").output == "ran"
+    else:
+        with pytest.raises(InterpreterError, match="is not allowed. Authorized imports: collections"):
+            executor(statement)
+
+
+def test_a_connection_on_the_host_works_through_its_handle(sandbox):
+    executor, connection = sandbox(), sqlite3.connect(":memory:")
+    executor.send_variables({"db": connection})
+    source = "with db:\n    db.execute('create table t(a)')\n    db.executemany('insert into t values (?)', [[1], [2]])"
+    assert executor(f"{source}\n[a for a, in db.execute('select a from t')]").output == [1, 2]
+    assert not connection.in_transaction
+    connection.close()
+
+
+def test_the_hosts_built_ins_are_never_lent(sandbox):
+    executor = sandbox(additional_functions={"getattr": getattr})
+    executor.send_variables({"thing": object()})
+    with pytest.raises(InterpreterError, match="only public names"):
+        executor("getattr(thing, '_private')")
+
+
+@HEAVY
+def test_arrays_frames_and_figures_reach_the_host(sandbox):
+    import numpy as np
+    import pandas as pd
+
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=3, tz="Europe/Oslo"), "n": [1, None, 3]})
+    executor = sandbox(imports=["numpy", "pandas", "matplotlib.*"])
+    executor.send_variables({"frame": frame})
+    result = executor("""
+import matplotlib.pyplot as plt, numpy as np
+figure = plt.figure(figsize=(2, 1), dpi=50)
+plt.plot(frame.n)
+plt.savefig("chart.png")
+final_answer([frame, np.eye(2, dtype="int8"), figure])
+""")
+    pd.testing.assert_frame_equal(result.output[0], frame)
+    np.testing.assert_array_equal(result.output[1], np.eye(2, dtype="int8"), strict=True)
+    assert result.output[2].size == (100, 50)
+    assert (executor.scratch / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@HEAVY
+def test_numpy_and_pandas_repeat_from_the_tape(sandbox, tmp_path):
+    source = f"""
+import numpy as np, pandas as pd
+frame = pd.DataFrame({{"a": np.random.rand(3), "b": np.random.default_rng().random(3), "at": pd.Timestamp.now()}})
+frame.sample(2).to_csv({str(tmp_path / "log.csv")!r}, mode="a")
+print(frame.to_csv(), pd.read_csv({str(tmp_path / "log.csv")!r}))
+"""
+
+    def run(tape):
+        execution, entries = sandbox(write=[tmp_path]).execute(source, tape), []
+        try:
+            while isinstance(request := next(execution), TapeEntries):
+                entries += request.entries
+        except StopIteration as finished:
+            return finished.value.logs, entries
+
+    logs, entries = run(Tape())
+    assert run(Tape(entries, finished=True)) == (logs, [])
+    assert len((tmp_path / "log.csv").read_text().splitlines()) == 3

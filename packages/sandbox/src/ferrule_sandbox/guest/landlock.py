@@ -1,0 +1,54 @@
+"""Landlock: which files a process and its children may use, and whom they may signal."""
+
+from __future__ import annotations
+
+import os
+import stat
+import struct
+from collections.abc import Iterable
+
+from .kernel import system_call
+
+SIGNALS_ABI = 6
+TRUNCATE_ABI = 3
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION = _PATH_BENEATH = 1
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
+_MAKE_CHAR, _MAKE_SOCK, _MAKE_BLOCK = 1 << 6, 1 << 9, 1 << 11
+_TRUNCATE, _IOCTL_DEV = 1 << 14, 1 << 15
+_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
+_RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}  # how many there are; 16 from then on
+_TCP = _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
+
+READ = _EXECUTE | _READ_FILE | _READ_DIR
+LIST = _READ_DIR
+WRITE = ~(_MAKE_CHAR | _MAKE_BLOCK | _MAKE_SOCK | _IOCTL_DEV)
+
+
+def version() -> int:
+    """The kernel's ABI, or 0 if it has no Landlock."""
+    try:
+        return system_call(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    except OSError:
+        return 0
+
+
+def restrict(abi: int, grants: Iterable[tuple[str, int]], network: bool) -> None:
+    """`grants` pairs real paths with rights. A path that is gone, or has become a link, grants nothing."""
+    handled = (1 << _RIGHTS_BY_ABI.get(abi, 16)) - 1
+    fields = [handled, _TCP * (abi >= 4 and not network), _SIGNALS_AND_ABSTRACT_SOCKETS * (abi >= SIGNALS_ABI)]
+    ruleset = system_call(_CREATE_RULESET, struct.pack("3Q", *fields), 24, 0)
+    try:
+        for path, rights in grants:
+            try:
+                target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+            except OSError:
+                continue
+            allowed = rights & handled & (-1 if stat.S_ISDIR(os.fstat(target).st_mode) else _FILE_RIGHTS)
+            if allowed:
+                system_call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, target), 0)
+            os.close(target)
+        system_call(_RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)

@@ -1,0 +1,127 @@
+"""The system-call filter. It closes what Landlock leaves open, and sends the doubtful calls to the broker."""
+
+from __future__ import annotations
+
+import errno
+import os
+import struct
+from functools import cache
+
+from .kernel import system_call
+from .syscalls import architecture
+
+STARTS = ("clone", "fork", "vfork")
+SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+FILE_CHANGES = ("chmod", "fchmod", "fchmodat", "utimensat")
+
+_REFUSED = """
+ptrace process_vm_readv process_vm_writev kcmp get_robust_list migrate_pages move_pages ioprio_set
+shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink
+add_key request_key keyctl bpf perf_event_open userfaultfd io_setup modify_ldt uselib personality syslog vhangup acct
+mount umount2 pivot_root chroot unshare setns quotactl sync name_to_handle_at open_by_handle_at
+inotify_add_watch fanotify_init chown fchown lchown fchownat utime utimes futimesat
+"""
+_ATTRIBUTES = (
+    "setxattr lsetxattr fsetxattr getxattr lgetxattr listxattr llistxattr removexattr lremovexattr fremovexattr"
+)
+_ONLY_FOR_ITSELF = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
+_LAST_REVIEWED = "rseq"  # later calls, such as io_uring's and clone3, do not exist for the code, except these:
+_HARMLESS_NEW = "close_range faccessat2 epoll_pwait2 futex_waitv"
+
+_ALLOW, _NOTIFY, _FAIL, _KILL = 0x7FFF0000, 0x7FC00000, 0x00050000, 0x80000000
+_REFUSE = _FAIL | errno.EPERM
+_LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
+_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
+_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
+_KEEP_SPECULATION = 1 << 2  # before Linux 5.16 a filter would otherwise slow all code down
+
+_NEW_NAMESPACES = 0x7E020080
+_UNIX, _INTERNET, _STREAM = (1,), (2, 10), (1,)
+_SET_OWNER_OR_LEASE = (8, 15, 1024, 1026)  # F_SETOWN, F_SETOWN_EX, F_SETLEASE, F_NOTIFY
+# TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
+_HARMLESS_IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
+
+Instruction = tuple[int, int, int, int]
+
+
+def install(network: bool, guard_signals: bool, guard_truncation: bool, brokered: bool) -> int | None:
+    """Returns the descriptor on which the broker listens, if there can be one. Raises `OSError` without seccomp."""
+    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER) if brokered else ():
+        try:
+            return _load(program(network, guard_signals, guard_truncation, True), flags)
+        except OSError:  # an old kernel, or a container whose runtime is already listening
+            continue
+    _load(program(network, guard_signals, guard_truncation, False), 0)
+    return None
+
+
+def _load(code: bytes, flags: int) -> int:
+    import ctypes
+
+    address = ctypes.cast(ctypes.c_char_p(code), ctypes.c_void_p).value
+    header = struct.pack("HP", len(code) // 8, address)
+    return system_call(_known()[1]["seccomp"], _SET_MODE_FILTER, flags | _KEEP_SPECULATION, header)
+
+
+def _known() -> tuple[int, dict[str, int]]:
+    if (known := architecture()) is None:
+        raise OSError(f"there is no filter for {os.uname().machine}")
+    return known
+
+
+@cache
+def program(network: bool, guard_signals: bool, guard_truncation: bool, brokered: bool) -> bytes:
+    machine, numbers = _known()
+    rules = _rules(network, guard_signals, guard_truncation, brokered)
+    code = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, machine), *_give(_KILL), (_LOAD, 0, 0, _NUMBER)]
+    by_number = sorted((numbers[name], rule) for name, rule in rules.items() if name in numbers)
+    code += _search(by_number, numbers[_LAST_REVIEWED])
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in code)
+
+
+def _search(rules: list[tuple[int, list[Instruction]]], last_reviewed: int) -> list[Instruction]:
+    """A binary search, since the kernel runs the filter for every call's number when it loads it."""
+    if len(rules) > 6:
+        middle = len(rules) // 2
+        lower = _search(rules[:middle], last_reviewed)
+        return [(_IF_ABOVE, len(lower), 0, rules[middle - 1][0]), *lower, *_search(rules[middle:], last_reviewed)]
+    code = [step for number, rule in rules for step in [(_IF_EQUAL, 0, len(rule), number), *rule]]
+    return [*code, (_IF_ABOVE, 0, 1, last_reviewed), *_give(_FAIL | errno.ENOSYS), *_give(_ALLOW)]
+
+
+def _rules(network: bool, guard_signals: bool, guard_truncation: bool, brokered: bool) -> dict[str, list[Instruction]]:
+    start = _NOTIFY if brokered else _ALLOW
+    rules = {
+        **dict.fromkeys(_REFUSED.split(), _give(_REFUSE)),
+        **dict.fromkeys(_ATTRIBUTES.split(), _give(_FAIL | errno.ENOTSUP)),
+        **dict.fromkeys(_HARMLESS_NEW.split(), _give(_ALLOW)),
+        **dict.fromkeys(_ONLY_FOR_ITSELF.split(), _choose(0, (0,), _ALLOW, _REFUSE)),
+        **dict.fromkeys(FILE_CHANGES, _give(_NOTIFY if brokered else _REFUSE)),
+        **dict.fromkeys(STARTS, _give(start)),
+        "clone": _choose(0, (0,), start, _REFUSE, mask=_NEW_NAMESPACES),
+        "setpriority": [*_choose(0, (0,), _ALLOW, _REFUSE)[:-1], *_choose(1, (0,), _ALLOW, _REFUSE)],
+        "socket": _choose(0, _INTERNET if network else (), _ALLOW, _REFUSE),
+        # One end of a datagram pair could still send to any socket on the host.
+        "socketpair": [*_choose(0, _UNIX, _ALLOW, _REFUSE)[:-1], *_choose(1, _STREAM, _ALLOW, _REFUSE, mask=0xF)],
+        "fcntl": _choose(1, _SET_OWNER_OR_LEASE, _REFUSE, _ALLOW),
+        "ioctl": _choose(1, _HARMLESS_IOCTLS, _ALLOW, _FAIL | errno.ENOTTY),
+        "fallocate": _choose(1, (0,), _ALLOW, _FAIL | errno.ENOTSUP),  # other modes take space that no size shows
+    }
+    if guard_signals and brokered:
+        rules.update(dict.fromkeys(SIGNALS, _give(_NOTIFY)))
+    if guard_truncation:
+        rules["truncate"] = _give(_REFUSE)
+        for name, flags in (("open", 1), ("openat", 2)):
+            rules[name] = _choose(flags, (os.O_TRUNC, os.O_TRUNC | 3), _REFUSE, _ALLOW, mask=os.O_TRUNC | 3)
+    return rules
+
+
+def _give(verdict: int) -> list[Instruction]:
+    return [(_RETURN, 0, 0, verdict)]
+
+
+def _choose(argument: int, values: tuple[int, ...], match: int, otherwise: int, mask: int = 0) -> list[Instruction]:
+    """Looks at an argument's low 32 bits, as the kernel does. Without its last instruction, a match falls through."""
+    load = [(_LOAD, 0, 0, _ARGUMENTS + 8 * argument), *([(_AND, 0, 0, mask)] if mask else [])]
+    tests = [(_IF_EQUAL, len(values) - index, 0, value) for index, value in enumerate(values)]
+    return [*load, *tests, *_give(otherwise), *_give(match)]
