@@ -176,7 +176,8 @@ def test_the_command_explains_wrong_flags(capsys, monkeypatch, arguments, messag
 @pytest.fixture
 def config(tmp_path):
     (tmp_path / "noisy_tools.py").write_text(
-        'print("importing")\ndef double(number: int) -> int:\n    "Double it."\n    print("calling")\n    return 2 * number'
+        'print("importing")\n'
+        'def double(number: int) -> int:\n    "Double it."\n    print("calling")\n    return 2 * number'
     )
     (path := tmp_path / "agent.yaml").write_text("name: clerk\ntools: ['noisy_tools:double']\n")
     return str(path)

@@ -107,7 +107,8 @@ try:
     fail()
 except Exception as error:
     reason = str(error)
-final_answer([add_up(1, 2) + 1, files_list()[1], import_(value=3), move(point={"x": 1})["x"], picture().size, reason])"""
+moved = move(point={"x": 1})
+final_answer([add_up(1, 2) + 1, files_list()[1], import_(value=3), moved["x"], picture().size, reason])"""
     with CodeAgent(tools.values(), ScriptedModel([code(source)]), verbosity_level=-1) as agent:
         *values, reason = agent.run("Use them.")
     assert values == [4, "b", "3 x", 2, (2, 2)]

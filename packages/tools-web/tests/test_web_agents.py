@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from web_site import feed, pdf, reply
 
-from ferrule import CodeAgent, ToolCallingAgent, WebSearchTool, load_agent
+from ferrule import CodeAgent, ToolCallingAgent, WebSearchTool, WikipediaSearchTool, load_agent
 from ferrule.errors import MissingPluginError
-from ferrule.testing import ScriptedModel, code, tool_call
+from ferrule.testing import ScriptedModel, ToolConformance, code, tool_call
 from ferrule.tools import as_tools
 from ferrule_tools_web import _browser
 
@@ -30,6 +30,23 @@ def test_each_name_gives_a_tool_that_can_be_pickled(monkeypatch, registered, nam
     monkeypatch.setenv("BRAVE_API_KEY", "key")
     (tool,) = as_tools(registered)
     assert pickle.loads(pickle.dumps(tool)).name == name
+
+
+class TestConformance(ToolConformance):
+    @pytest.fixture
+    def tools(self, site, duckduckgo, visit):
+        article = {"title": "Tide", "fullurl": "https://wiki.test/Tide", "extract": "It rises."}
+        wikipedia = WikipediaSearchTool(endpoint=site.add("/api", {"query": {"pages": [article]}}), rate_limit=None)
+        site.add("/html/", "<div class='result__body'><h2>Tides</h2><a href='https://a.test/'>On tides</a></div>")
+        return [WebSearchTool(rate_limit=None), wikipedia, visit]
+
+    @pytest.fixture
+    def calls(self, site):
+        return [
+            ("web_search", {"query": "tides"}, "## Search Results\n\n[Tides](https://a.test/)\nOn tides"),
+            ("wikipedia_search", {"query": "Tide"}, "# Tide\nhttps://wiki.test/Tide\n\nIt rises."),
+            ("visit_webpage", {"url": site.add("/", "<h1>Tides</h1>")}, "# Tides"),
+        ]
 
 
 def test_the_browser_is_seven_tools_or_names_its_extra(monkeypatch):

@@ -67,7 +67,8 @@ def json_types(schema: Schema) -> list[str]:
 
 def is_wrapper(schema: Schema) -> bool:
     """Whether this is the `{"result": ...}` that Python servers put around a result that is not an object."""
-    generated = schema.get("x-fastmcp-wrap-result") or str(schema.get("title")).endswith("Output")
+    # A class of the author's own has its name as the title. A wrapper has none, or the function's and "Output".
+    generated = schema.get("x-fastmcp-wrap-result") or str(schema.get("title", "Output")).endswith("Output")
     return bool(generated) and list(schema.get("properties") or ()) == ["result"]
 
 

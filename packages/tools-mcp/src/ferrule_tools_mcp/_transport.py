@@ -25,6 +25,8 @@ MAX_EVENT_BYTES = 64 * 2**20
 _RUN_THEN_END_GROUP = '"$@"; kill -s KILL -- -$$'
 
 logger = logging.getLogger("ferrule.mcp")
+# Where logging is not set up, the SDK would print a traceback for a server's banner, or for a failure that we raise.
+logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
 
 class Transport:
