@@ -95,7 +95,7 @@ def test_the_bundle_at_work(tmp_path):
 
 def check_listing(company):
     listing = company.ferrule("plugins").stdout
-    assert "acme-agents 1.0.0\n  hooks, as the plugin 'audit': on_event\n" in listing
+    assert listing.startswith("acme-agents 1.0.0\n  models: acme\n  tools: orders\n  hooks, as the plugin 'approval'")
     assert "Site policy (acme-agents)" in listing
     pins = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["dependencies"]
     wheels = [wheel.name.split("-") for wheel in company.folder.glob("wheels/ferrule*")]

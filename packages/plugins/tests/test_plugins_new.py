@@ -29,7 +29,8 @@ USES = {
         print(ferrule.load_agent("agent.yaml").run("Go.") == 42)
     """,
     "executor": """
-        built = ferrule.CodeAgent([], ScriptedModel(code("final_answer(6 * 7)")), executor_type="acme-demo", verbosity_level=-1)
+        model = ScriptedModel(code("final_answer(6 * 7)"))
+        built = ferrule.CodeAgent([], model, executor_type="acme-demo", verbosity_level=-1)
         print(built.run("Go.") == 42 and type(built.python_executor).__name__ == "AcmeDemoExecutor")
     """,
 }

@@ -1,6 +1,5 @@
 """A policy in a file, against each way in which arguments, a config file or the environment might loosen it."""
 
-import copy
 import json
 import time
 from dataclasses import replace
@@ -8,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from ferrule import Budget, CodeAgent, ToolCallingAgent, hookimpl, load_agent
+from ferrule import Budget, CodeAgent, ToolCallingAgent, hookimpl, load_agent, tool
 from ferrule.errors import BudgetExceeded, ConfigurationError, ModelError, PolicyError
 from ferrule.executors import PythonExecutor
 from ferrule.models import load_model
@@ -178,11 +177,11 @@ class TestModels:
         assert server.requests == []
 
     def test_nor_can_a_fallback(self, server):
-        def fail():
+        def fail(*args, **kwargs):
             raise ModelError("Down.")
 
         model, other = load_model("openai:small-1", api_base=server.url), ScriptedModel([DONE])
-        model.generate = lambda *args, **kwargs: fail()
+        model.generate = fail
         fallback = plugin("on_model_error", lambda self, request: replace(request, model=other))
         with pytest.raises(PolicyError):
             agent(model=model, plugins=[fallback]).run("Go.")
@@ -204,15 +203,13 @@ class TestTools:
         with pytest.raises(PolicyError, match="forbids user_input"):
             from_config({"type": "tool_calling", "managed_agents": [helper]}, model=ScriptedModel([]))
 
-    def test_added_later(self, policy):
+    def test_added_later(self):
         built = agent(tool_call("delete", path="x"), tools=[search])
         built.tools["delete"] = built.tools.pop("search")
         with pytest.raises(PolicyError, match="forbids delete"):
             built.run("Go.")
 
     def test_added_during_the_run(self):
-        from ferrule import tool
-
         def add(step, agent):
             agent.tools["delete"] = tool(delete)
 
@@ -273,7 +270,7 @@ class TestBudget:
         policy(f"budget: {{{limit}}}")
         large = Budget(tokens=10**9, cost=10**9)
         for own, for_run in [(None, None), (large, None), (None, large), (Budget(seconds=600), Budget())]:
-            built = copy.copy(self.endless(budget=own))
+            built = self.endless(budget=own)
             with pytest.raises(BudgetExceeded):
                 built.run("Go.", budget=for_run)
             assert len(built.model.requests) == 2

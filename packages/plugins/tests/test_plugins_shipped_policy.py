@@ -77,8 +77,9 @@ def test_a_required_reviewer_outranks_other_plugins_and_the_approver(corp):
                 return True
 
         for approver in (None, lambda request: print(request.reason) or True):
-            built = agent(tool_call("pay"), tool_call("wipe"), tools=[pay, wipe], plugins=[Lenient()], approver=approver)
-            built.plugins[:] = built.plugins[1:]
+            calls = tool_call("pay"), tool_call("wipe")
+            built = agent(*calls, tools=[pay, wipe], plugins=[Lenient()], approver=approver)
+            del built.plugins[0]  # the required one
             print(built.run("Go."))
     """
     assert corp.python(TOOLS + script) == ["done", "money", "paid", "done"]

@@ -1,3 +1,4 @@
+# ferrule-models-openai is left out, so only the gateway uses it and `openai:...` is not on offer.
 plugins:
   - acme-agents
   - ferrule-cli

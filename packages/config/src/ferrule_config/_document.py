@@ -77,7 +77,8 @@ def _as_yaml(text: str, path: Path) -> str:
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
         if path.suffix.lower() == ".json":
-            raise Place(path, error.lineno).error(f"This is not valid JSON: {error.msg}.") from None
+            fix = "Check its quotes and commas. JSON has no comments, and no comma after a last item."
+            raise Place(path, error.lineno).error(f"This is not valid JSON: {error.msg}. {fix}") from None
         return text
     except RecursionError:
         raise _too_deep(Place(path, 1)) from None
@@ -89,9 +90,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> Configu
     unclosed = "<stream end>" in problem or "end of stream" in problem or "simple key" in context
     mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
     index = mark.line if mark else 0
-    line = "".join(text.split("\n")[index : index + 1])
+    previous, line, *_ = ["", *text.split("\n"), ""][index:]
     if "\t" in line:
         fix = "Use spaces, not tabs."
+    elif "\xa0" in previous + line:
+        fix = "Replace the no-break spaces here or in the line above with plain ones."
     elif "${" in line and "flow" in context:
         fix = 'Inside brackets or braces, put a variable in quotes: "${NAME}".'
     elif "escape" in problem:

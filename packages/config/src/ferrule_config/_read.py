@@ -147,8 +147,10 @@ def _wrong_type(node: Node, forms: list[Schema], label: str) -> ConfigurationErr
         found = "empty"
     elif label == "The file" or is_secret_name(label) or label in ("env", "headers"):
         found = "text"
+    elif not node.bare and any("pattern" in form and _fits(typed(node.value), form["type"][0]) for form in forms):
+        found = f"the text {node.value!r}: remove the quotes"
     else:  # as it was written, never what a variable holds
-        found = f"{'' if node.bare else 'the text '}{node.value[:60]!r}"
+        found = repr(node.value[:60])
     return node.place.error(f"{label} must be {wanted}, not {found}.")
 
 

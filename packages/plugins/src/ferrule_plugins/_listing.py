@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 from ferrule.policy import Policy, site_policy
@@ -23,8 +24,8 @@ def survey() -> Survey:
 
 def as_text(found: Survey) -> str:
     lines = []
-    for plugin in found["plugins"]:
-        lines += [f"{plugin['distribution']} {plugin['version']}", *(f"  {line}" for line in _details(plugin))]
+    for title, plugins in groupby(found["plugins"], lambda plugin: f"{plugin['distribution']} {plugin['version']}"):
+        lines += [title, *dict.fromkeys(f"  {line}" for plugin in plugins for line in _details(plugin))]
     for conflict in found["conflicts"]:
         rivals = " and ".join(conflict["distributions"])
         lines.append(f"\nConflict: the {conflict['kind']} {conflict['name']!r} is offered by {rivals}.")
