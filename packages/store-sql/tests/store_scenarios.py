@@ -20,6 +20,8 @@ receipts = []
 for invoice in ("A", "B"):
     reference = f"{random.random()} {time.time()} {set('abcdefgh')}"
     receipts.append(pay(invoice, with_fee(price(invoice)), reference))
+    with open("ledger", "a") as file:
+        file.write(f"booked {invoice}\\n")
 print(receipts)
 """
 
@@ -77,7 +79,7 @@ class World:
 
 
 def code_run(world, store):
-    """A loop of calls, an approval, and a helper that has variables of its own."""
+    """A loop of calls and writes to a file, an approval, and a helper that has variables of its own."""
     price, pay, send = world.tools()
     give_up = code(f"final_answer({UNKNOWN!r})")
     blocks = ["letter = send(' '.join(receipts))", "final_answer(letter)"]
@@ -91,7 +93,9 @@ def code_run(world, store):
     ]
     model = world.model(list(map(code, blocks)), give_up)
     options = {"managed_agents": [clerk], "approver": world.approve, "verbosity_level": -1}
-    return CodeAgent([price, pay], model, store=store, **options)
+    (books := world.folder / "books").mkdir(exist_ok=True)
+    sandbox = {"folder": books, "write": [books]}
+    return CodeAgent([price, pay], model, store=store, executor_kwargs=sandbox, **options)
 
 
 def json_run(world, store):

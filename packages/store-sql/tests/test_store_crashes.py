@@ -58,6 +58,7 @@ def test_a_kill_at_every_record_boundary(host, store_url, tmp_path, scenario):
     with build(calm := new_world(tmp_path, "calm"), store) as agent:
         assert agent.run(TASK, run_id="calm") == answer
     assert sorted(calm.lines("effects")) == effects
+    assert calm.lines("books/ledger") == (["booked A", "booked B"] if scenario == "code_run" else [])
     outcomes = Counter()
 
     for boundary in count(1):
@@ -75,7 +76,7 @@ def test_a_kill_at_every_record_boundary(host, store_url, tmp_path, scenario):
         with build(world, store) as agent:
             resumed = agent.resume(run_id)
 
-        assert repeats(world, "effects") == 0, run_id
+        assert repeats(world, "effects") == repeats(world, "books/ledger") == 0, run_id
         assert repeats(world, "lookups") <= ("price" in in_flight(left)), run_id
         assert {name: repeats(world, name) for name in unrecorded} == unrecorded, run_id
         assert store.load(run_id).state == "success"
@@ -84,6 +85,7 @@ def test_a_kill_at_every_record_boundary(host, store_url, tmp_path, scenario):
             assert set(world.lines("effects")) <= set(effects), run_id
         else:
             assert (resumed, sorted(world.lines("effects"))) == (answer, effects), run_id
+            assert world.lines("books/ledger") == calm.lines("books/ledger"), run_id
             assert set(world.lines("requests")) == set(calm.lines("requests")), f"{run_id}: the model saw a difference"
         outcomes[resumed == UNKNOWN] += 1
 

@@ -20,6 +20,13 @@ def test_each_approval_lets_one_call_of_a_loop_through(store_url, resume):
     assert (bank.paid, bank.notices) == ([1, 100, 2, 200, 3], [])
 
 
+def test_code_that_runs_in_the_host_pauses_too(bank):
+    paused(bank.code_agent(LOOP, executor_type="inprocess").run, "Pay.", run_id="r")
+    paused(bank.code_agent(executor_type="inprocess").resume, "r", approve=True)
+    assert len(bank.code_agent(executor_type="inprocess").resume("r", approve=True)) == 5
+    assert bank.paid == [1, 100, 2, 200, 3]
+
+
 def test_an_approval_does_not_cover_an_equal_call(bank):
     agent = bank.code_agent("for _ in range(2):\n    pay(100)")
     assert paused(agent.run, "Pay.", run_id="r") == paused(agent.resume, "r", approve=True)

@@ -1,5 +1,7 @@
 """Blocks that are run again: what they see of the world, and what happens when they act otherwise."""
 
+from pathlib import Path
+
 import pytest
 from store_helpers import break_off, paused, seen
 
@@ -15,7 +17,7 @@ def agent(bank):
 
     def build(*blocks, setting=0, sandbox=None, **options):
         executor = {"env": {"SETTING": str(setting)}, **(sandbox or {})}
-        imports = ["os", "uuid", "secrets"]
+        imports = ["os", "pathlib", "secrets", "uuid"]
         return bank.code_agent(*blocks, executor_kwargs=executor, additional_authorized_imports=imports, **options)
 
     return build
@@ -51,6 +53,18 @@ def test_scratch_files_are_written_again(agent):
     append = "with open('notes.txt', 'a') as file:\n    file.write('line ')\n"
     paused(agent(append, f"{append}pay(100)\nfinal_answer(open('notes.txt').read())").run, "Go.", run_id="r")
     assert agent().resume("r", approve=True) == "line line "
+
+
+def test_a_call_that_names_a_scratch_file_is_the_same_call(bank, agent):
+    def upload(path: str) -> None:
+        """Upload a file."""
+        bank.paid.append(Path(path).read_text())
+
+    block = "import pathlib\n(chart := pathlib.Path('chart')).write_text('bars')\nupload(str(chart.resolve()))"
+    agent(block, "kept = 1\nfinal_answer(chart)", tools=[upload]).run("Draw.", run_id="r")
+    resumed = agent("final_answer([kept, chart.read_text()])", tools=[upload])
+    assert resumed.run("Again.", run_id="r", reset=False) == [1, "bars"]
+    assert (bank.paid, notices(bank)) == (["bars"], [])
 
 
 def test_the_callers_files_are_not_written_twice(bank, agent, tmp_path):

@@ -1,8 +1,11 @@
 """What a run has again when another agent resumes or continues it."""
 
+import asyncio
 import sqlite3
 import threading
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 
 import pytest
 from store_helpers import Bank, answer, break_off, contents, paused, seen
@@ -86,6 +89,41 @@ def test_an_interrupted_run_goes_on_in_the_same_block(bank):
     with pytest.raises(AgentInterrupted):
         agent.run("Pay.", run_id="r")
     assert (agent.resume("r"), bank.paid) == (["paid 7", "halted", "paid 8"], [7, 8])
+
+
+def test_a_run_cancelled_while_its_store_opens_is_not_left_locked(bank):
+    opened, cancelled = threading.Event(), threading.Event()
+    logs = []  # kept, so that no garbage collection frees the run
+
+    class SlowStore(SQLStore):
+        def open(self, run_id):
+            logs.append(super().open(run_id))
+            opened.set()
+            cancelled.wait(60)
+            return logs[-1]
+
+    async def cancel():
+        task = asyncio.create_task(bank.json_agent(store=SlowStore(bank.store)).aresume("r"))
+        await asyncio.to_thread(opened.wait, 60)
+        task.cancel()
+        cancelled.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    break_off(bank.json_agent())
+    asyncio.run(cancel())
+    assert bank.json_agent(answer("ok")).resume("r") == "ok"
+
+
+@pytest.mark.parametrize("events", [1, 2, 3])
+def test_a_closed_stream_can_be_resumed_as_a_stream(bank, events):
+    def reply(messages):
+        return code("final_answer(done)" if len(messages) > 2 else "done = [pay(1), pay(2)]")
+
+    with closing(bank.code_agent(reply, reply).run("Pay.", run_id="r", stream=True)) as stream:
+        list(islice(stream, events))
+    *_, final = bank.code_agent(reply, reply).resume("r", stream=True)
+    assert (final.output, bank.paid) == (["paid 1", "paid 2"], [1, 2])
 
 
 def test_a_budget_counts_what_helpers_spent_before_the_restart(store_url, resume):

@@ -3,6 +3,7 @@
 import binascii
 import hashlib
 import json
+import re
 import sys
 import zlib
 from collections.abc import Sized
@@ -17,6 +18,8 @@ _MAX_SALVAGED_ENTRIES = 1000
 _MAX_SHOWN_LENGTH = 50_000
 _REPLAYED_KINDS = ("task", "result")
 
+# Each sandbox has its own, and a repeated call that names a file there is still the same call.
+_SCRATCH_FOLDER = re.compile(r"/ferrule-\w{1,40}/scratch")
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -48,7 +51,8 @@ def decode(text: str) -> Any:
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(_sorted_json(_canonical(_tree(value, levels=2))).encode()).hexdigest()[:32]
+    text = _SCRATCH_FOLDER.sub("/scratch", _sorted_json(_canonical(_tree(value, levels=2))))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _text(codec: Codec, value: Any) -> str | None:
