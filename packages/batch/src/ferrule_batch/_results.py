@@ -62,7 +62,8 @@ class ResultsFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock = FileLock(f"{os.path.realpath(path)}.lock", timeout=0)
+        real = Path(os.path.realpath(path))
+        self._lock = FileLock(real.parent / f".{real.name}.lock", timeout=0)
         self._handle: int | None = None
         self._synced = time.monotonic()
 
