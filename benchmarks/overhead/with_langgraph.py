@@ -17,5 +17,10 @@ def tool_run(steps: int) -> Callable[[], Any]:
         return {"messages": [AIMessage("", tool_calls=[call]) if step < steps else AIMessage(str(number))]}
 
     graph = StateGraph(MessagesState).add_node("model", reply).add_node("tools", ToolNode([add_one]))
-    agent = graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model").compile()
+    agent = (
+        graph.add_edge(START, "model")
+        .add_conditional_edges("model", tools_condition)
+        .add_edge("tools", "model")
+        .compile()
+    )
     return lambda: agent.invoke({"messages": ["Count."]}, {"recursion_limit": 2 * steps + 9})["messages"][-1].content

@@ -23,7 +23,9 @@ def tool_run(steps: int) -> Callable[[], Any]:
                 )
             else:
                 text = ResponseOutputText(type="output_text", text=str(number), annotations=[])
-                item = ResponseOutputMessage(type="message", id="m", role="assistant", status="completed", content=[text])
+                item = ResponseOutputMessage(
+                    type="message", id="m", role="assistant", status="completed", content=[text]
+                )
             return ModelResponse([item], Usage(input_tokens=10, output_tokens=5), None)
 
         def stream_response(self, *_: Any, **__: Any) -> Any:

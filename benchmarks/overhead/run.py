@@ -1,0 +1,71 @@
+"""Ferrule's overhead beside its peers', with a scripted model and logging off.
+
+Usage: python benchmarks/overhead/run.py PEERS_PYTHON [CHART.svg]
+
+PEERS_PYTHON is the interpreter of an environment that holds requirements.txt. Each figure is the median of fresh
+processes, and the libraries take turns.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+from work import CODE
+
+ROUNDS = 5
+EVERYONE = ["ferrule", "smolagents", "pydantic_ai", "langgraph", "openai_agents"]
+WORK = [  # name, label, libraries, factor to the label's unit
+    ("start", "Import and build an agent, ms", EVERYONE, 1000),
+    ("tool:100", "100 tool steps, ms", EVERYONE, 1000),
+    ("tool:500", "500 tool steps, ms", EVERYONE, 1000),
+    ("code:500", "500 code steps, ms", EVERYONE[:2], 1000),
+    ("crowd", "200 code agents at once, ms", EVERYONE[:2], 1000),
+    ("memory", "Peak memory at 1,000 steps, MB", EVERYONE, 1),
+    ("late", "Step 5,000 against step 100", EVERYONE[:1], 1),
+    *((f"python:{name}", f"Code against CPython: {name}", EVERYONE[:1], 1) for name in CODE),
+]
+
+
+def measure(python: str, library: str, work: str) -> float:
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    env |= {"PYDANTIC_AI_NO_BANNER": "1", "DO_NOT_TRACK": "1", "LANGSMITH_TRACING": "false"}
+    command = [python, str(Path(__file__).with_name("work.py")), library, work]
+    return float(subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout)
+
+
+def draw(figures: dict[str, dict[str, float]], path: str) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    compared = {label: row for label, row in figures.items() if len(row) > 1}
+    figure = Figure(figsize=(10, 4.5), layout="constrained")
+    for axes, (label, row) in zip(figure.subplots(2, 3).flat, compared.items(), strict=True):
+        colours = ["#1f6feb" if library == "ferrule" else "#aab1ba" for library in row]
+        axes.bar_label(axes.barh(list(row), list(row.values()), color=colours), fmt="{:,.0f}", padding=3)
+        axes.set(title=label, xticks=[], xlim=(0, 1.25 * max(row.values())), ylim=(len(EVERYONE) - 0.5, -0.5))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main(peers_python: str, chart: str | None = None) -> None:
+    pythons = dict.fromkeys(EVERYONE, peers_python) | {"ferrule": sys.executable}
+    for library, python in pythons.items():
+        measure(python, library, "tool:1")  # compiles the bytecode
+    print("| Work |", " | ".join(EVERYONE), "| Ferrule / smolagents |\n|---|" + "--:|" * (len(EVERYONE) + 1))
+    figures = {}
+    for work, label, libraries, factor in WORK:
+        count = 1 if work == "memory" else ROUNDS
+        rounds = [{each: measure(pythons[each], each, work) for each in libraries} for _ in range(count)]
+        figures[label] = row = {each: factor * median(one[each] for one in rounds) for each in libraries}
+        cells = [f"{row[each]:,.{0 if row[each] > 9 else 2}f}" if each in row else "" for each in EVERYONE]
+        ratio = f"{row['ferrule'] / row['smolagents']:.2f}" if "smolagents" in row else ""
+        print("|", " | ".join([label, *cells, ratio]), "|", flush=True)
+    if chart:
+        draw(figures, chart)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)
