@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from contextvars import ContextVar
@@ -81,8 +82,8 @@ class Block:
             self.run.stop.check()
             if self.earlier["error"] is None or error.rolled_back:
                 return f"failed, so what it defined may be missing ({str(error).strip().splitlines()[-1]})"
-            return None if error.logs == self.earlier["logs"] else "printed something else"
-        same = self.earlier["error"] is None and output.logs == self.earlier["logs"]
+            return None if _same_prints(error.logs, self.earlier["logs"]) else "printed something else"
+        same = self.earlier["error"] is None and _same_prints(output.logs, self.earlier["logs"])
         if same and self.earlier["digest"] == self.journal.digest(output.output) and not self._skipped_a_call():
             return None
         return "gave another result, so its variables may have other values"
@@ -184,6 +185,12 @@ def _advance(resume: Callable[[Any], Any], reply: Any) -> Any:
         return resume(reply)
     except StopIteration as finished:
         return finished.value
+
+
+def _same_prints(now: str, before: str) -> bool:
+    """An object's address, which its default `repr` shows, is another in every process."""
+    address = re.compile(r" at 0x[0-9a-fA-F]+")
+    return address.sub("", now) == address.sub("", before)
 
 
 def _reaches_code(error: BaseException) -> bool:

@@ -29,6 +29,7 @@ from ferrule.runs import Order, Run, current_run
 
 if TYPE_CHECKING:
     from ferrule.base_agent import BaseAgent
+    from ferrule.stores import RunLog, RunStore
 
 _STATES = {RunPaused: "paused", BudgetExceeded: "budget_exceeded", AgentMaxStepsError: "max_steps_error"}
 
@@ -43,8 +44,8 @@ def conduct(agent: BaseAgent, order: Order, stop: Stop) -> Flow[Any]:
     with ExitStack() as cleanup:
         journal = Journal()
         if agent.store:
-            journal = Journal(log := (yield from Call(agent.store.open, run_id)))
-            cleanup.callback(log.close)
+            # Never left behind: a log that opened after the run was cancelled would keep it locked.
+            journal = Journal(log := (yield from Call(_open, agent.store, run_id, cleanup, cancel=lambda: None)))
             order = _resume.checked_order(agent, order, journal)
             if continued and log.records and continued.session.position != len(journal.history()):
                 continued = None  # another process has added to the conversation
@@ -78,6 +79,11 @@ def conduct_below(parent: Run, agent: BaseAgent, order: Order, journal: Journal)
         run = Run(agent, order, lease.session, journal, stop, parent)
         yield from _within(run)
         return run
+
+
+def _open(store: RunStore, run_id: str, cleanup: ExitStack) -> RunLog:
+    cleanup.callback((log := store.open(run_id)).close)
+    return log
 
 
 def _lease(agent: BaseAgent, continued: Lease | None) -> Lease:
