@@ -77,9 +77,19 @@ def test_a_typo_in_the_file_keeps_its_line(ferrule, folder, model):
 def test_helpers_of_the_file_share_the_model_and_the_folder(ferrule, folder, server, model):
     (folder / "team.yaml").write_text("managed_agents:\n  - {name: reader, description: Reads files.}\n")
     server.queue(code("final_answer(reader('Read it'))"), code("final_answer(open('sales.csv').readline())"))
-    result = ferrule("run", "Go", "--config", "team.yaml", *model)
+    result = ferrule("run", "Go", "--config", "team.yaml", "--run-id", "r", *model)
     assert "item,amount" in result.out
     assert "reader: Step 1" in result.err
+    shown = ferrule("show", "r").out
+    assert shown.index("reader('Read it')") < shown.index("Task for reader") < shown.index("reader: Step 1")
+
+
+def test_a_team_is_run_and_its_members_are_shown(ferrule, folder, server, model):
+    (folder / "team.yaml").write_text("type: pipeline\nmembers:\n  - {name: reader}\n  - {name: writer}\n")
+    server.queue(code("final_answer(open('sales.csv').readline())"), DONE)
+    assert ferrule("run", "Go", "--config", "team.yaml", "--run-id", "r", *model).out == "done\n"
+    shown = ferrule("show", "r").out
+    assert shown.index("reader: Step 1") < shown.index("item,amount") < shown.index("writer: Step 1")
 
 
 def test_settings_are_json_without_keys_and_rebuild_the_agent_anywhere(folder, server, monkeypatch, tmp_path):

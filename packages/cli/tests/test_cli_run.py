@@ -1,6 +1,7 @@
 import base64
 import io
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +56,12 @@ def test_code_writes_only_where_it_is_allowed(ferrule, server, model, folder):
     assert ferrule("run", "Write", "--write", "out", *model).code == 0
     assert (folder / "sales.csv").read_text().startswith("item")
     assert (folder / "out" / "made.txt").read_text() == "new"
+
+
+def test_a_file_that_the_answer_names_outlasts_the_command(ferrule, server, model, folder):
+    server.queue(code("import pathlib\nfile = pathlib.Path('made.txt')\nfile.write_text('new')\nfinal_answer(file)"))
+    assert Path(ferrule("run", "Write", *model).out.strip()).read_text() == "new"
+    assert not (folder / "made.txt").exists()
 
 
 def test_an_image_is_sent_upright(ferrule, server, model):

@@ -80,6 +80,14 @@ def test_standard_input_that_cannot_be_used(ferrule, model, stdin, flags, messag
     assert message in result.err
 
 
+@pytest.mark.filterwarnings("always")
+def test_a_warning_is_one_line(ferrule, folder, server, model):
+    with (folder / "bank.py").open("a") as module:
+        module.write("import warnings\nwarnings.warn('The bank is closed.')\n")
+    server.queue(code("final_answer(1)"))
+    assert ferrule("run", "Go", "-q", "--tools", "bank:pay", *model).err == "ferrule: The bank is closed.\n"
+
+
 def test_a_huge_image_is_refused(ferrule, model):
     from PIL import Image
 

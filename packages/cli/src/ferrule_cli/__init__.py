@@ -6,6 +6,7 @@ from ferrule.utils import lazy_exports
 
 if TYPE_CHECKING:
     from ferrule_cli._agents import build_agent
+    from ferrule_cli._data_folder import default_store
     from ferrule_cli._exit import ExitCode
     from ferrule_cli._main import main
     from ferrule_cli._preview import describe_files
@@ -19,6 +20,7 @@ __all__ = [
     "add_agent_arguments",
     "agent_settings",
     "build_agent",
+    "default_store",
     "describe_files",
     "interactive_mode",
     "load_model",
@@ -34,6 +36,7 @@ __getattr__ = lazy_exports(
         "add_agent_arguments": "._settings",
         "agent_settings": "._settings",
         "build_agent": "._agents",
+        "default_store": "._data_folder",
         "describe_files": "._preview",
         "interactive_mode": "._smolagents",
         "load_model": "._smolagents",

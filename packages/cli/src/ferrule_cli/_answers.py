@@ -9,7 +9,7 @@ from datetime import date, time
 from typing import Any
 
 from ferrule.agent_types import AgentType, handle_agent_output_types
-from ferrule.utils import printable
+from ferrule.utils import printable, text_of
 
 
 def print_answer(answer: Any) -> None:
@@ -31,7 +31,7 @@ def as_text(answer: Any) -> str:
             return str(answer.to_string())
         case "numpy" if getattr(answer, "ndim", 0):
             return str(answer.tolist())
-    return str(answer)
+    return text_of(answer, sys.maxsize)
 
 
 def _as_json(value: Any) -> Any:

@@ -10,7 +10,7 @@ from ferrule.errors import AgentError, ConfigurationError
 from ferrule.utils import did_you_mean
 from ferrule_cli._data_folder import data_folder
 from ferrule_cli._exit import ExitCode, explain, tell
-from ferrule_cli._inputs import MAX_TASK_BYTES, add_attachment_arguments, attached_file, load_image, text_of
+from ferrule_cli._inputs import MAX_TASK_BYTES, add_attachment_arguments, attached_file, decoded_task, load_image
 from ferrule_cli._outcome import command_for
 from ferrule_cli._parser import Handler
 from ferrule_cli._preview import describe_files
@@ -111,7 +111,7 @@ class _Chat:
 
 def _next_line() -> str | None:
     line = sys.stdin.buffer.readline(MAX_TASK_BYTES + 1)
-    return text_of(line) if line else None
+    return decoded_task(line) if line else None
 
 
 def _line_editor(*, remember: bool) -> Callable[[], str | None]:

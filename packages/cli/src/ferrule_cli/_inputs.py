@@ -29,13 +29,13 @@ def take_task_from_lists(args: argparse.Namespace) -> None:
 def read_task(given: str | None) -> str:
     if given is None and sys.stdin.isatty():
         raise ConfigurationError('Give a task, as in `ferrule run "TASK"`, or talk to an agent with `ferrule chat`.')
-    task = _standard_input() if given in (None, "-") else text_of(os.fsencode(given or ""))
+    task = _standard_input() if given in (None, "-") else decoded_task(os.fsencode(given or ""))
     if not task.strip():
         raise ConfigurationError('The task is empty: give one, as in `ferrule run "TASK"`, or on standard input.')
     return task.strip()
 
 
-def text_of(data: bytes) -> str:
+def decoded_task(data: bytes) -> str:
     if len(data) > MAX_TASK_BYTES:
         raise ConfigurationError(f"The task is over the limit of {MAX_TASK_BYTES:,} bytes: attach data with --file.")
     if (decoded := decode(data)) is None:
@@ -76,4 +76,4 @@ def load_image(name: str) -> Any:
 
 
 def _standard_input() -> str:
-    return text_of(sys.stdin.buffer.read(MAX_TASK_BYTES + 1))
+    return decoded_task(sys.stdin.buffer.read(MAX_TASK_BYTES + 1))

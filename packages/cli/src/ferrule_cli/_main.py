@@ -4,6 +4,7 @@ import inspect
 import io
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -30,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     note_secrets(words)
     _prepare_streams()
     try:
-        with _long_integers():
+        with _long_integers(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell(f"ferrule: {message}")
             code = _dispatch(words)
         sys.stdout.flush()
     except (Exception, KeyboardInterrupt) as error:

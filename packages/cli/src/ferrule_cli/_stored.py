@@ -8,7 +8,6 @@ import time
 from contextlib import closing
 
 from ferrule.errors import ConfigurationError, StoreError
-from ferrule.memory import ActionStep, MemoryStep
 from ferrule.monitoring import AgentLogger
 from ferrule.stores import RunStore, RunSummary, StoredRun, open_store
 from ferrule.utils import printable
@@ -18,8 +17,8 @@ from ferrule_cli._data_folder import default_store
 from ferrule_cli._exit import ExitCode, tell
 from ferrule_cli._outcome import Outcome
 from ferrule_cli._parser import Handler
-from ferrule_cli._progress import thought_of
 from ferrule_cli._settings import add_store_argument, count
+from ferrule_cli._transcript import show_steps
 
 
 def runs(parser: argparse.ArgumentParser) -> Handler:
@@ -116,8 +115,7 @@ def _show(args: argparse.Namespace) -> int:
     logger = AgentLogger(console=standard_output())
     if args.verbose:
         logger.log_markdown(run.system_prompt, "System prompt")
-    for step in run.steps:
-        _show_step(step, logger)
+    show_steps(run, logger)
     usage = run.token_usage
     cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
     logger.log_rule(f"{run.state}, {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}")
@@ -126,13 +124,3 @@ def _show(args: argparse.Namespace) -> int:
     else:
         logger.log(outcome.problem() + outcome.advice(args))
     return ExitCode.OK
-
-
-def _show_step(step: MemoryStep, logger: AgentLogger) -> None:
-    if not (isinstance(step, ActionStep) and step.code_action):
-        logger.replay([step])
-        return
-    logger.log_rule(f"Step {step.step_number}")
-    logger.log_markdown(thought_of(step.model_output or ""))
-    logger.log_code("Code", step.code_action)
-    logger.on_event(step)
