@@ -23,9 +23,9 @@ class TestDocker(ExecutorConformance):
 
 def test_one_setting_moves_an_agent_and_its_files(image, containers, tmp_path):
     (sales := tmp_path / "sales.csv").write_text("3\n4\n")
-    source = "import pathlib\nout = pathlib.Path('total.txt').resolve()\nout.write_text(str(sum(map(int, open('sales.csv')))))"
+    source = "import pathlib\nout = pathlib.Path('total.txt').resolve()\ntotal = sum(map(int, open('sales.csv')))"
     with CodeAgent(
-        model=ScriptedModel([code(source), code("final_answer(out)")]),
+        model=ScriptedModel([code(source), code("out.write_text(str(total))\nfinal_answer(out)")]),
         executor_type="docker",
         executor_kwargs={"image": image, "files": [sales], "require_confinement": True},
         additional_authorized_imports=["pathlib"],
@@ -54,9 +54,7 @@ def test_it_is_hardened_by_default(docker_executor, engine, containers, monkeypa
 
 
 def test_the_network_can_be_opened(docker_executor):
-    assert (
-        "eth0" in docker_executor(network=True)("import socket\ndict(socket.if_nameindex()).values().__repr__()").output
-    )
+    assert "eth0" in dict(docker_executor(network=True)("import socket\nsocket.if_nameindex()").output).values()
 
 
 def test_private_folders_can_be_read_and_written_but_no_others(docker_executor, tmp_path):
@@ -111,8 +109,16 @@ def test_a_container_that_is_killed_is_replaced_and_the_cause_is_told(docker_exe
     executor("kept = [1]")
     assert executor("kill()\nkept + [2]").output == [1, 2]
     executor.restore_state = False
-    with pytest.raises(InterpreterError, match="killed, as happens when memory runs out.*memory_mb"):
+    with pytest.raises(InterpreterError, match=r"killed, as happens when memory runs out.*memory_mb"):
         executor("kill()")
+
+
+def test_a_replaced_container_does_not_write_to_the_host_twice(docker_executor, engine, containers, tmp_path):
+    executor, log = docker_executor(write=[tmp_path]), tmp_path / "log.txt"
+    executor(f"def note(text):\n    with open({str(log)!r}, 'a') as file:\n        file.write(text)\nnote('first ')")
+    engine.api.kill(containers()[0]["Id"])
+    executor("note('second')")
+    assert log.read_text() == "first second"
 
 
 def test_no_container_outlives_a_killed_host(image, containers):

@@ -17,14 +17,17 @@ class TestModal(CloudConformance):
     def test_smolagents_arguments_and_the_sdks_pass_through(self, cloud):
         from ferrule import ModalExecutor
 
-        create_kwargs = {"timeout": 900, "outbound_cidr_allowlist": ["192.0.2.0/24"]}
+        create_kwargs = {"timeout": 900, "workdir": "/app"}
         with ModalExecutor([], None, False, "mine", 8888, create_kwargs, cpu=3, image="python:3.12-slim") as executor:
             executor("1")
         request = cloud.machines[0].request
         assert (cloud.apps, request.timeout_secs, request.resources.milli_cpu) == (["mine"], 900, 3000)
-        assert request.network_access.allowed_cidrs == ["192.0.2.0/24"]
+        assert (request.workdir, cloud.machines[0].has_network) == ("/app", False)
         assert not request.open_ports.ports
         assert "FROM python:3.12-slim" in cloud.images[0].dockerfile_commands
+
+    def test_rules_for_the_network_take_the_place_of_the_block(self, make):
+        assert make(outbound_cidr_allowlist=[]).network
 
     def test_an_image_of_another_kind_is_refused(self, make):
         with pytest.raises(ConfigurationError, match=r"image must be a modal\.Image"):

@@ -63,7 +63,7 @@ class Program:
             raise BrokenPipeError from error
 
     def chunks(self, offset: int = 0) -> Iterator[bytes]:
-        """The output, cut at random, with an empty chunk for each quiet spell. Raises `ConnectionError` if it is cut."""
+        """The output in random pieces, and an empty one for each quiet spell. A cut raises `ConnectionError`."""
         sizes, cuts = random.Random(offset), self.machine.cuts
         while True:
             with self._changed:
@@ -129,6 +129,7 @@ class Machine:
         environment |= {
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_NO_INDEX": "1",
+            "PIP_NO_DEPS": "1",  # or pip would check all that is installed here
             "PIP_TARGET": packages,
             "PYTHONPATH": packages,
         }
@@ -224,7 +225,7 @@ class Handler(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: Any
+    server: "_Server"
     body: bytes
 
     def handle(self) -> None:
@@ -267,6 +268,11 @@ class Handler(BaseHTTPRequestHandler):
         return bytes(body)
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+    cloud: "HttpCloudServer"
+
+
 class HttpCloudServer(CloudServer):
     """For a vendor that speaks HTTP/1.1. A subclass implements `answer`."""
 
@@ -274,7 +280,7 @@ class HttpCloudServer(CloudServer):
         raise NotImplementedError
 
     def __enter__(self) -> Self:
-        self._http: Any = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._http = _Server(("127.0.0.1", 0), Handler)
         self._http.cloud = self
         self.url = f"http://127.0.0.1:{self._http.server_port}"
         threading.Thread(target=self._http.serve_forever, args=[0.05], daemon=True).start()

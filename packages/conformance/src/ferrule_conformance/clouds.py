@@ -238,7 +238,7 @@ class CloudConformance(_ByName):
 
         with warnings.catch_warnings(record=True) as caught:
             asyncio.run(forget())
-        assert cloud.machines[0].was_deleted
+            cloud.wait_until(lambda: cloud.machines[0].was_deleted)
         assert not [warning for warning in caught if "async" in str(warning.message)]
 
     def test_a_host_that_exits_without_cleaning_up_deletes_its_sandbox_quietly(self, cloud: CloudServer) -> None:

@@ -47,7 +47,7 @@ class BlaxelRental(Rental):
         except BaseException as error:
             if not _was_refused(error):  # it may have been made, though the answer never came
                 with suppress(Exception):
-                    SyncSandboxInstance.delete(self._name)
+                    _delete(self._name)
             raise
         self._client = self._sandbox.process.get_client()
 
@@ -66,7 +66,7 @@ class BlaxelRental(Rental):
 
     def delete(self) -> None:
         try:
-            self._sandbox.delete()
+            _delete(self._name)
         except BlaxelError as error:
             if error.status != 404:
                 raise
@@ -119,6 +119,10 @@ class BlaxelExecutor(CloudExecutor):
 
     def rental(self, terms: Terms) -> Rental:
         return BlaxelRental(terms)
+
+
+def _delete(name: str) -> None:
+    SyncSandboxInstance.delete(name)  # type: ignore[attr-defined]  # the SDK adds it to the class afterwards
 
 
 def _only(domains: list[str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import httpx
 from ferrule_executor_blaxel._sdk import SyncSandboxInstance, settings
 
 _TIMEOUT_SECONDS = 90  # a quiet stream has a keep-alive every 30
-_RECONNECT_PAUSES = (0, 0.5, 2)
+_RECONNECT_PAUSES = (0.1, 0.5, 2)
 
 
 class BlaxelProcess:

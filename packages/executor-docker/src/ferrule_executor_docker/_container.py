@@ -70,7 +70,7 @@ class _Container:
         # Attached first, or early output would be lost. Over a plain socket, the SDK returns a wrapper that only reads.
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         self._attachment = self._client.api.attach_socket(self._id, params=streams)
-        self._socket = self._attachment._sock if isinstance(self._attachment, socket.SocketIO) else self._attachment
+        self._socket = getattr(self._attachment, "_sock", self._attachment)
         self._watcher.start()
         self._client.api.start(self._id)
 

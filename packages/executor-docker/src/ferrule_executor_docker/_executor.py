@@ -72,7 +72,8 @@ class DockerExecutor(ProvisionedExecutor):
             self.open_network_for(f"container_run_kwargs[{opener!r}]", was_chosen="network" in options)
 
     def worker_settings(self) -> dict[str, Any]:
-        return super().worker_settings() | {"write": self._grants.writable_targets()}
+        mounted = {"read": self._grants.targets(writable=False), "write": self._grants.targets(writable=True)}
+        return super().worker_settings() | mounted
 
     def start_worker(self) -> WorkerStream:
         client = connect()

@@ -45,8 +45,8 @@ class Grants:
     def covers(self, target: str) -> bool:
         return target in map(_target, self._is_writable)
 
-    def writable_targets(self) -> list[str]:
-        return [_target(path) for path, writable in self._is_writable.items() if writable]
+    def targets(self, writable: bool) -> list[str]:
+        return [_target(path) for path, is_writable in self._is_writable.items() if is_writable == writable]
 
     def mounts(self) -> list[Mount]:
         return [

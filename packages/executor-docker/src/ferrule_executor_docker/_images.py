@@ -27,7 +27,7 @@ class _Failed(Exception):
 
 def find(client: docker.DockerClient, name: str) -> str | None:
     try:
-        return str(client.api.inspect_image(name)["Id"])
+        return _id_of(client, name)
     except ImageNotFound:
         return None
 
@@ -45,7 +45,7 @@ def pulled(client: docker.DockerClient, name: str) -> str:
                     f"Docker has no image {name!r}, and cannot pull it: {reason(error)}. Check the name and the "
                     "connection, run `docker login`, or set image to one that `docker images` lists."
                 ) from error
-    return str(client.api.inspect_image(name)["Id"])
+    return _id_of(client, name)
 
 
 def built(client: docker.DockerClient, dockerfile: str, name: str | None, again: bool) -> str:
@@ -57,6 +57,10 @@ def with_packages(client: docker.DockerClient, base: str, install_command: list[
     dockerfile = f"FROM {base}\nUSER 0\nRUN {json.dumps(install_command)}\n"
     fix = "Give pip's names for the imports in packages=[...], or use an image that has Python and those packages."
     return _build(client, dockerfile, _name_of(dockerfile), False, fix)
+
+
+def _id_of(client: docker.DockerClient, name: str) -> str:
+    return str(client.images.get(name).id)
 
 
 def _name_of(dockerfile: str) -> str:
@@ -78,7 +82,7 @@ def _build(client: docker.DockerClient, dockerfile: str, name: str, again: bool,
             except (*ENGINE_ERRORS, _Failed) as error:
                 output = printable(said.replace("\x1b[91m", "").replace("\x1b[0m", "").strip())
                 raise ExecutorError(f"Docker could not build the image: {output or reason(error)}\n{fix}") from error
-    return str(client.api.inspect_image(name)["Id"])
+    return _id_of(client, name)
 
 
 def _checked(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:

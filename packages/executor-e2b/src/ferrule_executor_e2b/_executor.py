@@ -3,7 +3,7 @@ from collections.abc import Callable
 from functools import partial
 
 import e2b
-from e2b_code_interpreter import Sandbox
+from e2b_code_interpreter import Sandbox  # type: ignore[import-untyped]
 
 from ferrule_sandbox.cloud import CloudExecutor, Process, Rental, Terms
 
@@ -14,7 +14,7 @@ class E2BRental(Rental):
 
     def create(self) -> None:
         terms = self.terms
-        self._sandbox = Sandbox.create(
+        self._sandbox: e2b.Sandbox = Sandbox.create(
             **{
                 **terms.create_kwargs,
                 "timeout": terms.create_kwargs.get("timeout") or terms.lease_seconds,

@@ -1,5 +1,6 @@
 """Keeps a rented sandbox alive while it is in use, and deletes it afterwards."""
 
+import asyncio
 import atexit
 import logging
 import os
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from ferrule_sandbox.cloud import Rental
 
 _DELETE_SECONDS = 30
+_DELETE_SECONDS_IN_A_LOOP = 2  # a finalizer may run in the SDK's own event loop, which the deletion needs
 
 _log = logging.getLogger("ferrule.sandbox")
 
@@ -22,7 +24,7 @@ class Lease:
     """One thread renews and deletes, so the two never cross, and `end` is safe in an event loop or a finalizer."""
 
     def __init__(self, rental: "Rental", renew_seconds: float, idle_seconds: float | None) -> None:
-        self._rental, self._renew_seconds, self._idle_seconds = rental, renew_seconds, idle_seconds or float("inf")
+        self.rental, self._renew_seconds, self._idle_seconds = rental, renew_seconds, idle_seconds or float("inf")
         self._last_use = time.monotonic()
         self._owner = os.getpid()
         self.ended = threading.Event()
@@ -38,10 +40,10 @@ class Lease:
         if os.getpid() == self._owner:
             self.ended.set()
             if threading.current_thread() is not self._keeper:
-                self._keeper.join(_DELETE_SECONDS)
+                self._keeper.join(_DELETE_SECONDS_IN_A_LOOP if _is_in_event_loop() else _DELETE_SECONDS)
 
     def _keep(self) -> None:
-        rental = self._rental
+        rental = self.rental
         while not self.ended.wait(self._renew_seconds) and time.monotonic() - self._last_use < self._idle_seconds:
             try:
                 rental.renew()
@@ -58,10 +60,8 @@ class Lease:
 class LeasedStream(ChunkStream):
     """The host reads for as long as a block runs, so a long and silent block is not taken for idleness."""
 
-    def __init__(
-        self, lease: Lease, chunks: Iterable[bytes | str], write: Callable[[bytes], object], max_write: int
-    ) -> None:
-        super().__init__(chunks, write, lease.end, max_write=max_write)
+    def __init__(self, lease: Lease, chunks: Iterable[bytes | str], write: Callable[[bytes], object]) -> None:
+        super().__init__(chunks, write, lease.end, max_write=lease.rental.max_write)
         self._lease = lease
 
     def read(self, timeout: float) -> bytes | None:
@@ -72,4 +72,14 @@ class LeasedStream(ChunkStream):
         self._lease.use()
         if self._lease.ended.is_set():
             raise ConnectionError("it was deleted after idle_seconds without use")
-        super().write(data)
+        try:
+            super().write(data)
+        except Exception as error:
+            raise self._lease.rental.lost(error) from None
+
+
+def _is_in_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False

@@ -86,6 +86,10 @@ class Rental(ABC):
         """Override this to cut the network afterwards, or to do nothing if the image was built with the command."""
         run_to_end(command)
 
+    def lost(self, error: Exception) -> ConnectionError:
+        """The error that ends a stream."""
+        return ConnectionError(f"{self.vendor} reports: {self.describe(error)}")
+
     def describe(self, error: Exception) -> str:
         """The error's text, without keys, which servers like to quote."""
         text = str(error) or type(error).__name__
@@ -133,9 +137,8 @@ class CloudExecutor(ProvisionedExecutor):
         self.idle_seconds = seconds("idle_seconds", idle_seconds)
         self.create_kwargs = checked_options("create_kwargs", create_kwargs, self.sdk_options)
         for option, value in checked_options(name, options, own | self.sdk_options).items():
-            if option in self.sdk_options and (
-                option not in own or (isinstance(value, Mapping) and option == "network")
-            ):
+            has_rules = option == "network" and isinstance(value, Mapping)  # Ferrule's own is True or False
+            if option in self.sdk_options and (option not in own or has_rules):
                 self.create_kwargs[option] = options.pop(option)
         super().__init__(additional_imports, logger, allow_pickle, **options)
         if opener := self.network_opener():
@@ -152,7 +155,7 @@ class CloudExecutor(ProvisionedExecutor):
 
     def start_worker(self) -> WorkerStream:
         install = self.install_command()
-        terms = Terms(self.lease_seconds, self.network, install and self._shell(install), self.create_kwargs)
+        terms = Terms(self.lease_seconds, self.network, self._shell(install) if install else None, self.create_kwargs)
         rental = self.rental(terms)
         try:
             return self._start(rental)
@@ -171,14 +174,15 @@ class CloudExecutor(ProvisionedExecutor):
                 rental.install(rental.terms.install, lambda command: _install(rental, lease, command))
             variables = [f"{name}={value}" for name, value in WORKER_ENV.items()]
             worker = rental.run(self._shell(["env", *variables, *worker_command(self.python)]))
-            return LeasedStream(lease, _output(rental, worker), worker.write, rental.max_write)
+            return LeasedStream(lease, _output(rental, worker), worker.write)
         except BaseException:
             lease.end()
             raise
 
     def _shell(self, command: list[str]) -> str:
         lacking = f"its image has no {self.python}: choose one with Python 3.9 or later, or set python= to its path"
-        check = f"command -v {shlex.quote(self.python)} >/dev/null || {{ printf '%s\\n' {shlex.quote(lacking)}; exit 127; }}"
+        refusal = shlex.join(["printf", r"%s\n", lacking])
+        check = f"command -v {shlex.quote(self.python)} >/dev/null || {{ {refusal}; exit 127; }}"
         return f"{check}; echo; exec {shlex.join(command)} 2>&1"  # `echo` ends the last line of a login banner
 
 
@@ -188,7 +192,7 @@ def _output(rental: Rental, process: Process) -> Iterator[bytes | str]:
         yield from process.output
         code = process.exit_code()
     except Exception as error:
-        raise ConnectionError(f"{rental.vendor} reports: {rental.describe(error)}") from None
+        raise rental.lost(error) from None
     if code in _KILLED:
         raise ConnectionError(
             "it was killed, as happens when memory runs out. Use less, or ask for a larger sandbox than memory_mb"
@@ -197,7 +201,7 @@ def _output(rental: Rental, process: Process) -> Iterator[bytes | str]:
 
 def _install(rental: Rental, lease: Lease, command: str) -> None:
     process, said, deadline = rental.run(command), b"", time.monotonic() + _INSTALL_SECONDS
-    stream = LeasedStream(lease, process.output, process.write, rental.max_write)
+    stream = LeasedStream(lease, process.output, process.write)
     while (chunk := stream.read(1)) != b"":
         said = (said + (chunk or b""))[-1500:]
         if time.monotonic() > deadline:

@@ -26,7 +26,7 @@ PathName: TypeAlias = str | os.PathLike[str]
 
 MAX_FILES = 1000
 
-# One line, since it becomes a Dockerfile's RUN. An argument is MODULE:REQUIREMENT; without a module it is always wanted.
+# One line, to fit a Dockerfile's RUN. An argument is MODULE:REQUIREMENT; one without a module is always wanted.
 _INSTALLER = (
     "import importlib.util, subprocess, sys; "
     "pairs = [argument.partition(':')[::2] for argument in sys.argv[1:]]; "
@@ -140,6 +140,8 @@ def existing_paths(option: str, names: Iterable[PathName] | None) -> list[Path]:
         path = Path(os.path.abspath(os.path.expanduser(name)))
         if not os.path.exists(path):
             raise ConfigurationError(f"{option} names {path}, which does not exist: create it, or correct the path.")
+        if not (path.is_file() or path.is_dir()):  # a pipe would block, and a socket is a way out
+            raise ConfigurationError(f"{option} names {path}, which is neither a file nor a folder: leave it out.")
         paths.append(path)
     return paths
 
