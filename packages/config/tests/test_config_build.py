@@ -79,6 +79,10 @@ class TestPrecedence:
         monkeypatch.setenv("FERRULE_MODEL", name)
         assert load_agent(write(self.FILE)).model.client.api_key == key
 
+    def test_the_key_of_a_replaced_model_need_not_be_set(self, write, server, monkeypatch):
+        monkeypatch.setenv("FERRULE_MODEL", "openai:variable")
+        assert load_agent(write("model:\n  name: azure:m\n  api_key: ${NOT_SET}")).model.model_id == "variable"
+
     def test_the_store(self, write, tmp_path, monkeypatch):
         path = write(JSON_AGENT + "store: ${NOT_SET}")
         monkeypatch.setenv("FERRULE_STORE", f"sqlite:///{tmp_path}/variable.db")

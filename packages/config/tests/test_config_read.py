@@ -163,6 +163,8 @@ class TestVariables:
 
     def test_those_of_ignored_keys_need_not_be_set(self, write):
         assert read_config(write("store: ${NOT_SET}\nname: a"), ignore=["store"]) == {"name": "a"}
+        path = write("model:\n  type: m\n  api_key: ${NOT_SET}\nexecutor: e")
+        assert read_config(path, ["model.*", "executor.*"]) == {"model": {"name": "m"}, "executor": {"name": "e"}}
 
     @pytest.mark.parametrize(
         "text",

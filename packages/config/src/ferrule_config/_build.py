@@ -30,9 +30,13 @@ def load_agent(path: str | os.PathLike[str], **overrides: Any) -> BaseAgent:
     `overrides` are constructor arguments. They outrank `FERRULE_MODEL` and `FERRULE_STORE`, which outrank the file.
     """
     store = {"store": url} if (url := os.environ.get("FERRULE_STORE")) else {}
-    settings = read_config(path, ignore=_replaced_keys(store | overrides))
-    if "model" in settings and (name := os.environ.get("FERRULE_MODEL")):
-        settings["model"] = _renamed_model(settings["model"], name)
+    unread, name = _replaced_keys(store | overrides), os.environ.get("FERRULE_MODEL")
+    settings = read_config(path, unread | {"model.*"} if name else unread)
+    if name and "model" in settings:
+        # The file's options stay only with their own provider, since one of them may be its key.
+        if settings["model"]["name"].partition(":")[0] == name.partition(":")[0]:
+            settings = read_config(path, unread)
+        _rename(settings["model"], name)
     return build_agent(settings, **store | overrides)
 
 
@@ -51,14 +55,10 @@ def _replaced_keys(overrides: Mapping[str, Any]) -> set[str]:
     return {*overrides, *(["imports"] if _ARGUMENT_FOR["imports"] in overrides else [])}
 
 
-def _renamed_model(entry: dict[str, Any], name: str) -> dict[str, Any]:
-    """The file's options stay only with their own provider, since one of them may be its key."""
-    if entry["name"].partition(":")[0] != name.partition(":")[0]:
-        return {"name": name}
+def _rename(model: dict[str, Any], name: str) -> None:
     if ":" in name:
-        entry.pop("model_id", None)
-    entry["name"] = name
-    return entry
+        model.pop("model_id", None)
+    model["name"] = name
 
 
 def _named(entry: Any) -> Any:

@@ -41,14 +41,21 @@ def read_config(path: str | os.PathLike[str], ignore: Collection[str] = ()) -> d
     """The checked settings of a YAML or JSON file, with variables filled in and paths made absolute.
 
     A model, an executor, a tool or a plugin always comes back as a mapping of `name` and options. Nothing is imported
-    or started. The top-level keys in `ignore` are left out unread, so their variables need not be set.
+    or started. The top-level keys in `ignore` are left out unread, so their variables need not be set; for
+    "model.*" or "executor.*", only the name is read.
     """
     document = read_document(Path(os.path.expanduser(path)))
     if isinstance(document.value, dict):
-        document = replace(document, value={key: node for key, node in document.value.items() if key not in ignore})
+        wanted = {key: node for key, node in document.value.items() if key not in ignore}
+        names = {key: _without_options(node, key) for key, node in wanted.items() if f"{key}.*" in ignore}
+        document = replace(document, value=wanted | names)
     settings: Section = _convert(document, AGENT, "The file")
     settings.place = Place(document.place.file)  # no one line is to blame for the agent as a whole
     return settings
+
+
+def _without_options(node: Node, label: str) -> Node:
+    return _with_name(node, node.value, label)["name"] if isinstance(node.value, dict) else node
 
 
 def _convert(node: Node, schema: Schema, label: str) -> Any:
