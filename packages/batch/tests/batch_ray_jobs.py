@@ -41,17 +41,20 @@ def survey():
 def with_deaths():
     from ferrule_batch import RayRunner
 
+    found = {}
+
     class Surveyed(RayRunner):
         def run(self, *arguments):
             for number, result in enumerate(super().run(*arguments)):
                 if number == 0:
-                    print(json.dumps(survey()))
+                    found.update(survey())
                 yield result
 
     tasks = [{"task": str(task), "expected": task} for task in [*range(25), "poison", *range(25, 30)]]
     evaluate(build, tasks, "out.jsonl", runner=Surveyed(workers=2), concurrency=6, progress=False)
     children = psutil.Process().children(recursive=True)
-    print(len(psutil.wait_procs(children, timeout=60)[1]))
+    found["left running"] = len(psutil.wait_procs(children, timeout=60)[1])
+    Path("survey.json").write_text(json.dumps(found))
 
 
 def by_address(arguments):

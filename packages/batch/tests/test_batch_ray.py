@@ -23,14 +23,15 @@ def run_job(folder, *arguments):
 
 
 def test_killed_workers_lose_no_task_and_repeat_no_row(tmp_path):
-    surveyed, left_running = map(json.loads, run_job(tmp_path).splitlines())
+    run_job(tmp_path)
+    surveyed = json.loads((tmp_path / "survey.json").read_text())
     *solved, poison = sorted(rows(tmp_path / "out.jsonl"), key=lambda row: row["task"])
     assert sorted((int(row["task"]), row["correct"]) for row in solved) == [(number, True) for number in range(30)]
     assert (poison["correct"], poison["error"].partition(":")[0]) == (False, "WorkerDied")
     assert set(surveyed["loopback"]) == {True}
     assert "raylet" in surveyed["programs"]
     assert "dashboard.py" not in surveyed["programs"]
-    assert left_running == 0
+    assert surveyed["left running"] == 0
 
 
 def test_the_command_reaches_a_cluster_by_address(tmp_path):

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
@@ -78,19 +79,22 @@ def _evaluate(args: argparse.Namespace) -> ExitCode:
     reading = [*(f"{role}_column" for role in USUAL_NAMES), "sheet", "encoding", "decimal"]
     tasks = ferrule_batch.TaskSet(args.tasks, **{name: getattr(args, name) for name in reading})
     try:
-        summary = ferrule_batch.evaluate(
-            partial(build_agent, _settings(args), verbosity_level=-1),
-            tasks,
-            args.out,
-            scorer=_scorer(args),
-            concurrency=args.concurrency,
-            limit=args.limit,
-            retry_failed=args.retry_failed,
-            conversations=not args.no_conversations,
-            runner=args.runner,
-            runner_options={name: value for name in ("address", "workers") if (value := vars(args)[name]) is not None},
-            progress=not args.no_progress,
-        )
+        with redirect_stdout(sys.stderr):  # what tools and Ray print is no part of the summary
+            summary = ferrule_batch.evaluate(
+                partial(build_agent, _settings(args), verbosity_level=-1),
+                tasks,
+                args.out,
+                scorer=_scorer(args),
+                concurrency=args.concurrency,
+                limit=args.limit,
+                retry_failed=args.retry_failed,
+                conversations=not args.no_conversations,
+                runner=args.runner,
+                runner_options={
+                    name: value for name in ("address", "workers") if (value := vars(args)[name]) is not None
+                },
+                progress=not args.no_progress,
+            )
     except KeyboardInterrupt:
         _tell(f"The finished tasks are in {args.out}. The same command goes on with the rest.")
         raise

@@ -11,6 +11,7 @@ from ferrule_batch._files import replacing
 from ferrule_batch._judge import Judge
 from ferrule_batch._scoring import Scoring
 from ferrule_batch._values import digest
+from ferrule_batch._watcher import Watcher
 
 Settings = dict[str, Any]
 
@@ -82,7 +83,7 @@ def _stable(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _stable(item) for key, item in without_secrets(value).items() if key not in _INCIDENTAL}
     if isinstance(value, list | tuple):
-        return [_stable(item) for item in value] or None
+        return [_stable(item) for item in value if not isinstance(item, Watcher)] or None
     if isinstance(value, Budget):
         return _stable(vars(value))
     return _stable(getattr(value, "name", None)) or getattr(value, "__qualname__", type(value).__name__)
