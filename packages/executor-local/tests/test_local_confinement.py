@@ -144,7 +144,8 @@ from ferrule_executor_local import LocalPythonExecutor
 os.set_inheritable(os.open({str(secret)!r}, os.O_RDONLY), True)
 print(LocalPythonExecutor(["*"], env={{"GIVEN": "yes"}})('''
 import os, stat
-files = [n for n in range(256) if os.path.exists(n) and stat.S_IFMT(os.fstat(n).st_mode) in (stat.S_IFREG, stat.S_IFSOCK)]
+kinds = stat.S_IFREG, stat.S_IFSOCK
+files = [n for n in range(256) if os.path.exists(n) and stat.S_IFMT(os.fstat(n).st_mode) in kinds]
 os.environ.get("HOST_KEY"), os.environ["GIVEN"], files
 ''').output)
 """

@@ -73,7 +73,7 @@ def test_the_import_list(sandbox, imports, statement, allowed):
     if allowed:
         assert executor(f"{statement}\n'ran'").output == "ran"
     else:
-        with pytest.raises(InterpreterError, match="is not allowed. Authorized imports: collections"):
+        with pytest.raises(InterpreterError, match=r"is not allowed\. Authorized imports: collections"):
             executor(statement)
 
 

@@ -1,6 +1,5 @@
 import sys
 from contextlib import closing
-from itertools import count
 
 from ferrule.executors import HostCall
 from ferrule_sandbox import RemotePythonExecutor, process_stream, worker_command
@@ -26,7 +25,9 @@ def drive(executor, source, tape, stop_at=None, lose_last=False):
     """A block's output and its new entries. It is abandoned at its request number `stop_at`, as at a crash."""
     entries, reply = [], None
     with closing(executor.execute(source, tape)) as execution:
-        for number in count(1):
+        number = 0
+        while True:
+            number += 1
             try:
                 request = execution.send(reply)
             except StopIteration as finished:

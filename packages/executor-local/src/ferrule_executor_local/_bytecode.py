@@ -25,7 +25,7 @@ _seen: set[str] = set()
 
 
 def compile_in_background(imports: Iterable[str]) -> None:
-    """Import the authorized libraries that have no bytecode yet in a process that can save it. It runs no model's code."""
+    """Import the authorized libraries that have no bytecode yet, in a process that can save it."""
     names = {name.partition(".")[0] for name in imports} - sys.stdlib_module_names - _seen
     _seen.update(names)
     if lacking := [_MAIN_MODULES.get(name, name) for name in sorted(names) if _lacks_bytecode(name)]:

@@ -12,7 +12,8 @@ from ferrule_executor_local._executor import LocalPythonExecutor
 from ferrule_sandbox import Placeholder, SerializationError, options
 
 _BUILTINS = """abs all any bool callable chr complex dict divmod enumerate filter float getattr hasattr int isinstance
-issubclass iter len list map max min next ord pow print range reversed round set setattr sorted str sum tuple type zip"""
+issubclass iter len list map max min next ord pow print range reversed round set setattr sorted str sum tuple type
+zip"""
 _MATH = "acos asin atan atan2 ceil cos degrees exp floor log radians sin sqrt tan"
 
 BASE_PYTHON_TOOLS: dict[str, Callable[..., Any]] = {
@@ -33,8 +34,9 @@ def evaluate_python_code(
 ) -> tuple[Any, bool]:
     """Run code in a confined process. Returns its last value or its final answer, and whether it was the latter.
 
-    `state` supplies variables and receives copies of them afterwards, with the prints under "_print_outputs". A function
-    or a module stays in the sandbox, which `state` then holds under "_sandbox" for the next call with the same imports.
+    `state` supplies variables and receives copies of them afterwards, with the prints under "_print_outputs".
+    A function or a module stays in the sandbox, which `state` then holds under "_sandbox" for the next call with the
+    same imports.
     """
     imports = options.as_list("authorized_imports", authorized_imports)
     executor = LocalPythonExecutor(imports, max_print_outputs_length, None, timeout_seconds)
@@ -74,7 +76,7 @@ def _copy_back(executor: LocalPythonExecutor, state: MutableMapping[str, Any] | 
 
 
 def fix_final_answer_code(code: str) -> str:
-    """Rename a variable called `final_answer` in code that also calls the tool. Ferrule's executors do not need this."""
+    """Rename a variable called `final_answer` in code that also calls the tool. No executor here needs this."""
     try:
         nodes = list(ast.walk(ast.parse(code)))
     except SyntaxError:

@@ -78,7 +78,7 @@ class LocalPythonExecutor(WorkerExecutor):
 
     @property
     def scratch(self) -> Path:
-        """Where the code's own files are. It lasts until `cleanup`, or for good if a final answer names a path in it."""
+        """The code's own folder. It lasts until `cleanup`, or for good if a final answer names a path in it."""
         return Path(self._open_workspace().scratch)
 
     def execute(self, code: str, tape: Tape | None = None) -> Execution:

@@ -92,7 +92,7 @@ class ForkServer:
         with theirs:
             self._process = subprocess.Popen(
                 guest_command("serve_forks"),
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=worker_environment(),

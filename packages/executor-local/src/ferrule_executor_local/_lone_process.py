@@ -8,7 +8,8 @@ import time
 from collections import deque
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from io import BufferedReader, BufferedWriter
+from typing import cast
 
 from ferrule.errors import ExecutorError
 from ferrule_executor_local._installation import worker_environment
@@ -47,8 +48,7 @@ class LoneProcess:
         except OSError as error:
             raise ExecutorError(f"The sandbox cannot be started with {sys.executable}: {error}.") from error
         self._printed = open(path, "rb", buffering=0)  # noqa: SIM115
-        self._stdin: Any = self._process.stdin
-        stdout: Any = self._process.stdout
+        self._stdin, stdout = cast(BufferedWriter, self._process.stdin), cast(BufferedReader, self._process.stdout)
         self._output = ChunkStream(iter(partial(stdout.read1, CHUNK_BYTES), b""), self._stdin.write, stdout.close)
 
     def read(self, timeout: float) -> bytes | None:

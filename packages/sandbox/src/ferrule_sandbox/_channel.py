@@ -33,7 +33,7 @@ class Channel:
         self._finalizer()
 
     def start(self, preamble: bytes, settings: dict[str, Any]) -> dict[str, Any]:
-        """Configure the worker and return its greeting. Lines before it, such as a shell's banner, explain a failure."""
+        """Configure the worker and return its greeting. Any lines before it may explain a failure."""
         said, deadline = "", time.monotonic() + _START_SECONDS
         try:
             with suppress(WorkerLost):  # what it printed before it died is still to be read

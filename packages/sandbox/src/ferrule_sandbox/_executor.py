@@ -206,7 +206,7 @@ class WorkerExecutor(PythonExecutor):
         return Step(command, timeout, replies=[] if self.restore_state else None)
 
     def _perform(self, step: Step, keep: bool = True) -> Conversation:
-        """Carry out a command. Unless it returns, the worker's state is as before, or the error says that it is lost."""
+        """Carry out a command. If it raises, the worker's state is as before, or the error says that it is lost."""
         if not self._busy.acquire(blocking=False):
             raise ExecutorError("This executor is already running a block: give each concurrent run its own executor.")
         try:

@@ -1,19 +1,18 @@
 """Host objects that code may use without having a copy."""
 
 import inspect
-import sys
 import types
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from ferrule.executors import HostCall
+from ferrule.stores import Unstored
 from ferrule_sandbox.guest.codec import Codec, Placeholder, type_name
 from ferrule_sandbox.guest.wire import SerializationError
 
-_SPECIAL_METHODS = frozenset(
-    f"__{name}__" for name in "bool call contains delitem enter exit getitem iter len next setitem str".split()
-)
+_PROTOCOLS = "bool call contains delitem enter exit getitem iter len next setitem str"
+_SPECIAL_METHODS = frozenset(f"__{name}__" for name in _PROTOCOLS.split())
 # The public attributes of these lead to the host's globals.
 _NEVER_LENT = (types.ModuleType, types.FrameType, types.CodeType, types.TracebackType)
 
@@ -22,17 +21,12 @@ def placeholder_for(value: Any) -> Placeholder:
     """Describes an object by its type and its methods. Its `repr` is left out: that may hold a key."""
     if isinstance(value, Placeholder):
         return value
-    if _is_unstored(value):
+    if isinstance(value, Unstored):
         return Placeholder(value.type_name, value.text, value.methods)
     kind = type(value)
     special = [name for name in _SPECIAL_METHODS if _defines(kind, name)]
     public = [name for name in dir(kind) if not name.startswith("_") and _is_method(kind, name)]
     return Placeholder(kind.__name__, methods=sorted(special + public))
-
-
-def _is_unstored(value: Any) -> bool:
-    stores = sys.modules.get("ferrule.stores")
-    return stores is not None and isinstance(value, stores.Unstored)
 
 
 def _defines(kind: type, name: str) -> bool:
@@ -53,7 +47,7 @@ class HostCodec(Codec):
         self._numbers: dict[int, int] = {}
 
     def is_opaque(self, value: Any) -> bool:
-        return _is_unstored(value)
+        return isinstance(value, Unstored)
 
     def encode_other(self, value: Any) -> tuple[str, Any]:
         if isinstance(value, _NEVER_LENT):
@@ -86,7 +80,7 @@ class HostCodec(Codec):
 
 
 def _live(target: Any) -> Any:
-    if isinstance(target, Placeholder) or _is_unstored(target):
+    if isinstance(target, Placeholder | Unstored):
         raise RuntimeError(f"This {target.type_name} did not survive the run's restart: call the tool for a new one.")
     return target
 
@@ -99,8 +93,12 @@ def _call(target: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(_live(target), name)(*args, **kwargs)
 
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "call": _call,
-    "get": lambda target, name: getattr(_live(target), name),
-    "set": lambda target, name, value: setattr(_live(target), name, value),
-}
+def _get(target: Any, name: str) -> Any:
+    return getattr(_live(target), name)
+
+
+def _set(target: Any, name: str, value: Any) -> None:
+    setattr(_live(target), name, value)
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {"call": _call, "get": _get, "set": _set}

@@ -1,1 +1,1 @@
-"""What runs inside a sandbox. Standard library only, CPython 3.9 or later, and relative imports: it is shipped whole."""
+"""What runs inside a sandbox. It is shipped whole, so: standard library only, CPython 3.9+, relative imports."""

@@ -10,7 +10,7 @@ import struct
 from contextlib import suppress
 from typing import Any
 
-from .processes import Family
+from .processes import Family, count_tasks
 from .seccomp import SIGNALS, STARTS
 from .syscalls import architecture
 
@@ -64,7 +64,7 @@ class Broker:
         """Counting is slow, so it waits until the limit could have been reached."""
         limit = self._max_tasks + 1 + spare
         if self._tasks_at_most >= limit:
-            self._tasks_at_most = self._family.count_tasks()
+            self._tasks_at_most = count_tasks(self._family.members())
         if self._tasks_at_most >= limit:
             raise OSError(errno.EAGAIN, "")
         self._tasks_at_most += 1

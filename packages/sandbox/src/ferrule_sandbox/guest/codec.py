@@ -90,7 +90,7 @@ class Encoder:
     """One value's encoding, which stops as soon as it is past a limit."""
 
     def __init__(self, codec: Codec) -> None:
-        self.codec = codec
+        self.codec: Codec = codec
         self._depth = self._items = self._bytes = self._unpacked = 0
 
     def __call__(self, value: Any) -> Any:

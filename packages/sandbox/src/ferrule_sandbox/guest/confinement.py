@@ -47,8 +47,8 @@ def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str],
     return [gap for gap, is_open in gaps.items() if is_open], listener
 
 
-def warm_up() -> None:
-    """In the fork server: do once what every sandbox would do."""
+def prepare_filter() -> None:
+    """Build the usual filter now, for every later fork."""
     if libc():
         with suppress(OSError):
             seccomp.program(False, *_guards(landlock.version()), True)

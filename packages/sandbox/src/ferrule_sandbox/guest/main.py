@@ -20,18 +20,15 @@ def serve_stdio() -> NoReturn:
 
 def serve_forks() -> NoReturn:
     """Standard input is a socket. The server never reads a sandbox's stream, so no run's data can reach another."""
-    import gc
     import signal
     import socket
 
-    from . import supervisor  # noqa: F401  (loaded once, for every fork)
-    from .confinement import warm_up
+    from .warm_up import warm_up
 
-    warm_up()
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    gc.freeze()  # or a collection would touch, and so copy, every page in every fork
+    warm_up()
     while streams := socket.recv_fds(requests, 1, 1)[1]:
         try:
             if not os.fork():

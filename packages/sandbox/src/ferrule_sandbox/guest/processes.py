@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import time
 from contextlib import suppress
 
@@ -48,9 +49,6 @@ class Family:
             seen.update(children)
         return found[1:]
 
-    def count_tasks(self) -> int:
-        return sum(len(list_proc(f"{pid}/task")) or 1 for pid in self.members())
-
     def reap(self) -> dict[int, int]:
         """The exit code of each child that has ended since the last call."""
         codes = {}
@@ -83,6 +81,10 @@ def death_report(code: int | None) -> str:
     return f"The Python process was killed by signal {-code} ({signal.strsignal(-code)}){hints.get(-code, '')}."
 
 
+def count_tasks(pids: list[int]) -> int:
+    return sum(len(list_proc(f"{pid}/task")) or 1 for pid in pids)
+
+
 def kill(pid: int) -> None:
     if pid > 1:  # 0 and negative numbers name whole groups, and 1 is never ours
         with suppress(OSError):
@@ -97,6 +99,14 @@ def is_alive(pid: int) -> bool:
     except OSError:
         return False
     return read_proc(f"{pid}/stat").rpartition(b") ")[2][:1] != b"Z"
+
+
+def processor_times(pids: list[int]) -> list[int] | None:
+    """How long each has run, which is far cheaper to ask than anything in /proc. None if that cannot be known."""
+    try:
+        return [time.clock_gettime_ns(~pid << 3 | 2) for pid in pids] if sys.platform == "linux" else None
+    except OSError:
+        return None
 
 
 def memory_bytes(pids: list[int], limit: int) -> int:

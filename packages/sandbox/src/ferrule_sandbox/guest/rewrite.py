@@ -1,4 +1,4 @@
-"""Compiles a block, with the two changes that plain Python lacks: an ending that cannot be caught, and lasting tools."""
+"""Compiles a block, with two things that plain Python lacks: an ending that cannot be caught, and lasting tools."""
 
 from __future__ import annotations
 

@@ -22,6 +22,7 @@ class Quota:
         self._megabytes = megabytes
         self._accepted = self._latest = self._scan(float("inf"))[0]
         self._accepted_at = time.time()
+        self._exceeded = False
         self._max_bytes = (megabytes << 20) + sum(self._accepted.values())
         self._max_files = MAX_FILES + len(self._accepted)
 
@@ -32,17 +33,21 @@ class Quota:
     def excess(self, pids: Iterable[int] = ()) -> str | None:
         """Why the folders are over the quota, if they are. Deleted files count while `pids` hold them open."""
         self._latest, complete = self._scan(self._max_files)
+        self._exceeded = not complete or sum(self._latest.values()) + _deleted_bytes(pids) >= self._max_bytes
         if not complete:
             return f"The code made over {MAX_FILES:,} files, or folders over {MAX_DEPTH} deep; its new files are gone."
-        if sum(self._latest.values()) + _deleted_bytes(pids) >= self._max_bytes:
+        if self._exceeded:
             return f"The code filled the scratch folder (the limit is {self._megabytes} MB); its new files are gone."
         return None
 
     def accept(self) -> None:
         self._accepted, self._accepted_at = self._latest, time.time()
 
-    def prune(self) -> None:
+    def prune_if_exceeded(self) -> None:
         """Undo the growth since `accept`. No code may be running."""
+        if not (self._exceeded or self.excess()):
+            return
+        self._exceeded, self._latest = False, self._accepted
         pending = list(self._folders)
         while pending:
             for entry in _entries(pending.pop()):

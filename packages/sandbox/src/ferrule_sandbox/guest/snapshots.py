@@ -7,21 +7,21 @@ import select
 import stat
 import sys
 import warnings
-from contextlib import suppress
+from functools import cache
 
 from .kernel import die_with_parent
 from .processes import kill
 
-_SCANNED_DESCRIPTORS = 256
+_SCANNED_DESCRIPTORS = 64
 
 
 class Snapshots:
     """Every copy waits on `wake`. The supervisor kills all but one before it writes there."""
 
-    def __init__(self, wake: int, own_descriptors: tuple[int, ...]) -> None:
+    def __init__(self, wake: int, wire: int) -> None:
         self.latest = 0
         self._wake = wake
-        self._own = own_descriptors
+        self._wire = wire
         self._older: list[int] = []
         self._dying: list[int] = []
 
@@ -32,6 +32,7 @@ class Snapshots:
         seeds = random.getstate() if random else None  # the module reseeds itself in every child
         if self.latest:
             self._older.append(self.latest)
+        pipes = self._pipes_held_open()
         try:
             self.latest = _fork()
         except (OSError, RuntimeError, MemoryError):
@@ -39,7 +40,10 @@ class Snapshots:
             return False
         if self.latest:
             return False
-        self._release_pipes()
+        for descriptor in pipes:
+            sink = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(sink, descriptor, inheritable=False)
+            os.close(sink)
         if not os.read(self._wake, 1):
             os._exit(0)
         die_with_parent()
@@ -56,21 +60,28 @@ class Snapshots:
                 kill(pid)
                 self._dying.append(pid)
 
-    def _release_pipes(self) -> None:
-        """A subprocess would never see the end of its input while this copy held the pipe open."""
-        import fcntl
+    def _pipes_held_open(self) -> list[int]:
+        """A subprocess would never see the end of its input while a copy held the pipe open."""
+        writable = [descriptor for descriptor, events in all_descriptors().poll(0) if events == select.POLLOUT]
+        return [descriptor for descriptor in writable if descriptor != self._wire and _feeds_pipe(descriptor)]
 
-        candidates = select.poll()
-        for descriptor in range(3, _SCANNED_DESCRIPTORS):
-            candidates.register(descriptor, select.POLLOUT)
-        for descriptor, events in candidates.poll(0):
-            if events == select.POLLOUT and descriptor not in self._own:
-                with suppress(OSError):
-                    is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
-                    if is_pipe and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_WRONLY:
-                        sink = os.open(os.devnull, os.O_WRONLY)
-                        os.dup2(sink, descriptor, inheritable=False)
-                        os.close(sink)
+
+@cache
+def all_descriptors() -> select.poll:
+    descriptors = select.poll()
+    for descriptor in range(3, _SCANNED_DESCRIPTORS):
+        descriptors.register(descriptor, select.POLLOUT)
+    return descriptors
+
+
+def _feeds_pipe(descriptor: int) -> bool:
+    import fcntl
+
+    try:
+        is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+        return is_pipe and bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_WRONLY)
+    except OSError:
+        return False
 
 
 def _fork() -> int:

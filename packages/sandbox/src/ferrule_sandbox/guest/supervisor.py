@@ -16,19 +16,18 @@ from contextlib import suppress
 from typing import Any, Callable, NoReturn
 
 from . import startup
-from .broker import OWN_PROCESSES, Broker
+from .broker import Broker
 from .confinement import confine
 from .kernel import adopt_orphans, die_with_parent
+from .limits import Limits
 from .prints import Prints
-from .processes import Family, death_report, is_alive, memory_bytes
-from .scratch import Quota, remove_tree
+from .processes import Family, death_report, is_alive
+from .scratch import remove_tree
 from .wire import CHUNK_BYTES, LineBuffer, SerializationError, pack, unpack, verb_of, write_all
 from .worker import Worker
 
 RUBBISH = "The code wrote something to the sandbox's wire that is not a valid frame, or is too large."
 
-_BUSY_SECONDS = 0.05
-_IDLE_SECONDS = 0.5
 _NO_SNAPSHOT_NEEDED = -1
 
 
@@ -39,11 +38,10 @@ class Supervisor:
         self._host_lines, self._worker_lines = LineBuffer(), LineBuffer()
         self._family = Family()
         self._prints = Prints(settings["max_prints"])
-        self._quota = Quota([settings["scratch"], settings["home"]], settings["disk_mb"])
+        self._limits = Limits(settings, self._family)
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
         self._broker: Broker | None = None
-        self._max_tasks = settings["max_processes"] + 1 + OWN_PROCESSES
 
         # Both ends of each pipe stay open here, so that what a dead worker left in them can be drained.
         self._worker_in, self._to_worker = os.pipe()
@@ -66,7 +64,6 @@ class Supervisor:
         self._host_waits = False
         self._report: bytes | None = None  # of a stop that happened in the host's turn
         self._logs = ""
-        self._next_check = 0.0
 
     def serve(self) -> None:
         """Run until the host says "quit" or goes away."""
@@ -77,12 +74,11 @@ class Supervisor:
             self._watch(self._printed, self._read_prints)
             self._watch(self._signals, self._notice_deaths)
             self._tell_host(pack("started", {"scratch": self._settings["scratch"], "gaps": self._spawn()}))
-            self._next_check = time.monotonic() + _IDLE_SECONDS
             while True:
-                for descriptor, _ in self._poll.poll(max(0.0, self._next_check - time.monotonic()) * 1000):
+                for descriptor, _ in self._poll.poll(max(0.0, self._limits.due - time.monotonic()) * 1000):
                     if handler := self._handlers.get(descriptor):
                         handler()
-                if time.monotonic() >= self._next_check:
+                if time.monotonic() >= self._limits.due:
                     self._check_limits()
         except (EOFError, ConnectionError):
             self._family.kill()
@@ -176,8 +172,8 @@ class Supervisor:
         self._snapshot, self._next_snapshot, self._busy = self._next_snapshot, None, True
         command, self._held = self._held, None
         self._send_to_worker(command)
-        self._quota.accept()
-        self._next_check = time.monotonic() + _BUSY_SECONDS
+        self._limits.quota.accept()
+        self._limits.code_runs()
 
     def _send_to_worker(self, line: bytes) -> None:
         self._unsent = memoryview(line)
@@ -217,9 +213,10 @@ class Supervisor:
             self._stop(RUBBISH)
 
     def _end_command(self, result: bytes) -> None:
-        if self._quota.is_quick and (excess := self._quota.excess()):
-            self._stop(excess, prune=True)
+        if self._limits.quota.is_quick and (excess := self._limits.quota.excess()):
+            self._stop(excess)
             return
+        self._limits.code_rests()
         self._busy = False
         logs = self._collect_logs()
         self._tell_host(pack("logs", logs) + result if logs else result)
@@ -253,19 +250,11 @@ class Supervisor:
                 self._stop(death_report(codes[worker]))
 
     def _check_limits(self) -> None:
-        started, settings = time.monotonic(), self._settings
-        running = [pid for pid in self._family.members() if pid not in (self._snapshot, self._next_snapshot)]
-        if not is_alive(self._worker):
+        excess = self._limits.excess((self._snapshot, self._next_snapshot), self._busy and self._host_waits)
+        if not is_alive(self._worker):  # it may be no child of this process, where orphans cannot be adopted
             self._stop(death_report(self._family.reap().get(self._worker)))
-        elif excess := self._quota.excess(running):
-            self._stop(excess, prune=True)
-        elif memory_bytes(running, settings["memory_mb"] << 20) > settings["memory_mb"] << 20:
-            self._stop(f"The code ran out of memory (the limit is {settings['memory_mb']} MB).")
-        elif self._family.count_tasks() > self._max_tasks:
-            self._stop(f"The code started too many processes and threads (the limit is {settings['max_processes']}).")
-        now = time.monotonic()
-        pause = _BUSY_SECONDS if self._busy and self._host_waits else _IDLE_SECONDS
-        self._next_check = now + max(pause, min(5 * (now - started), 2 * _IDLE_SECONDS))
+        elif excess:
+            self._stop(excess)
 
     def _abort(self) -> None:
         """The host gives up the current command, even if its result is already on the way."""
@@ -276,11 +265,11 @@ class Supervisor:
         if not kept:
             sys.exit()
 
-    def _stop(self, reason: str, prune: bool = False) -> None:
+    def _stop(self, reason: str) -> None:
         was_busy = self._busy
         if not was_busy:  # the last command has been accepted, so only the snapshot after it will do
             self._snapshot = self._next_snapshot or 0
-        kept = self._restore(prune)
+        kept = self._restore()
         if was_busy:
             self._report = pack("stopped", {"reason": reason, "logs": self._collect_logs(), "kept": kept})
             if self._host_waits:
@@ -291,11 +280,11 @@ class Supervisor:
             sys.exit()
         self._begin_command()
 
-    def _restore(self, prune: bool = False) -> bool:
+    def _restore(self) -> bool:
         """Replace the worker with its snapshot. Returns False if there is none."""
         alive = self._family.kill(spare=self._snapshot)
-        if prune:
-            self._quota.prune()
+        self._limits.restart()
+        self._limits.quota.prune_if_exceeded()
         for descriptor in (self._worker_in, self._from_worker):
             while select.select([descriptor], [], [], 0)[0]:
                 os.read(descriptor, CHUNK_BYTES)

@@ -58,7 +58,7 @@ def install(recorder: Recorder) -> None:
 
 
 def _install(name: str, function: Callable[..., Any]) -> None:
-    """Like the built-in, the replacement does not become a method when a class holds it, as `logging.Formatter` does."""
+    """Like the built-in, it does not become a method when a class holds it, as `logging.Formatter` does."""
     members = {"__call__": staticmethod(function), "__name__": name, "__module__": "time", "__reduce__": lambda _: name}
     setattr(time, name, type(name, (), members)())
 

@@ -25,6 +25,7 @@ _CHANGES = {
     **dict.fromkeys(("link", "symlink"), (1,)),
     **dict.fromkeys(("rename", "replace"), (0, 1)),
 }
+_STAT_EXTRAS = [*(f"st_{letter}time{unit}" for letter in "amc" for unit in ("", "_ns")), "st_blksize", "st_blocks"]
 _FOLLOW_LINKS = ("chmod", "truncate", "utime")
 _PATH_KEYWORDS = (("path", "src"), ("dst",))
 
@@ -146,7 +147,7 @@ class Files:
             if paths[0]:
                 self._shadows.move(paths[0], paths[1] if len(paths) > 1 else None)
             else:
-                self._shadows.adopt(given[0], str(paths[1]))
+                self._shadows.adopt(os.fspath(given[0] or ""), str(paths[1]))
         self._notice_frontier()
         return None
 
@@ -227,8 +228,7 @@ def _pack_error(error: OSError) -> list[Any]:
 
 
 def _pack_stat(status: os.stat_result) -> list[Any]:
-    fields, extras = status.__reduce__()[1]
-    return [list(fields), extras]
+    return [list(status), {name: getattr(status, name, None) for name in _STAT_EXTRAS}]
 
 
 def _unpack_stat(packed: list[Any]) -> os.stat_result:

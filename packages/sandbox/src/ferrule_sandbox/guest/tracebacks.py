@@ -42,7 +42,7 @@ def _frames(error: BaseException, sources: Mapping[str, Sequence[str]]) -> list[
 def _describe_one(error: BaseException, sources: Mapping[str, Sequence[str]], current: str) -> str:
     frames = _frames(error, sources)
     if isinstance(error, SyntaxError) and error.filename in sources:
-        frames.append((error.filename, error.lineno or 1, "<module>"))
+        frames.append((str(error.filename), error.lineno or 1, "<module>"))
     entries = []
     for (filename, number, function), repeats in groupby(frames):
         where = f"  Line {number}" + ("" if filename == current else " of an earlier block")

@@ -32,7 +32,7 @@ class Worker:
         self._inbound, self._outbound = inbound, outbound
         self._interpreter = Interpreter(vars(main), settings["imports"])
         self._codec = WorkerCodec(self._call_host)
-        self._snapshots = None if wake is None else Snapshots(wake, (outbound,))
+        self._snapshots = None if wake is None else Snapshots(wake, outbound)
         self._recorder = Recorder(self._store_entries, self._give_up)
         self._repetition: Repetition | None = None
         self._lines = LineBuffer()

@@ -1,0 +1,41 @@
+"""The supervisor's view of its descendants, also as on a system without /proc."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ferrule_sandbox.guest import processes, seccomp, syscalls
+
+PARENT = """
+import subprocess, sys
+held = b"x" * (40 << 20)
+with subprocess.Popen([sys.executable, "-c", "import sys; sys.stdin.read()"]) as child:
+    print(child.pid, flush=True)
+"""
+
+
+@pytest.mark.parametrize("proc", ["/proc", "/no-such-folder"])
+def test_descendants_and_their_memory_are_found(monkeypatch, proc):
+    monkeypatch.setattr(processes, "_PROC", proc)
+    with subprocess.Popen([sys.executable, "-c", PARENT], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        child = int(parent.stdout.readline())
+        members = processes.Family().members()
+        assert {parent.pid, child} <= set(members)
+        assert not {0, 1, os.getpid(), os.getppid()} & set(members)
+        assert 40 << 20 < processes.memory_bytes([parent.pid], 1 << 30) < 100 << 20
+
+
+def test_no_signal_goes_to_a_group_or_to_init(monkeypatch):
+    sent = []
+    monkeypatch.setattr(os, "kill", lambda pid, number: sent.append(pid))
+    for pid in (-77, -1, 0, 1, 77):
+        processes.kill(pid)
+        processes.is_alive(pid)
+    assert sent == [77, 77]
+
+
+def test_every_call_that_the_filter_names_has_a_number():
+    named = {row.split(":")[0] for row in syscalls._TABLE.split()}
+    assert set(seccomp._rules(False, True, True, True)) <= named
