@@ -35,12 +35,12 @@ class TestModal(CloudConformance):
 
     def test_a_sandbox_ends_by_itself_when_its_host_is_killed(self, cloud):
         script = (
-            "from ferrule import ModalExecutor\nkept = ModalExecutor(lease_seconds=5)\nprint(kept('1').output)\ninput()"
+            "from ferrule import ModalExecutor\nkept = ModalExecutor(lease_seconds=8)\nprint(kept('1').output)\ninput()"
         )
         with subprocess.Popen([sys.executable, "-uc", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
             assert host.stdout.readline() == b"1\n"
             (machine,) = cloud.machines
-            cloud.wait_until(lambda: machine.deadlines[-1] > machine.deadlines[0] + 5)  # it has outlived one lease
+            cloud.wait_until(lambda: machine.deadlines[-1] > machine.deadlines[0] + 8)  # it has outlived one lease
             host.kill()
         cloud.wait_until(lambda: not machine.is_alive)
         assert (machine.was_deleted, machine.request.timeout_secs) == (False, 24 * 3600)

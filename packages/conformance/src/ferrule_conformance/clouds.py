@@ -149,9 +149,9 @@ class CloudConformance(_ByName):
         assert len(cloud.machines) == 1
 
     def test_an_idle_sandbox_is_deleted_and_comes_back_with_its_state(self, cloud: CloudServer, make: Make) -> None:
-        executor = make(idle_seconds=1)
+        executor = make(idle_seconds=3)
         executor.renewals_per_lease = 2000
-        executor("import time\ntime.sleep(1.5)\nkept = 1")  # a silent block is not idleness
+        executor("import time\ntime.sleep(3.5)\nkept = 1")  # a silent block is not idleness
         assert len(cloud.machines) == 1
         cloud.wait_until(lambda: cloud.machines[0].was_deleted)
         assert executor("kept").output == 1

@@ -48,7 +48,7 @@ def run_attached(client: docker.DockerClient, image: str, settings: dict[str, An
     """Start a container. Closing the stream removes it, and closes the client."""
     try:
         container = _Container(client, client.containers.create(image, **settings).id or "")
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise ConfigurationError(f"container_run_kwargs holds a value that Docker cannot take: {error}") from error
     try:
         container.start()

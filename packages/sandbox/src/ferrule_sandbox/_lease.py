@@ -25,7 +25,7 @@ class Lease:
 
     def __init__(self, rental: "Rental", renew_seconds: float, idle_seconds: float | None) -> None:
         self.rental, self._renew_seconds, self._idle_seconds = rental, renew_seconds, idle_seconds or float("inf")
-        self._last_use = time.monotonic()
+        self._last_use = float("inf")  # a sandbox that is starting is not idle
         self._owner = os.getpid()
         self.ended = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="ferrule-lease", daemon=True)
