@@ -6,7 +6,7 @@ import socket
 
 import psutil
 import pytest
-from web_site import redirect, reply
+from web_site import pdf, redirect, reply
 
 from ferrule import CodeAgent, ToolCallingAgent
 from ferrule.testing import ScriptedModel, code, tool_call
@@ -97,6 +97,8 @@ def test_mistakes_get_a_next_step(browser, shop, closed_port):
         browser.open(shop + "/file")
     with pytest.raises(WebError, match="takes no connection"):
         browser.open(f"http://shop.test:{closed_port}")
+    site.add("/paper", reply(pdf("Words"), "application/pdf"))
+    assert "This is a PDF file: read it with visit_webpage" in browser.open(shop + "/paper")
     assert "HTTP 404" in browser.open(shop + "/missing")
 
 

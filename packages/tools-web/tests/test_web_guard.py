@@ -8,7 +8,7 @@ from web_site import Site, redirect
 
 from ferrule import VisitWebpageTool
 from ferrule.errors import ConfigurationError
-from ferrule_tools_web import WebError, _fetch
+from ferrule_tools_web import WebError, _fetch, download
 from ferrule_tools_web._guard import AddressGuard, is_public, web_url
 
 NOT_PUBLIC = """
@@ -141,6 +141,13 @@ def test_the_certificate_is_checked_against_the_name(hosts, monkeypatch):
         site.add("/away", redirect(f"https://wrong.test:{site.port}/"))
         with pytest.raises(WebError, match="CERTIFICATE_VERIFY_FAILED"):
             visit(f"https://right.test:{site.port}/away")
+
+
+def test_download_is_under_the_same_guard(site):
+    url = site.add("/", "<p>as it is</p>")
+    assert download(url, [site.address]) == b"<p>as it is</p>"
+    with pytest.raises(WebError, match="blocked"):
+        download(url)
 
 
 def test_the_variable_counts_only_without_the_argument(site, monkeypatch):

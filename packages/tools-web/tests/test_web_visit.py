@@ -33,6 +33,14 @@ def test_main_content_as_markdown_with_links_from_the_final_url(site, visit):
     )
 
 
+def test_the_whole_page_has_its_menu_and_footer(site, visit):
+    text = visit(site.add("/", ARTICLE), whole=True)
+    assert text.startswith(f"# Rivers\n\n[Home]({site.url}/)\n\nAccept our cookies\n\n# The Elbe")
+    assert text.endswith("All rights reserved")
+    assert "track()" not in text
+    assert "color" not in text
+
+
 @pytest.mark.parametrize(
     ("page", "text"),
     [
@@ -62,6 +70,22 @@ def test_a_page_without_text_says_so(site, visit, page):
 def test_what_is_nested_too_deeply_is_not_dropped_in_silence(site, visit):
     text = visit(site.add("/", "<p>Top</p>" + "<div>" * 5000 + "Deep"))
     assert text == "Top\n\n[Part of the page is nested too deeply to be read.]"
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<table><tr>" + "<td>x" * 6000 + "<tr><td>y" * 6000,
+        "<table>" + "<tr><td colspan=1000 rowspan=1000>x" * 30,
+        f"<base href='/{'a' * 20_000}/'>" + "<a href=x>a</a>" * 3000,
+        "<blockquote>" * 900 + "<pre>" + "x\n" * 30_000,
+        "<p " + " ".join(f"a{number}" for number in range(1001)) + ">x",
+    ],
+    ids=["ragged table", "spans", "base", "indents", "attributes"],
+)
+def test_a_small_page_that_would_become_huge_is_refused(site, visit, page):
+    with pytest.raises(WebError, match=r"too complex to read \(the limit is"):
+        visit(site.add("/", page))
 
 
 @pytest.mark.parametrize("declared", ["header", "meta", "nowhere", "wrongly"])
@@ -106,6 +130,7 @@ def test_pdf_files_with_trouble(site, visit):
 
     assert read(pdf("Only locked for printing", password="")).endswith("Only locked for printing")
     assert read(pdf("")) == "This PDF file has no text. It may be a scan."
+    assert read(pdf("x" * 5_000_000, "Next")) == "[PDF page 1 is too complex to read.]\n\n[PDF page 2]\nNext"
     assert pdf_text(pdf("a", "b"), timeout=-1).startswith("[PDF pages 1 to 2 were not read")
     with pytest.raises(WebError, match="needs a password"):
         read(pdf("x", password="secret"))

@@ -16,7 +16,7 @@ def media_wiki(request):
         return {"batchcomplete": True, "query": {"search": [{"ns": 0, "title": title} for title in titles]}}
     pages = []
     for title in query["titles"].split("|"):
-        title = "Elbe" if title == "Labe" and "redirects" in query else title
+        title = "Elbe" if title == "Labe" and "redirects" in query else title.partition("#")[0]
         page = {"ns": 0, "title": title, "fullurl": f"https://wiki.test/{title}"}
         if title in ARTICLES:
             text = "".join(ARTICLES[title][: 1 if "exintro" in query else 2])
@@ -39,7 +39,7 @@ def test_an_article_by_title_or_redirect(site, wikipedia):
     assert [request.headers["User-Agent"] for request in site.requests] == ["Bot (me@example.com)"]
 
 
-@pytest.mark.parametrize("query", ["a long river", "river|Rhine"])
+@pytest.mark.parametrize("query", ["a long river", "river|Rhine", "Rhine#river"])
 def test_other_words_are_searched_for(wikipedia, query):
     assert (
         wikipedia(content_type="summary")(query) == "# Elbe\nhttps://wiki.test/Elbe\nOther matches: Rhine\n\nA river."

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ferrule_tools_web._errors import WebError
     from ferrule_tools_web._keyed_search import ApiWebSearchTool, GoogleSearchTool
     from ferrule_tools_web._keyless_search import DuckDuckGoSearchTool, WebSearchTool
-    from ferrule_tools_web._visit import VisitWebpageTool
+    from ferrule_tools_web._visit import VisitWebpageTool, download
     from ferrule_tools_web._wikipedia import WikipediaSearchTool
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "WebError",
     "WebSearchTool",
     "WikipediaSearchTool",
+    "download",
 ]
 __getattr__ = lazy_exports(
     __name__,
@@ -33,5 +34,6 @@ __getattr__ = lazy_exports(
         "WebError": "._errors",
         "WebSearchTool": "._keyless_search",
         "WikipediaSearchTool": "._wikipedia",
+        "download": "._visit",
     },
 )

@@ -124,8 +124,8 @@ class Browser:
     def __iter__(self) -> Iterator[Tool]:
         actions: list[Callable[..., str]] = [self.open, self.read, self.click, self.type, self.scroll, self.back]
         for action in actions:
-            is_safe = action.__name__ not in ("click", "type")
-            yield FunctionTool(action, name=f"browser_{action.__name__}", idempotent=is_safe)
+            repeats_safely = action.__name__ in ("open", "read")
+            yield FunctionTool(action, name=f"browser_{action.__name__}", idempotent=repeats_safely)
         if self.screenshots:
             options = {"output_type": "image", "shown_images": self.screenshots, "idempotent": True}
             yield FunctionTool(self.screenshot, name="browser_screenshot", **options)

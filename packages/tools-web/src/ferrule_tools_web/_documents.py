@@ -6,14 +6,14 @@ from w3lib.encoding import html_to_unicode, read_bom
 
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._fetch import Download
-from ferrule_tools_web._html import main_content
+from ferrule_tools_web._html import page_markdown
 
 _UNSPECIFIC = ("", "application/octet-stream", "binary/octet-stream")
 _HTML_START = re.compile(r"\s*<(!doctype html|html|head|body|!--)", re.IGNORECASE)
 _BINARY = re.compile(rb"[\x00-\x07\x0e-\x19]")
 
 
-def as_text(download: Download, timeout: float) -> str:
+def as_text(download: Download, timeout: float, whole: bool) -> str:
     """Markdown for HTML, the text of a PDF file, and any other text as it is. Servers often give the wrong type."""
     content_type = download.headers.get("content-type", "")
     media_type, start = content_type.partition(";")[0].strip().lower(), download.body[:1024]
@@ -30,5 +30,6 @@ def as_text(download: Download, timeout: float) -> str:
     _, text = html_to_unicode(content_type, download.body, url=download.url)
     is_guessed = media_type in (*_UNSPECIFIC, "application/pdf")
     if media_type in ("text/html", "application/xhtml+xml") or (is_guessed and _HTML_START.match(text)):
-        return main_content(text, download.url) or "The page has no text. It may need JavaScript, and so a browser."
+        markdown = page_markdown(text, download.url, whole)
+        return markdown or "The page has no text. It may need JavaScript, and so a browser."
     return text if text.strip() else "The document is empty."

@@ -2,10 +2,13 @@
 
 import re
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urljoin
 
 from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
 from lxml import etree, html
+
+from ferrule_tools_web._html_limits import CostMeter
 
 # Some frameworks put a whole page inside one form.
 _WITHOUT_NAVIGATION = PreprocessingOptions(preset="aggressive", remove_forms=False)
@@ -14,28 +17,23 @@ _EVERYTHING = PreprocessingOptions(enabled=False)
 _STOPS_PARSER = re.compile(r"\0|</(?:body|html)\s*>", re.IGNORECASE)
 
 
-def main_content(source: str, url: str) -> str:
-    """The part that the page marks as main, else its body without navigation; or, if those are empty, all of it."""
-    parser = html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
+def page_markdown(source: str, url: str, whole: bool) -> str:
+    """The part that is marked as main, else the body without navigation; all of it if those are empty, or if asked."""
+    data = _STOPS_PARSER.sub("", source).encode(errors="replace")
+    meter: Any = CostMeter(url)  # the stubs demand more of a target than lxml does
     try:
-        page = html.document_fromstring(_STOPS_PARSER.sub("", source).encode(errors="replace"), parser)
-    except etree.ParserError:
+        etree.fromstring(data, html.HTMLParser(encoding="utf-8", huge_tree=True, target=meter))
+        page = html.document_fromstring(data, html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True))
+    except etree.LxmlError:
         return ""
     with suppress(ValueError):
         url = urljoin(url, next((base.get("href", "") for base in page.iterfind(".//base[@href]")), ""))
     marked = [element for element in page.iter("main", "div", "section", "article") if _is_main(element)]
-    parts = [*marked, page] if len(marked) == 1 else [page]
+    parts = [] if whole else [*marked, page] if len(marked) == 1 else [page]
     attempts = [*((part, _WITHOUT_NAVIGATION) for part in parts), (page, _EVERYTHING)]
     text = next(filter(None, (_markdown(part, url, cleaning) for part, cleaning in attempts)), "")
     title = " ".join((page.findtext("head/title") or "").split())
     return f"# {title}\n\n{text}" if text and title and not text.startswith("# ") else text
-
-
-def plain_text(markup: str) -> str:
-    """One line without tags, from a title or snippet that may have them."""
-    if "<" in markup or "&" in markup:
-        markup = html.fragment_fromstring(f"<div>{markup}</div>", create_parent=True).text_content()
-    return " ".join(markup.split())
 
 
 def _is_main(element: html.HtmlElement) -> bool:

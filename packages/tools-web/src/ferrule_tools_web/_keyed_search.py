@@ -1,5 +1,6 @@
 """Searches through services that need a key."""
 
+import html
 import json
 import logging
 import os
@@ -10,7 +11,6 @@ from typing import Any
 from ferrule.errors import ConfigurationError
 from ferrule.utils import is_secret_name
 from ferrule_tools_web._errors import WebError, require_choice
-from ferrule_tools_web._html import plain_text
 from ferrule_tools_web._search import Hit, SearchTool
 from ferrule_tools_web._service import checked_endpoint
 
@@ -18,6 +18,7 @@ BRAVE = "https://api.search.brave.com/res/v1/web/search"
 GOOGLE_PROVIDERS = {"serpapi": "https://serpapi.com/search.json", "serper": "https://google.serper.dev/search"}
 
 _BRAVE_MAX_COUNT = 20
+_HIGHLIGHT = re.compile(r"</?strong>")
 _KEY_IN_URL = re.compile(r"(?<=[?&]api_key=)[^&\s]+")
 
 
@@ -104,7 +105,9 @@ class ApiWebSearchTool(SearchTool):
             self.endpoint, secret=secret, params=params, headers={"Accept": "application/json", **headers}
         )
         for result in (json.loads(body).get("web") or {}).get("results") or ():
-            title, snippet = (plain_text(result.get(field) or "") for field in ("title", "description"))
+            title, snippet = (
+                html.unescape(_HIGHLIGHT.sub("", result.get(field) or "")) for field in ("title", "description")
+            )
             yield Hit(title, result.get("url") or "", snippet)
 
 

@@ -8,6 +8,8 @@ from pypdf.errors import FileNotDecryptedError
 
 from ferrule_tools_web._errors import WebError
 
+MAX_PAGE_BYTES = 5_000_000  # a page is parsed whole before the time can be checked
+
 
 def pdf_text(data: bytes, timeout: float) -> str:
     """Each page under its number. A page that is damaged, or those that there is no time for, become a note."""
@@ -26,7 +28,9 @@ def pdf_text(data: bytes, timeout: float) -> str:
     parts = []
     for number, page in enumerate(pages, 1):
         try:
-            if text := page.extract_text(visitor_operand_before=check_time).strip():
+            if (drawing := page.get_contents()) is not None and len(drawing.get_data()) > MAX_PAGE_BYTES:
+                parts.append(f"[PDF page {number} is too complex to read.]")
+            elif text := page.extract_text(visitor_operand_before=check_time).strip():
                 parts.append(f"[PDF page {number}]\n{text}")
         except TimeoutError:
             parts.append(f"[PDF pages {number} to {len(pages)} were not read: that takes more than {timeout:g} s.]")

@@ -42,7 +42,7 @@ class Tab:
         context.on("request", self._request_started)
         context.on("requestfinished", self._request_ended)
         context.on("requestfailed", self._request_failed)
-        context.on("response", self._note_status)
+        context.on("response", self._note_response)
 
     @classmethod
     async def create(cls, browser: playwright.Browser, guard: AddressGuard, timeout: float) -> Self:
@@ -214,9 +214,13 @@ class Tab:
         elif "blocked" in reason and (note := f"Part of the page did not load. {reason}") not in self._notes:
             self._notes.append(note)
 
-    def _note_status(self, response: playwright.Response) -> None:
-        if response.status >= 400 and _loads_window(response.request):
+    def _note_response(self, response: playwright.Response) -> None:
+        if not _loads_window(response.request):
+            return
+        if response.status >= 400:
             self._notes.append(f"The server answered HTTP {response.status}.")
+        elif response.headers.get("content-type", "").startswith("application/pdf"):
+            self._notes.append("This is a PDF file: read it with visit_webpage.")
 
 
 def first_line(error: playwright.Error) -> str:

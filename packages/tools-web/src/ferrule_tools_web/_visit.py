@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ferrule.tools import Tool
 from ferrule_tools_web._documents import as_text
 from ferrule_tools_web._errors import WebError, require_count, require_positive
-from ferrule_tools_web._fetch import MAX_BYTES, TIMEOUT, Fetcher
+from ferrule_tools_web._fetch import MAX_BYTES, TIMEOUT, Download, Fetcher
 from ferrule_tools_web._guard import AddressGuard
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, page_of
 
@@ -25,8 +25,12 @@ class VisitWebpageTool(Tool):
     """
 
     name = "visit_webpage"
-    description = "Read a web page as Markdown, or a PDF, JSON or text file. A long one comes in pages."
-    inputs = {"url": {"type": "string", "description": "Its http or https address."}, "page": PAGE_INPUT}
+    description = "Read a web page's main content as Markdown, or a PDF, JSON or text file. A long one comes in pages."
+    inputs = {
+        "url": {"type": "string", "description": "Its http or https address."},
+        "page": PAGE_INPUT,
+        "whole": {"type": "boolean", "description": "Include menus, sidebars and the footer.", "nullable": True},
+    }
     output_type = "string"
     idempotent = True
 
@@ -44,25 +48,34 @@ class VisitWebpageTool(Tool):
         self.allow, self._guard = allow, AddressGuard(allow)
         self._long_documents: dict[str, str] = {}
 
-    def forward(self, url: str, page: int | None = None) -> str:
+    def forward(self, url: str, page: int | None = None, whole: bool | None = None) -> str:
         # Later pages come from the same download as the first, so that they fit together.
         text = self._long_documents.get(url) if page not in (None, 1) else None
         if text is None:
-            text = self._read(url)
+            reply = _get(Fetcher(self._guard, self.timeout, self.max_bytes), url)
+            text = as_text(reply, self.timeout, bool(whole))
             self._keep(url, text)
         return page_of(text, page, self.max_output_length, self.name)
-
-    def _read(self, url: str) -> str:
-        download = Fetcher(self._guard, self.timeout, self.max_bytes).fetch(url, headers={"Accept": _ACCEPT})
-        if download.status >= 300:
-            raise WebError(f"{download.url[:200]} answered {download.status_text}: {_advice(download.status)}.")
-        return as_text(download, self.timeout)
 
     def _keep(self, url: str, text: str) -> None:
         """The table is replaced whole, so that threads need no lock."""
         kept = [item for item in self._long_documents.items() if item[0] != url]
         latest = [(url, text)] if len(text) > self.max_output_length else []
         self._long_documents = dict([*kept, *latest][-KEPT_DOCUMENTS:])
+
+
+def download(
+    url: str, allow: Iterable[str] | None = None, *, timeout: float = TIMEOUT, max_bytes: int = MAX_BYTES
+) -> bytes:
+    """The file at a URL that a model chose, under the guard and limits of `VisitWebpageTool`. Raises `WebError`."""
+    return _get(Fetcher(AddressGuard(allow), timeout, max_bytes), url).body
+
+
+def _get(fetcher: Fetcher, url: str) -> Download:
+    reply = fetcher.fetch(url, headers={"Accept": _ACCEPT})
+    if reply.status >= 300:
+        raise WebError(f"{reply.url[:200]} answered {reply.status_text}: {_advice(reply.status)}.")
+    return reply
 
 
 def _advice(status: int) -> str:

@@ -10,7 +10,7 @@ from ferrule_tools_web._fetch import USER_AGENT
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, page_of
 from ferrule_tools_web._service import ServiceTool, checked_endpoint
 
-_NOT_IN_TITLES = re.compile(r"[|<>\[\]{}]")
+_NOT_IN_TITLES = re.compile(r"[#|<>\[\]{}]")
 _MATCHES = 6
 
 
