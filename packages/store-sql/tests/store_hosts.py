@@ -1,5 +1,6 @@
 """Host processes that are killed at a chosen record. They are forked from one process that has done their imports."""
 
+import gc
 import json
 import os
 import signal
@@ -8,6 +9,8 @@ import sys
 import threading
 import traceback
 from contextlib import contextmanager
+from functools import cache
+from tempfile import TemporaryDirectory
 
 import store_scenarios
 
@@ -61,7 +64,7 @@ def drive(scenario, folder, url, run_id, boundary, resume=False):
 def serve():
     for line in sys.stdin:
         order = json.loads(line)
-        warm_up(order)
+        warm_up(order["scenario"], order["url"])
         if (child := os.fork()) == 0:
             try:
                 drive(**order)
@@ -72,11 +75,14 @@ def serve():
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 
 
-def warm_up(order):
+@cache
+def warm_up(scenario, url):
     """Building an agent loads its plugins, its prompts and the database's driver, and starts nothing."""
-    agent = getattr(store_scenarios, order["scenario"])(store_scenarios.World(order["folder"]), order["url"])
-    for each in (agent, *agent.managed_agents.values()):
-        each.initialize_system_prompt()
+    with TemporaryDirectory() as folder:
+        agent = getattr(store_scenarios, scenario)(store_scenarios.World(folder), url)
+        for each in (agent, *agent.managed_agents.values()):
+            each.initialize_system_prompt()
+    gc.freeze()  # or each child's first collection would copy every page
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def code_run(world, store):
     )
     blocks = [
         FIRST_BLOCK,
-        "report = clerk('Send these.', {'receipts': receipts})\nprint(report)",
+        "report = clerk('Send these.', {'receipts': receipts})\n"
         "final_answer([receipts, with_fee(95), math.floor(1.5), report.split()[-3:]])",
     ]
     model = world.model(list(map(code, blocks)), give_up)

@@ -129,7 +129,7 @@ def test_a_finished_step_that_diverges_is_reported_and_calls_nothing(bank, agent
         "pay(1)\npay(100 + setting)",
         "pay(1)\npay(100 - setting)",
         "for n in (1, 100)[setting:]:\n    pay(n)",
-        "pay(1)\nfor _ in range(3):\n    try:\n        pay(100 + setting)\n    except BaseException:\n        setting = -1",
+        "pay(1)\ntry:\n    pay(100 + setting)\nexcept BaseException:\n    pay(2)",
         "pay(1)\nif not setting:\n    pay(100)",
         "pay(1)\nfinal_answer('skipped') if setting else pay(100)",
     ],
