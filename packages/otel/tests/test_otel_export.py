@@ -97,7 +97,12 @@ def test_the_name_and_the_standard_variables_are_enough(receiver):
         "OTEL_SERVICE_NAME": "harbour",
     }
     subprocess.run([sys.executable, "-c", SCRIPT], env=os.environ | variables, check=True)
-    assert set(receiver.spans) == {"invoke_agent ToolCallingAgent", "step", "chat scripted", "execute_tool final_answer"}
+    assert set(receiver.spans) == {
+        "invoke_agent ToolCallingAgent",
+        "step",
+        "chat scripted",
+        "execute_tool final_answer",
+    }
     assert receiver.origins == {("/v1/traces", "harbour", "tides")}
 
 

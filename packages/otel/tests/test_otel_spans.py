@@ -64,9 +64,9 @@ def test_code_its_tools_and_a_helper_nest_under_the_applications_span(traces, ru
 
     helper = ToolCallingAgent([], ScriptedModel([DONE]), name="clerk", description="Helps.", verbosity_level=-1)
     model = ScriptedModel([code("query('a'); final_answer(clerk('b'))")], usage=TokenUsage(100, 7, cached_tokens=60))
-    with CodeAgent([query], model, managed_agents=[helper], plugins=[traces.plugin()], name="boss") as agent:
-        with traces.tracer.start_as_current_span("request"):
-            run(agent)
+    agent = CodeAgent([query], model, managed_agents=[helper], plugins=[traces.plugin()], name="boss")
+    with agent, traces.tracer.start_as_current_span("request"):
+        run(agent)
 
     step = "request > invoke_agent boss > step"
     block = f"{step} > execute_tool python_interpreter"
@@ -229,7 +229,9 @@ def private_run(plugin):
     ]
     model = ScriptedModel(replies)
     model.retry_policy = RetryPolicy(first_wait=0)
-    CodeAgent([echo, fail], model, plugins=[plugin], executor_type="inprocess", instructions="PRIVATE").run("PRIVATE task")
+    CodeAgent([echo, fail], model, plugins=[plugin], executor_type="inprocess", instructions="PRIVATE").run(
+        "PRIVATE task"
+    )
 
 
 def test_no_content_is_recorded_unless_asked_for(traces, monkeypatch):
@@ -256,7 +258,9 @@ def test_content_is_recorded_on_request(traces, monkeypatch, by_variable):
     assert roles == ["system", "user", "assistant", "tool"]
     assert content("execute_tool echo", "tool.call.arguments") == {"text": "PRIVATE argument"}
     assert content("execute_tool echo", "tool.call.result") == "PRIVATE argument"
-    assert content("execute_tool python_interpreter", "tool.call.arguments") == {"code": "final_answer('PRIVATE answer')"}
+    assert content("execute_tool python_interpreter", "tool.call.arguments") == {
+        "code": "final_answer('PRIVATE answer')"
+    }
     assert "no PRIVATE error" in traces.named("execute_tool fail")[0].status.description
 
 

@@ -11,7 +11,7 @@ from ferrule_hub._folder import Folder
 from ferrule_hub._format import OPTIONS, PartCounter, current_form
 from ferrule_hub._layout import from_files
 from ferrule_hub._omissions import Omission, below, warn_of
-from ferrule_hub._tool_loader import build_tool
+from ferrule_hub._tool_loader import build_tools
 
 Saved = dict[str, Any]
 ToolArguments = Mapping[str, Mapping[str, Any]]
@@ -33,7 +33,9 @@ def agent_from_dict(
     known = _tool_names(saved)
     for name in tool_arguments or ():
         if name not in known:
-            raise ConfigurationError(f"tool_arguments names {name!r}, which is no saved tool.{did_you_mean(name, known)}")
+            raise ConfigurationError(
+                f"tool_arguments names {name!r}, which is no saved tool.{did_you_mean(name, known)}"
+            )
     if isinstance(overrides.get("model"), str):
         overrides["model"] = load_model(overrides["model"])
     loader = _Loader(tool_arguments or {})
@@ -82,7 +84,7 @@ class _Loader:
             arguments["budget"] = Budget(**arguments["budget"])
         arguments["model"] = self._model(saved["model"])
         if "tools" not in overrides:
-            arguments["tools"] = [self._tool(each) for each in saved["tools"]]
+            arguments["tools"] = [tool for each in saved["tools"] for tool in self._tools(each)]
         if "managed_agents" not in overrides:
             arguments["managed_agents"] = []
             for each in saved["managed_agents"]:
@@ -104,18 +106,20 @@ class _Loader:
                 return True
         return what.partition(".")[0] in supplied
 
-    def _tool(self, saved: Mapping[str, Any]) -> Tool:
+    def _tools(self, saved: Mapping[str, Any]) -> list[Tool]:
         name = saved["name"]
-        tool = build_tool(saved["code"], f"The saved tool {name!r}", self._tool_arguments.get(name, {}))
-        tool.output_schema = saved.get("output_schema") or tool.output_schema
-        return tool
+        tools = build_tools(saved["code"], f"The saved tool {name!r}", self._tool_arguments.get(name, {}))
+        tools[0].output_schema = saved.get("output_schema") or tools[0].output_schema
+        return tools
 
     def _model(self, saved: Mapping[str, Any] | None) -> Any:
         for description, model in self.models:
             if description == saved:
                 return model
         if saved is None:
-            raise ConfigurationError("The agent's model was not saved, because it is not a registered one: pass model=.")
+            raise ConfigurationError(
+                "The agent's model was not saved, because it is not a registered one: pass model=."
+            )
         name, factory = saved["class"], MODEL_REGISTRY.resolve(saved["class"])
         try:
             model = factory.from_dict(saved["data"]) if hasattr(factory, "from_dict") else factory(**saved["data"])

@@ -5,16 +5,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ferrule import CodeAgent, FinalAnswerTool, MultiStepAgent, ToolCallingAgent
+from ferrule import CodeAgent, FinalAnswerTool, MultiStepAgent, Tool, ToolCallingAgent
+from ferrule.errors import ConfigurationError
 from ferrule.policy import site_policy
 from ferrule.registry import installed_plugins
 from ferrule_hub._folder import Folder
-from ferrule_hub._format import FORMAT_VERSION, PartCounter
+from ferrule_hub._format import FORMAT_VERSION, PartCounter, current_form
 from ferrule_hub._layout import MANIFEST, to_files
 from ferrule_hub._omissions import Omission, Unsaveable, below, warn_of
 from ferrule_hub._requirements import distributions_for
 from ferrule_hub._secrets import public_json, refuse_keys_in_text
-from ferrule_hub._tool_writer import write_tool
+from ferrule_hub._tool_writer import write_pack, write_tool
 
 _ATTRIBUTES: dict[type, tuple[str, ...]] = {
     MultiStepAgent: (
@@ -44,12 +45,19 @@ def agent_to_dict(agent: MultiStepAgent) -> dict[str, Any]:
 def save_agent(agent: MultiStepAgent, output_dir: str | Path, relative_path: str | None = None) -> None:
     """`relative_path` is accepted and unused: nothing in the folder depends on where it is."""
     folder, files = Folder(output_dir), to_files(agent_to_dict(agent))
-    folder.write(files, replaceable=files if _holds_agent(folder) else ())
+    folder.write(files, replaceable=_of_earlier_save(folder, list(files)))
 
 
-def _holds_agent(folder: Folder) -> bool:
-    manifest = folder.read_json(MANIFEST) if folder.has(MANIFEST) else None
-    return isinstance(manifest, dict) and manifest.keys() >= {"class", "model", "tools"}
+def _of_earlier_save(folder: Folder, names: list[str]) -> list[str]:
+    """The files that may be replaced. Ferrule's own Python files carry a mark, so they need no mention."""
+    try:
+        manifest = folder.read_json(MANIFEST)
+        current_form(manifest, MANIFEST)
+    except ConfigurationError:
+        manifest = {"format_version": None} if folder.has(MANIFEST) and folder.is_generated("app.py") else None
+    if manifest is None:
+        return []
+    return [name for name in names if "format_version" not in manifest or not name.endswith(".py")]
 
 
 def _all_omissions(saved: Mapping[str, Any]) -> Iterator[Omission]:
@@ -97,11 +105,10 @@ class _AgentWriter:
         return {"class": name, "data": public_json(model.to_dict(), "model", self._omissions)}
 
     def _tools(self) -> Iterator[dict[str, Any]]:
-        for name, tool in self._agent.tools.items():
-            if type(tool) is FinalAnswerTool and not vars(tool).keys() & {"description", "requires_approval"}:
-                continue
+        for name, members in _files_of_tools(self._agent.tools).items():
             try:
-                written = write_tool(tool)
+                pack = members[0].pack
+                written = write_tool(members[0]) if pack is None else write_pack(pack, members)
             except Unsaveable as error:
                 self._omit(f"tools.{name}", str(error))
                 continue
@@ -176,6 +183,21 @@ class _AgentWriter:
             if factory is wanted or (is_same_package and attribute == wanted.__qualname__):
                 return self._offered(kind, name)
         return None
+
+
+def _files_of_tools(tools: Mapping[str, Tool]) -> dict[str, list[Tool]]:
+    """A file for each tool, or for each pack, which is named after its class if that name is free."""
+    groups: dict[object, dict[str, Tool]] = {}
+    for name, tool in tools.items():
+        if type(tool) is not FinalAnswerTool or vars(tool).keys() & {"description", "requires_approval"}:
+            groups.setdefault(name if tool.pack is None else id(tool.pack), {})[name] = tool
+    files: dict[str, list[Tool]] = {}
+    for group in groups.values():
+        name, first = next(iter(group.items()))
+        label = name if first.pack is None else type(first.pack).__name__.lower()
+        is_free = label not in files and (label in group or label not in tools)
+        files[label if is_free else name] = list(group.values())
+    return files
 
 
 def _texts_in(value: Any) -> Iterator[str]:

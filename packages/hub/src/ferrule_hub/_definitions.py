@@ -3,6 +3,7 @@
 import ast
 import inspect
 import linecache
+import re
 import symtable
 import sys
 from collections import ChainMap
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, get_args
 
 import ferrule
@@ -49,9 +50,22 @@ class SourceFile:
     def sole_assignment(self, name: str) -> ast.expr | None:
         """The value of the top-level `name = ...`, if no other top-level statement changes what it names."""
         match self._changes.get(name):
-            case [ast.Assign(targets=[ast.Name()], value=value) | ast.AnnAssign(target=ast.Name(), value=value)] as only:
+            case [
+                ast.Assign(targets=[ast.Name()], value=value) | ast.AnnAssign(target=ast.Name(), value=value)
+            ] as only:
                 return value if only[0] in self.tree.body else None
         return None
+
+    def sources_of(self, name: str) -> set[str]:
+        """The names and attributes that a global is computed from, directly or through other globals."""
+        found: set[str] = set()
+        waiting = [name]
+        while waiting:
+            for statement in self._changes.get(waiting.pop(), ()):
+                words = {getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(statement)}
+                waiting += words - found
+                found |= words
+        return found | {self.imports[each][1] or "" for each in found & self.imports.keys()}
 
     def text_of(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, decorators: list[ast.expr]) -> str:
         """A definition moved to the left margin. Lines within a string are part of its value, so they stay."""
@@ -90,12 +104,14 @@ class Snippet:
 
     def free_names(self) -> tuple[list[str], list[str]]:
         """The outside names that running the text needs at once, and those that its functions need when called."""
-        return _free_names(self.text)
+        now, later = _free_names(self.text)
+        quoted = (name for name in _quoted_in_annotations(self.text) if name in self.scope)
+        return now + [name for name in quoted if _is_type(self.scope[name])], later
 
     def only_annotates(self, name: str) -> bool:
         """Whether the name is never evaluated, so that it need not exist."""
-        now, later = _free_names(_POSTPONED + self.text)
-        return self.file.postpones_annotations and name not in now + later
+        now, later = _free_names(_POSTPONED * self.file.postpones_annotations + self.text)
+        return name not in now + later
 
 
 def function_source(value: Any) -> Snippet:
@@ -234,6 +250,18 @@ def _tool_mark(decorator: ast.expr, scope: Mapping[str, Any]) -> ast.expr | None
 
 def _wrappers(function: Any) -> int:
     return 1 + _wrappers(function.__wrapped__) if hasattr(function, "__wrapped__") else 0
+
+
+def _is_type(value: Any) -> bool:
+    return isinstance(value, type | ModuleType) or type(value).__module__ in ("typing", "types")
+
+
+def _quoted_in_annotations(text: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(text)):
+        annotation = getattr(node, "annotation", None) or getattr(node, "returns", None)
+        for part in ast.walk(annotation) if annotation else ():
+            if isinstance(part, ast.Constant) and isinstance(part.value, str):
+                yield from re.findall(r"\w+", part.value)
 
 
 def _free_names(text: str) -> tuple[list[str], list[str]]:

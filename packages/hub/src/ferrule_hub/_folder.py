@@ -54,7 +54,7 @@ class Folder:
         try:
             for name in contents:
                 self._require_inside(name, (self.path / name).parent, [self._root])
-                if name not in replaceable and self.has(name) and not self._is_generated(name):
+                if name not in replaceable and self.has(name) and not self.is_generated(name):
                     raise ConfigurationError(f"Saving would replace {self.describe(name)}: choose another folder.")
             for name, content in contents.items():
                 (target := self.path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -89,7 +89,7 @@ class Folder:
             raise ConfigurationError(f"{self.describe(name)} leads out of its folder: put a copy in the link's place.")
         return real
 
-    def _is_generated(self, name: str) -> bool:
+    def is_generated(self, name: str) -> bool:
         return (self.path / name).is_file() and GENERATED.encode() in self._read(name)[:100]
 
     def _damaged(self, name: str, error: Exception) -> ConfigurationError:

@@ -99,6 +99,10 @@ def _problem_with(key: Any, value: Any) -> str | None:
     kind = _KEYS[key]
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
         return f"{key} must be {_WORDS[getattr(kind, '__args__', [kind])[0]]}, not {type(value).__name__}."
+    return _problem_within(key, value)
+
+
+def _problem_within(key: str, value: Any) -> str | None:
     if key in ("plugins", "additional_authorized_imports", "requirements"):
         return None if all(isinstance(each, str) for each in value) else f"{key} must be a list of names."
     match key, value:

@@ -5,6 +5,7 @@ import builtins
 import inspect
 import logging
 import math
+import os
 import sys
 from contextlib import suppress
 from enum import Enum
@@ -18,7 +19,7 @@ from ferrule.tools import FunctionTool
 from ferrule_hub._definitions import Snippet, class_source, function_source
 from ferrule_hub._omissions import Omission, Unsaveable
 from ferrule_hub._requirements import is_own
-from ferrule_hub._secrets import KEYS_ARE_NOT_SAVED, MAX_DEPTH, is_credential
+from ferrule_hub._secrets import KEYS_ARE_NOT_SAVED, MAX_DEPTH, is_credential, keys_among
 
 _UNSET = object()
 
@@ -36,11 +37,13 @@ class ModuleWriter:
     Attributes:
         modules: Those that the code imports.
         omissions: The keys that the code reads from the environment instead.
+        known_keys: Those in the environment and in the variables around the copied code.
     """
 
     def __init__(self) -> None:
         self.modules: set[str] = set()
         self.omissions: list[Omission] = []
+        self.known_keys = set(keys_among(os.environ))
         self._imports: set[str] = set()
         self._blocks: list[str] = []
         self._bound: dict[str, Any] = {}
@@ -50,6 +53,9 @@ class ModuleWriter:
         first = ("from __future__", "import", "from")
         imports = sorted(self._imports, key=lambda line: ([line.startswith(each) for each in first].index(True), line))
         return "\n\n\n".join(filter(None, ["\n".join(imports), *self._blocks]))
+
+    def binds(self, name: str) -> bool:
+        return name in self._bound
 
     def expression(self, value: Any, name: object = None) -> str:
         """Code that gives this value, whose label is `name`. If it raises `Unsaveable`, nothing has been added."""
@@ -61,7 +67,7 @@ class ModuleWriter:
             raise
 
     def _expression(self, value: Any, name: object, depth: int) -> str:
-        if is_credential(name, value):
+        if self._is_key(name, value):
             raise HoldsKey
         if depth > MAX_DEPTH:
             raise Unsaveable(f"a value is nested more than {MAX_DEPTH} deep, or holds itself")
@@ -112,6 +118,7 @@ class ModuleWriter:
     def _add(self, name: str | None, snippet: Snippet) -> None:
         """Write what the snippet needs at once, then the snippet if it binds a name, then the rest."""
         now, later = snippet.free_names()
+        self.known_keys.update(keys_among(snippet.scope))
         if snippet.file.postpones_annotations:
             self._imports.add("from __future__ import annotations")
         self._unwritten.add(name or "")
@@ -146,28 +153,33 @@ class ModuleWriter:
 
     def _assign(self, name: str, value: Any, user: Snippet) -> None:
         """Data is written as it is now. For other objects, and what came from the environment, the line is copied."""
-        written = None if name in user.local_names else user.file.sole_assignment(name)
-        line = written and f"{name} = {ast.unparse(written)}"
-        if not (line and ("environ" in line or "getenv" in line)):
-            try:
-                text = self.expression(value, name)
-            except Unsaveable as error:
-                if isinstance(error, HoldsKey) and isinstance(value, str) and not isinstance(written, ast.JoinedStr):
-                    text = f"{self._import_module('os', sys.modules['os'])}.environ[{name!r}]"
-                    self.omissions.append(Omission(what=name, why=f"{error}, so it is read from the variable {name}"))
-                elif line:
-                    text = None
-                elif isinstance(error, HoldsKey):
-                    raise Unsaveable(f"{name} holds a key: read that from os.environ") from None
-                else:
-                    advice = "" if callable(value) else ": build it inside the tool, or in `setup`"
-                    raise Unsaveable(f"it uses {name}, and {error}{advice}") from None
-            if text is not None:
-                if text != name and self._claim(name, value):
-                    self._blocks.append(f"{name} = {text}")
+        is_global = name not in user.local_names
+        written = user.file.sole_assignment(name) if is_global else None
+        sources = user.file.sources_of(name) - {name} if is_global else set()
+        try:
+            if sources & {"environ", "getenv"} or any(self._is_key(each, user.scope.get(each)) for each in sources):
+                raise HoldsKey
+            text = self.expression(value, name)
+        except Unsaveable as error:
+            is_key = isinstance(error, HoldsKey)
+            is_plain_key = is_key and isinstance(value, str) and not (written and sources & user.scope.keys())
+            if is_plain_key:
+                text = f"{self._import_module('os', os)}.environ[{name!r}]"
+                self.omissions.append(Omission(what=name, why=f"{error}, so it is read from the variable {name}"))
+            elif written:
+                self._claim(name, value)
+                self._add(name, Snippet(f"{name} = {ast.unparse(written)}", user.file, user.scope))
                 return
-        self._claim(name, value)
-        self._add(name, Snippet(line or "", user.file, user.scope))
+            elif is_key:
+                raise Unsaveable(f"{name} may hold a key: set it in one statement, from os.environ") from None
+            else:
+                advice = "" if callable(value) else ": build it inside the tool, or in `setup`"
+                raise Unsaveable(f"it uses {name}, and {error}{advice}") from None
+        if text != name and self._claim(name, value):
+            self._blocks.append(f"{name} = {text}")
+
+    def _is_key(self, name: object, value: Any) -> bool:
+        return is_credential(name, value, self.known_keys)
 
     def _import(self, name: str, value: Any, module: str, attribute: str) -> str:
         if self._claim(name, value) and module != "builtins":

@@ -32,9 +32,9 @@ def upgrade(saved: Mapping[str, Any]) -> dict[str, Any]:
             data = {key: value for key, value in data.items() if value is not None and key not in _NOT_ARGUMENTS}
             agent["model"] = {"class": _RENAMED_MODELS.get(kind, kind), "data": data}
     match agent.get("prompt_templates"):
-        case {"planning": dict(planning)} as templates:
+        case {"planning": dict(planning), **others}:
             current = {key: text for key, text in planning.items() if key not in _RETIRED_PLANNING}
-            agent["prompt_templates"] = {**templates, "planning": current}
+            agent["prompt_templates"] = {**others, "planning": current}
     return agent
 
 

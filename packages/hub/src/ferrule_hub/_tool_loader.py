@@ -39,7 +39,14 @@ def tool_from_code(tool_code: str, /, **arguments: Any) -> Tool:
 
 
 def build_tool(code: str, where: str, arguments: Mapping[str, Any]) -> Tool:
-    """The result of the code's `build_tool`, or else the last tool that it defines."""
+    tool, *others = build_tools(code, where, arguments)
+    if others:
+        raise ConfigurationError(f"{where} holds several tools: load the agent that it belongs to.")
+    return tool
+
+
+def build_tools(code: str, where: str, arguments: Mapping[str, Any]) -> list[Tool]:
+    """The tool or tools that the code's `build_tool` gives, or else the last tool that it defines."""
     code = code.removeprefix("\ufeff").replace("\r\n", "\n")
     try:
         return _build(_run(code), where, arguments)
@@ -47,7 +54,7 @@ def build_tool(code: str, where: str, arguments: Mapping[str, Any]) -> Tool:
         raise
     except ImportError as error:
         if stand_in := _smolagents.stand_in_for(code, error, arguments):
-            return stand_in
+            return [stand_in]
         raise MissingPluginError(f"{where} cannot be loaded ({error}): install its requirements.") from error
     except SyntaxError as error:
         raise ConfigurationError(f"{where} is not valid Python: {error.msg} on line {error.lineno}.") from error
@@ -69,7 +76,7 @@ def _run(code: str) -> ModuleType:
     return module
 
 
-def _build(module: ModuleType, where: str, arguments: Mapping[str, Any]) -> Tool:
+def _build(module: ModuleType, where: str, arguments: Mapping[str, Any]) -> list[Tool]:
     def is_tool_of_module(value: Any) -> bool:
         is_class = isinstance(value, type) and issubclass(value, Tool) and value.__module__ == module.__name__
         return is_class or isinstance(value, Tool)
@@ -83,9 +90,10 @@ def _build(module: ModuleType, where: str, arguments: Mapping[str, Any]) -> Tool
         tool = maker if isinstance(maker, Tool) else maker()
     else:
         tool = _call(maker, where, arguments)
-    if not isinstance(tool, Tool):
+    tools = tool if isinstance(tool, list) and tool else [tool]
+    if not all(isinstance(each, Tool) for each in tools):
         raise ConfigurationError(f"{where} must give a Tool from {TOOL_BUILDER}, not a {type(tool).__name__}.")
-    return tool
+    return tools
 
 
 def _call(maker: Any, where: str, arguments: Mapping[str, Any]) -> Any:

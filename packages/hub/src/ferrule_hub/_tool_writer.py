@@ -1,12 +1,13 @@
 """Writes a tool as a module whose `build_tool()` makes it again."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule.tools import FunctionTool, Tool
+from ferrule.tools import FunctionTool, Tool, ToolPack, as_tools
 from ferrule.utils import is_valid_name
 from ferrule_hub._apps import APP_REQUIREMENTS, tool_app
 from ferrule_hub._folder import GENERATED, Folder
@@ -82,15 +83,41 @@ def write_tool(tool: Tool) -> WrittenTool:
         fresh: object = FunctionTool(tool.function)
     else:
         parameters, construction, fresh = "**arguments", _construction(tool, module, omissions), type(tool)
-    body = [f"built = {construction}", *_adjustments(tool, fresh, module, omissions), "return built"]
+    adjustments = _adjustments(tool, fresh, "built", module, omissions)
+    body = [f"built = {construction}", *adjustments, "return built"] if adjustments else [f"return {construction}"]
+    written = _finish(tool.name, parameters, body, module, omissions)
+    written.requirements.update(getattr(tool, "requirements", ()))
+    return written
+
+
+def write_pack(pack: ToolPack, members: Sequence[Tool]) -> WrittenTool:
+    """Tools that share one object, such as a browser, are built together, so that they share it again."""
+    module = ModuleWriter()
+    omissions: list[Omission] = []
+    fresh = {each.name: each for each in pack}
+    if renamed := [each.name for each in members if each.name not in fresh]:
+        raise Unsaveable(f"{renamed[0]} was renamed, so it cannot be found among the tools of {type(pack).__name__}")
+    construction = _construction(pack, module, omissions)
+    body = [f"built = {{each.name: each for each in {module.expression(as_tools)}({construction})}}"]
+    for member in members:
+        body += _adjustments(member, fresh[member.name], f"built[{member.name!r}]", module, omissions)
+    body.append(f"return [built[name] for name in {[each.name for each in members]!r}]")
+    return _finish(type(pack).__name__, "**arguments", body, module, omissions)
+
+
+def _finish(
+    name: str, parameters: str, body: list[str], module: ModuleWriter, omissions: list[Omission]
+) -> WrittenTool:
+    in_use = [TOOL_BUILDER, *(["built"] if len(body) > 1 else []), *(["arguments"] if parameters else [])]
+    if taken := next(filter(module.binds, in_use), None):
+        raise Unsaveable(f"the saved file needs the name {taken} for itself: rename yours")
     builder = "\n    ".join([f"def {TOOL_BUILDER}({parameters}):", *body])
     code = f"{GENERATED}\n{module.source()}\n\n\n{builder}\n"
-    refuse_keys_in_code(code, f"the tool {tool.name!r}")
-    requirements = {"ferrule", *distributions_for(module.modules), *getattr(tool, "requirements", ())}
-    return WrittenTool(code, requirements, module.omissions + omissions)
+    refuse_keys_in_code(code, f"the tool {name!r}", module.known_keys)
+    return WrittenTool(code, {"ferrule", *distributions_for(module.modules)}, module.omissions + omissions)
 
 
-def _construction(tool: Tool, module: ModuleWriter, omissions: list[Omission]) -> str:
+def _construction(tool: Tool | ToolPack, module: ModuleWriter, omissions: list[Omission]) -> str:
     """A call of the class with the arguments that it was first given, under those of the one who loads it."""
     kind, kept = module.expression(type(tool)), []
     for name, value, is_required in _given_arguments(tool):
@@ -103,7 +130,7 @@ def _construction(tool: Tool, module: ModuleWriter, omissions: list[Omission]) -
     return f"{kind}(**{{{', '.join(kept)}}} | arguments)" if kept else f"{kind}(**arguments)"
 
 
-def _given_arguments(tool: Tool) -> list[tuple[str, Any, bool]]:
+def _given_arguments(tool: Tool | ToolPack) -> list[tuple[str, Any, bool]]:
     args, kwargs = tool.built_with
     parameters = dict(list(inspect.signature(type(tool).__init__).parameters.items())[1:])
     by_position = list(parameters.values())[: len(args)]
@@ -114,7 +141,7 @@ def _given_arguments(tool: Tool) -> list[tuple[str, Any, bool]]:
     return [(name, value, name in required) for name, value in given.items()]
 
 
-def _adjustments(tool: Tool, fresh: object, module: ModuleWriter, omissions: list[Omission]) -> list[str]:
+def _adjustments(tool: Tool, fresh: object, target: str, module: ModuleWriter, omissions: list[Omission]) -> list[str]:
     """Statements for what was set on this one tool. A rule for approval that is lost must not let calls through."""
     statements = []
     for name in _ATTRIBUTES:
@@ -122,11 +149,11 @@ def _adjustments(tool: Tool, fresh: object, module: ModuleWriter, omissions: lis
             continue
         try:
             is_method = getattr(value, "__self__", None) is tool
-            text = f"built.{value.__name__}" if is_method else module.expression(value)
+            text = f"{target}.{value.__name__}" if is_method else module.expression(value)
         except Unsaveable as error:
             if name != "requires_approval":
                 raise Unsaveable(f"of its {name}: {error}") from None
             text = "True"
             omissions.append(Omission(what=name, why=f"every call will need approval, because {error}"))
-        statements.append(f"built.{name} = {text}")
+        statements.append(f"{target}.{name} = {text}")
     return statements

@@ -1,0 +1,172 @@
+"""One endpoint of a Gradio app, on the Hub or anywhere else, as a tool."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gradio_client import Client, handle_file  # type: ignore[import-untyped]
+
+from ferrule.agent_types import AgentAudio, handle_agent_output_types, is_image
+from ferrule.errors import ConfigurationError
+from ferrule.tools import Tool
+from ferrule.utils import did_you_mean, printable, truncate_content
+from ferrule_hub._foreign import Schema, as_input, python_names
+from ferrule_hub._media import Folders, checked_folders, is_url, readable_file
+
+_MEDIA = {"Image": "image", "Audio": "audio"}
+_FILE_SCHEMAS = ("FileData", "ImageData")
+
+
+def tool_from_space(
+    space_id: str, name: str, description: str = "", api_name: str | None = None, token: str | None = None
+) -> Tool:
+    return SpaceTool(space_id, name, description, api_name, token)
+
+
+class SpaceTool(Tool):
+    """What `Tool.from_space` gives. The app's code stays on its server.
+
+    Args:
+        space_id: "owner/name", or the app's address. Your saved Hub token is sent only to the former.
+        api_name: The endpoint; by default "/predict", or else the first.
+        all_outputs: Give a list of the endpoint's outputs, rather than the first.
+        read: The folders whose files the model may upload by naming them; by default the current one.
+        timeout: How many seconds a call may take, in the app's queue too.
+    """
+
+    skip_forward_signature_validation = True
+
+    def __init__(
+        self,
+        space_id: str,
+        name: str,
+        description: str = "",
+        api_name: str | None = None,
+        token: str | None = None,
+        *,
+        all_outputs: bool = False,
+        read: Folders | None = None,
+        timeout: float = 600,
+    ) -> None:
+        super().__init__()
+        self.name, self.read, self.timeout = name, checked_folders(read), timeout
+        self.client, endpoints = _connect(space_id, token)
+        self.api_name = _endpoint_name(space_id, api_name, endpoints)
+        endpoint = endpoints[self.api_name]
+        self.description = description or endpoint.get("description") or f"Call the app {space_id}."
+        parameters = {each["parameter_name"]: each for each in endpoint["parameters"]}
+        self._parameters = {name: parameters[original] for name, original in python_names(parameters).items()}
+        self.inputs = {name: _input(parameter) for name, parameter in self._parameters.items()}
+        self._results = [_result_type(each) for each in endpoint["returns"]]
+        self.all_outputs = all_outputs
+        self.output_type = "array" if all_outputs else next(iter(self._results), "null")
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        with tempfile.TemporaryDirectory() as scratch:
+            given = {
+                self._parameters[name]["parameter_name"]: self._sendable(self._parameters[name], value, Path(scratch))
+                for name, value in self.bind(args, kwargs).items()
+                if value is not None or not self.inputs[name].get("nullable")
+            }
+            job = self.client.submit(api_name=self.api_name, **given)
+            try:
+                result = job.result(self.timeout)
+            except TimeoutError:
+                job.cancel()
+                raise TimeoutError(f"The app gave no result within {self.timeout:g} seconds: try later.") from None
+        outputs = map(self._received, result if len(self._results) > 1 else [result], self._results)
+        return list(outputs) if self.all_outputs else next(outputs, None)
+
+    def _sendable(self, parameter: Mapping[str, Any], value: Any, scratch: Path) -> Any:
+        if not _takes_files(parameter):
+            _refuse_file_references(value)
+            return value
+        if parameter["type"].get("type") == "array":
+            return [self._upload(each, scratch) for each in value]
+        return self._upload(value, scratch)
+
+    def _upload(self, value: Any, scratch: Path) -> Any:
+        if is_url(value):
+            return handle_file(value)  # the app fetches it, not this machine
+        if isinstance(value, str | os.PathLike):
+            return handle_file(readable_file(value, [*self.read, Path(self.client.output_dir)]))
+        stem = scratch / os.urandom(4).hex()
+        if is_image(value):
+            picture = value.convert("RGB") if value.mode in ("CMYK", "YCbCr", "HSV", "F") else value
+            picture.save(path := stem.with_suffix(".png"))
+        elif isinstance(value, bytes):
+            (path := stem).write_bytes(value)
+        elif isinstance(value, AgentAudio):
+            path = Path(value.to_string())
+        else:
+            raise TypeError(
+                f"A file is given as a path, a URL, bytes, an image or a sound, not a {type(value).__name__}."
+            )
+        return handle_file(path)
+
+    def _received(self, value: Any, kind: str) -> Any:
+        """Only a file that the client has downloaded is opened: the app could name any path on this machine."""
+        if isinstance(value, Mapping) and value.get("__type__") == "update":
+            value = value.get("value")
+        if kind in _MEDIA.values() and isinstance(value, str):
+            return handle_agent_output_types(str(readable_file(value, [Path(self.client.output_dir)])), kind)
+        return value
+
+
+def _connect(space_id: str, token: str | None) -> tuple[Client, dict[str, Any]]:
+    credential: Any = token or (False if is_url(space_id) else None)
+    downloads = tempfile.mkdtemp(prefix="ferrule-space-")  # the default is shared with every Gradio app's uploads
+    try:
+        client = Client(space_id, token=credential, download_files=downloads, verbose=False, analytics_enabled=False)
+        api: Any = client.view_api(print_info=False, return_format="dict")
+    except Exception as error:
+        os.rmdir(downloads)
+        reason = printable(truncate_content(" ".join(str(error).split()), 300))
+        raise ConfigurationError(
+            f"The app {space_id!r} cannot be reached ({reason}): check its name, that it is running, and token=."
+        ) from error
+    return client, api["named_endpoints"]
+
+
+def _endpoint_name(space_id: str, wanted: str | None, endpoints: Mapping[str, Any]) -> str:
+    if not endpoints:
+        raise ConfigurationError(f"The app {space_id!r} offers no API: its owner must give an endpoint an api_name.")
+    if wanted is None:
+        return "/predict" if "/predict" in endpoints else next(iter(endpoints))
+    if (name := "/" + wanted.removeprefix("/")) not in endpoints:
+        advice = did_you_mean(name, endpoints) or f" It has {', '.join(endpoints)}."
+        raise ConfigurationError(printable(f"The app {space_id!r} has no endpoint {name!r}.{advice}"))
+    return name
+
+
+def _takes_files(parameter: Mapping[str, Any]) -> bool:
+    schema = parameter["type"]
+    return schema.get("title") in _FILE_SCHEMAS or schema.get("items", {}).get("$ref", "").endswith(_FILE_SCHEMAS)
+
+
+def _input(parameter: Mapping[str, Any]) -> Schema:
+    schema, label = dict(parameter["type"]), parameter.get("label") or ""
+    if _takes_files(parameter):
+        several = schema.get("type") == "array"
+        kind = "array" if several else _MEDIA.get(parameter["component"], "any")
+        schema = {"type": kind, "description": "Paths or URLs of files." if several else "Or a file's path or URL."}
+    elif parameter.get("parameter_has_default"):
+        schema["default"] = parameter.get("parameter_default")
+    notes = ["" if label.startswith("parameter_") else label, schema.get("description")]
+    schema["description"] = " ".join(f"{note.rstrip('.')}." for note in notes if note)
+    return as_input(schema, schema.get("$defs", {}), optional=bool(parameter.get("parameter_has_default")))
+
+
+def _result_type(result: Mapping[str, Any]) -> str:
+    kind = result["type"].get("type")
+    return _MEDIA.get(result["component"]) or (kind if kind in ("string", "number", "integer", "boolean") else "any")
+
+
+def _refuse_file_references(value: Any) -> None:
+    """The client uploads the file that any such mapping names, wherever it stands."""
+    if isinstance(value, Mapping) and "path" in value and "meta" in value and not is_url(value["path"]):
+        raise PermissionError("A file can be sent only through a parameter that takes files.")
+    for item in value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ():
+        _refuse_file_references(item)
