@@ -79,7 +79,7 @@ def test_a_long_page_comes_in_parts(browser, shop, site):
     assert "Paragraph 599" in browser.read(page=2)
 
 
-def test_mistakes_get_a_next_step(browser, shop, closed_port):
+def test_mistakes_get_a_next_step(browser, shop, site, closed_port):
     browser.open(shop)
     for target, message in [
         ("Same", "2 elements match"),

@@ -47,6 +47,7 @@ def test_the_whole_page_has_its_menu_and_footer(site, visit):
         ("<title>T</title><nav>Menu</nav><p>Body</p><aside>Ad</aside><footer>Legal</footer>", "# T\n\nBody"),
         ("<base href='/docs/'><ul><li><a href='a.pdf'>A</a></ul>", "- [A]({}/docs/a.pdf)"),
         ("<base href='/docs/'><main><a href='a'>A</a></main>", "[A]({}/docs/a)"),
+        ("<title>T</title><article>No body tag</article><p>at all", "# T\n\nNo body tag\n\nat all"),
         ("<form><p>The whole page</p></form>", "The whole page"),
         ("<body class='sidebar'><nav><a href='/a'>Only this</a></nav>", "[Only this]({}/a)"),
         ("<main></main><p>Beside an empty main</p>", "Beside an empty main"),

@@ -28,11 +28,14 @@ def page_markdown(source: str, url: str, whole: bool) -> str:
         return ""
     with suppress(ValueError):
         url = urljoin(url, next((base.get("href", "") for base in page.iterfind(".//base[@href]")), ""))
+    title = " ".join((page.findtext("head/title") or "").split())
+    # Where <body> is left out, lxml keeps HTML5 elements in the head, which the converter would skip.
+    etree.strip_elements(page, "title", with_tail=False)
+    etree.strip_tags(page, "head", "body")
     marked = [element for element in page.iter("main", "div", "section", "article") if _is_main(element)]
     parts = [] if whole else [*marked, page] if len(marked) == 1 else [page]
     attempts = [*((part, _WITHOUT_NAVIGATION) for part in parts), (page, _EVERYTHING)]
     text = next(filter(None, (_markdown(part, url, cleaning) for part, cleaning in attempts)), "")
-    title = " ".join((page.findtext("head/title") or "").split())
     return f"# {title}\n\n{text}" if text and title and not text.startswith("# ") else text
 
 
