@@ -1,0 +1,1 @@
+"""A web page for chatting with a Ferrule agent."""
