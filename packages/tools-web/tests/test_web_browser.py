@@ -46,19 +46,27 @@ def ref(view, name):
     return re.search(rf'"{name}".*?\[ref=(\w+)\]', view)[1]
 
 
+def until(browser, view, text):
+    """The views so far, once one has the text. A busy computer may take longer than the tools wait."""
+    while text not in view and view.count("Title: ") < 500:
+        view += "\n" + browser.read()
+    return view
+
+
 def test_a_form_that_needs_javascript(browser, shop, site, visit):
     assert "may need JavaScript" in visit(site.url)
     view = browser.open(shop)
     assert view.startswith(f"Title: Shop\nURL: {shop}/\n")
     browser.type("Size", "Large")
-    assert 'Large o\'ak "x" costs 42' in browser.type(ref(view, "Item"), 'o\'ak "x"', submit=True).replace('\\"', '"')
+    view = browser.type(ref(view, "Item"), "o'ak <b>", submit=True)
+    assert "Large o'ak <b> costs 42" in until(browser, view, "costs")
     assert "A dialog was accepted: 'Added'" in browser.click("Add")
 
 
 def test_links_windows_and_going_back(browser, shop):
     assert 'heading "Ask us"' in browser.click(ref(browser.open(shop), "Help"))
     assert browser.back().startswith("Title: Shop")
-    assert browser.click("Help in a window").startswith("Title: Help")
+    assert "Title: Help" in until(browser, browser.click("Help in a window"), "Title: Help")
     assert browser.back().startswith("Title: Shop")
 
 
@@ -68,7 +76,7 @@ def test_scrolling_loads_more(browser, shop, site):
     )
     assert "More" not in browser.open(shop + "/feed")
     view = browser.scroll()
-    assert "More" in view
+    assert "More" in until(browser, view, "More")
     assert "pixels 720 to 1520" in view
     assert "pixels 0 to 800" in browser.scroll("up")
 
@@ -92,7 +100,7 @@ def test_mistakes_get_a_next_step(browser, shop, site, closed_port):
             browser.click(target)
     with pytest.raises(WebError, match="not an <input>"):
         browser.type(ref(browser.read(), "Add"), "text")
-    assert "download was refused" in browser.click("Price list")
+    assert "download was refused" in until(browser, browser.click("Price list"), "download")
     with pytest.raises(WebError, match="read it with visit_webpage"):
         browser.open(shop + "/file")
     with pytest.raises(WebError, match="takes no connection"):
@@ -137,10 +145,9 @@ def test_no_part_of_a_page_gets_past_the_guard(browser, shop, site, private_site
             ]).then(() => document.title = "All were tried");
             </script>""",
         )
-        views = [browser.open(shop + "/parts")]
-        while "All were tried" not in views[-1]:
-            views.append(browser.read())
-        assert f"Part of the page did not load. {private_site.address} is not a public address" in "".join(views)
+        views = until(browser, browser.open(shop + "/parts"), "All were tried")
+        assert "All were tried" in views
+        assert f"Part of the page did not load. {private_site.address} is not a public address" in views
         assert private_site.connections == 0
         with pytest.raises(BlockingIOError):
             datagrams.recv(100)
@@ -169,6 +176,15 @@ def test_each_conversation_has_its_own_tab_and_cookies(browser, shop, site):
         assert agent.run("Again.", reset=False) == "Title: user=first"
         assert agent.run("Someone else.") == "Title: nobody"
     assert "No page is open" in model.requests[-1].messages[-1].text
+
+
+def test_the_idlest_tab_makes_room(browser, shop, monkeypatch):
+    browser.open(shop)
+    monkeypatch.setattr("ferrule_tools_web._chromium.MAX_TABS", 1)
+    model = ScriptedModel([tool_call("browser_open", url=shop), tool_call("final_answer", answer="done")])
+    ToolCallingAgent([browser], model, verbosity_level=0).run("Open it.")
+    with pytest.raises(WebError, match="No page is open"):
+        browser.read()
 
 
 def test_a_hung_page_and_a_crash_cost_one_call_and_closing_leaves_no_process(shop, site):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from ferrule.errors import MissingPluginError
 from ferrule.runs import current_run
-from ferrule.tools import FunctionTool, Tool
+from ferrule.tools import FunctionTool, Tool, ToolPack
 from ferrule_tools_web._errors import WebError, require_count, require_positive
 from ferrule_tools_web._guard import AddressGuard, web_url
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, page_of
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Browser:
+class Browser(ToolPack):
     """Seven tools, as one item of `tools=[...]`. Each conversation gets a tab with cookies of its own.
 
     Chromium starts on the first call, and runs until `close`, the end of a `with` block or the end of the program.

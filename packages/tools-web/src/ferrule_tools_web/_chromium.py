@@ -110,7 +110,7 @@ class Chromium:
                 self._browser, self._launch.guard, self._launch.timeout
             )
             self._tabs[owner] = tab
-            if len(self._tabs) > MAX_TABS:
+            while len(self._tabs) > MAX_TABS:
                 await self._close_tab(next(iter(self._tabs)))
             return tab
 

@@ -106,6 +106,7 @@ class Tab:
     async def scroll(self, screens: int) -> str:
         await self._page.mouse.move(VIEWPORT["width"] / 2, VIEWPORT["height"] / 2)
         await self._page.mouse.wheel(0, screens * VIEWPORT["height"] * 0.9)
+        await self._page.evaluate("new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
         await self._settle()
         top, height = await self._page.evaluate("[Math.round(scrollY), document.documentElement.scrollHeight]")
         self._notes.append(f"The window shows pixels {top} to {top + VIEWPORT['height']} of {height}.")
