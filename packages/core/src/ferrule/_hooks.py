@@ -18,10 +18,16 @@ class Hooks:
     """The plugins that the site policy requires come first."""
 
     def __init__(self, plugins: Iterable[object]) -> None:
-        self._required = [_required(name) for name in site_policy().required_plugins]
-        named = (Registry("plugin").resolve(plugin) if isinstance(plugin, str) else plugin for plugin in plugins)
+        self._given, self._policy = list(plugins), site_policy()
+        self._required = [_required(name) for name in self._policy.required_plugins]
+        named = (Registry("plugin").resolve(plugin) if isinstance(plugin, str) else plugin for plugin in self._given)
         self.plugins = list({id(plugin): plugin for plugin in (*self._required, *named)}.values())
         self._implementations = _implementations(self.plugins) if self.plugins else {}
+
+    def updated(self, plugins: list[object]) -> "Hooks":
+        """These hooks again if nothing has changed: checking plugins takes longer than a short run."""
+        same = self._policy is site_policy() and list(map(id, plugins)) == list(map(id, self._given))
+        return self if same else Hooks(plugins)
 
     def __contains__(self, hook: str) -> bool:
         return hook in self._implementations

@@ -97,7 +97,8 @@ class BaseAgent:
         self.step_callbacks = _registered(step_callbacks or ())
         self.logger = logger or AgentLogger(verbosity_level)
         self.return_full_result = return_full_result
-        self.plugins = Hooks([plugins] if isinstance(plugins, str) else plugins or ()).plugins
+        self._hooks = Hooks([plugins] if isinstance(plugins, str) else plugins or ())
+        self.plugins = list(self._hooks.plugins)
         self.approver, self.budget = approver, budget
         self.store = None if store is None else open_store(store)
         self._on_cleanup: list[Callable[[], object]] = (

@@ -210,6 +210,9 @@ class CallbackRegistry:
     def register(self, step_cls: type[MemoryStep], callback: Callable[..., Any]) -> None:
         self._callbacks.setdefault(step_cls, []).append(callback)
 
+    def __len__(self) -> int:
+        return sum(map(len, self._callbacks.values()))
+
     def callbacks_for(self, memory_step: MemoryStep) -> list[Callable[..., Any]]:
         return [callback for kind in type(memory_step).__mro__ for callback in self._callbacks.get(kind, ())]
 

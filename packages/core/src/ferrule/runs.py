@@ -97,7 +97,8 @@ class Run:
         self.outer = current_run.get()  # also set when a tool starts a run of its own
         self.id: str = parent.id if parent else order.run_id or ""
         self.path: tuple[str, ...] = (*parent.path, agent.name or agent.agent_name) if parent else ()
-        self.hooks: Hooks = Hooks([*(parent.hooks.plugins if parent else ()), *agent.plugins])
+        self.hooks: Hooks = agent._hooks.updated([*(parent.hooks.plugins if parent else ()), *agent.plugins])
+        agent._hooks = self.hooks
         self.approver: Approver | None = agent.approver or (parent.approver if parent else None)
         self.budget = (order.budget or agent.budget or Budget()) & site_policy().budget
         self.task = order.task or ""

@@ -26,6 +26,7 @@ __all__ = [
     "FunctionTool",
     "Tool",
     "ToolCollection",
+    "ToolPack",
     "as_tools",
     "tool",
     "validate_tool_arguments",
@@ -80,6 +81,7 @@ class Tool(BaseTool, SharedTool):
     requires_approval: Approval = False
     idempotent = False
     shown_images = 0
+    pack: ToolPack | None = None
     is_initialized = False
     skip_forward_signature_validation = False
 
@@ -286,6 +288,20 @@ def validate_tool_arguments(tool: Tool, arguments: Any) -> None:
     tool.bind(*(((), arguments) if isinstance(arguments, dict) else ((arguments,), {})))
 
 
+class ToolPack:
+    """An object whose tools share its state. It stands for them in `tools=[...]`, and they are saved together."""
+
+    built_with: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        pack = super().__new__(cls)
+        pack.built_with = args, kwargs
+        return pack
+
+    def __iter__(self) -> Iterator[Tool]:
+        raise NotImplementedError(f"{type(self).__name__} must implement __iter__, which gives its tools.")
+
+
 class ToolCollection:
     """Tools that came together. It can stand in `tools=[...]` as one item."""
 
@@ -320,6 +336,11 @@ def as_tools(items: Any) -> list[Tool]:
         return as_tools(offered if isinstance(offered, Tool) else offered())
     if isinstance(items, BaseTool):
         return [FunctionTool(items.__call__, name=items.name, description=getattr(items, "description", None))]
+    if isinstance(items, ToolPack):
+        members = as_tools(iter(items))
+        for member in members:
+            member.pack = items
+        return members
     if isinstance(items, Iterable) and not isinstance(items, Mapping):
         return [made for item in items for made in as_tools(item)]
     if isinstance(items, type):

@@ -10,7 +10,7 @@ from typing import Protocol, runtime_checkable
 from platformdirs import user_data_path
 
 from ferrule.errors import ConfigurationError
-from ferrule.tools import Tool
+from ferrule.tools import Tool, ToolPack
 from ferrule_tools_recall._file import transaction
 from ferrule_tools_recall._onnx import OnnxEmbedder
 from ferrule_tools_recall._shelf import Memory, Shelf
@@ -31,7 +31,7 @@ class Embedder(Protocol):
     def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]: ...
 
 
-class Recall:
+class Recall(ToolPack):
     """Long-term memory. In `tools=[...]` it stands for the tools `remember`, `recall` and `forget`.
 
     Args:
