@@ -1,6 +1,7 @@
 import csv
 import datetime
 import json
+import os
 import random
 
 import pytest
@@ -74,6 +75,17 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path):
 
 def test_a_lone_column_keeps_its_commas(saved):
     assert read(saved('task\nOne, two; three\n"Four, five"\n')) == [("One, two; three", None), ("Four, five", None)]
+
+
+def test_a_title_that_could_be_a_header(saved):
+    assert read(saved("Task\nquestion;topic\na;question\n")) == [("a", None)]
+
+
+def test_only_a_plain_file_is_read(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for name, message in [("pipe", "not a plain file"), (".", "not a plain file"), ("lost.csv", "No such file")]:
+        with pytest.raises(ConfigurationError, match=message):
+            read(tmp_path / name)
 
 
 def test_a_json_array_a_parquet_file_and_a_data_frame(saved, tmp_path):

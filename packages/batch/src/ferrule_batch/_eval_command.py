@@ -78,6 +78,7 @@ def _run(args: argparse.Namespace) -> int:
 def _evaluate(args: argparse.Namespace) -> ExitCode:
     reading = [*(f"{role}_column" for role in USUAL_NAMES), "sheet", "encoding", "decimal"]
     tasks = ferrule_batch.TaskSet(args.tasks, **{name: getattr(args, name) for name in reading})
+    options = {name: value for name in ("address", "workers") if (value := getattr(args, name)) is not None}
     try:
         with redirect_stdout(sys.stderr):  # what tools and Ray print is no part of the summary
             summary = ferrule_batch.evaluate(
@@ -90,9 +91,7 @@ def _evaluate(args: argparse.Namespace) -> ExitCode:
                 retry_failed=args.retry_failed,
                 conversations=not args.no_conversations,
                 runner=args.runner,
-                runner_options={
-                    name: value for name in ("address", "workers") if (value := vars(args)[name]) is not None
-                },
+                runner_options=options,
                 progress=not args.no_progress,
             )
     except KeyboardInterrupt:

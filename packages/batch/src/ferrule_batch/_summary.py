@@ -58,7 +58,7 @@ class Summary:
 
     def facts(self) -> dict[str, str]:
         """The figures as they are shown, by their headings."""
-        states = ", ".join(f"{count:,} {state}" for state, count in self.states.items())
+        states = ", ".join(f"{count:,} {state}" for state, count in Counter(self.states).most_common())
         accuracy = "not scored"
         if interval := self.interval:
             accuracy = f"{self.accuracy:.1%} ({self.correct:,} of {self.scored:,}"

@@ -6,6 +6,7 @@ import io
 import json
 import re
 import warnings
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from ferrule_batch._columns import Columns
 
 MAX_ROW_LENGTH = 10_000_000
 MAX_ARRAY_LENGTH = 200_000_000
+MAX_WORKBOOK_BYTES = 10**9
 ROWS_ABOVE_HEADER = 50
 
 _DELIMITERS = ",;\t|"
@@ -48,8 +50,10 @@ class Table:
     delimiter: str | None = None
 
     def __iter__(self) -> Iterator[Row]:
+        if self.path.exists() and not self.path.is_file():  # a pipe could not be read more than once
+            raise ConfigurationError("It is not a plain file: save the tasks to one.")
         with self.path.open("rb") as file:
-            start = file.read(4096)
+            start = file.read(4)
         if start.startswith(b"PAR1"):
             yield from self._parquet()
         elif start.startswith(b"PK\x03\x04"):
@@ -76,10 +80,10 @@ class Table:
     def _csv(self, head: list[str], rest: Iterable[str]) -> Iterator[Row]:
         def header_with(delimiter: str) -> Sequence[str]:
             rows = (next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []) for line in head)
-            return max(rows, key=self.columns.likeness, default=[])
+            return max(rows, key=self._rank_as_header, default=[])
 
         headers = {delimiter: header_with(delimiter) for delimiter in _DELIMITERS}
-        delimiter = max(headers, key=lambda each: (self.columns.likeness(headers[each]), len(headers[each])))
+        delimiter = max(headers, key=lambda each: self._rank_as_header(headers[each]))
         # In a lone column, a comma is part of the task.
         self.delimiter = delimiter if len(headers[delimiter]) > 1 else _NO_DELIMITER
         rows = _csv_rows(chain(head, rest), self.delimiter)
@@ -90,6 +94,9 @@ class Table:
         import openpyxl
 
         try:
+            with zipfile.ZipFile(self.path) as archive:
+                if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                    raise ConfigurationError("It unpacks to over 1 GB: save the tasks as CSV.")
             with self.path.open("rb") as file, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
                 with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
@@ -128,13 +135,15 @@ class Table:
         except (pyarrow.ArrowException, OSError) as error:
             raise ConfigurationError(f"It is no readable Parquet file ({error}): write it again.") from error
 
+    def _rank_as_header(self, cells: Sequence[Any]) -> tuple[int, int]:
+        """A title may be the word "Task" too, but it is narrower."""
+        return self.columns.likeness(cells), len(cells)
+
     def _below_header(self, rows: Iterator[Numbered], unit: str, overflow_hint: str | None) -> Iterator[Row]:
         head = list(islice(rows, ROWS_ABOVE_HEADER + 1))
         if not head:
             return
-        index = max(range(len(head)), key=lambda each: self.columns.likeness(head[each][1]))
-        if not self.columns.likeness(head[index][1]):
-            index = max(range(len(head)), key=lambda each: len(head[each][1]))
+        index = max(range(len(head)), key=lambda each: self._rank_as_header(head[each][1]))
         self.columns.locate(header := tuple(head[index][1]))
         for number, cells in chain(head[index + 1 :], rows):
             if overflow_hint and len(cells) > len(header):

@@ -80,7 +80,7 @@ class TaskSet:
                 for task in self._checked(rows):
                     spool.write(json.dumps(vars(task)) + "\n")
             self._check_whole(getattr(rows, "delimiter", None))
-        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             raise ConfigurationError(f"The tasks cannot be read from {self.path}: {error.strerror}.") from error
         except ConfigurationError as error:
             raise ConfigurationError(printable(f"{self.path or 'The tasks'}: {error}")) from error

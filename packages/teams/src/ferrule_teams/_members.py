@@ -54,13 +54,21 @@ class GatedTool(Function):
         return run.call_tool(self.tool, {}, key, args=[value])
 
 
+class OpaqueAgent(Function):
+    """An agent with a `run` of its own. That must not be passed over, though the team then cannot see inside it."""
+
+    def __init__(self, agent: BaseAgent) -> None:
+        super().__init__(lambda value: agent.run(as_text(value), return_full_result=False), name_of(agent))
+        self.description, self.managed_agents, self.cleanup = agent.description or "", {self.name: agent}, agent.cleanup
+
+
 Member = BaseAgent | Function
 
 
 def as_member(given: Any, role: str) -> Member:
     if isinstance(given, BaseAgent):
         has_own_run = type(given).run is not BaseAgent.run or "run" in vars(given)
-        return _by_its_run(given) if has_own_run else given
+        return OpaqueAgent(given) if has_own_run else given
     if isinstance(given, Tool):
         return GatedTool(given)
     if isinstance(given, type) and issubclass(given, BaseAgent | Tool):
@@ -72,13 +80,6 @@ def as_member(given: Any, role: str) -> Member:
 
 def name_of(member: Member) -> str:
     return member.name or type(member).__name__
-
-
-def _by_its_run(agent: BaseAgent) -> Function:
-    """A subclass's own `run` must not be passed over, though the team then cannot see inside it."""
-    member = Function(lambda value: agent.run(as_text(value), return_full_result=False), name_of(agent))
-    member.description = agent.description or ""
-    return member
 
 
 def _keywords_after_first(function: Callable[..., Any], name: str) -> list[str]:
