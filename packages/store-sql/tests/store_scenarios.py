@@ -24,6 +24,12 @@ for invoice in ("A", "B"):
         file.write(f"booked {invoice}\\n")
 print(receipts)
 """
+SECOND_BLOCK = """
+report = clerk("Send these.", {"receipts": receipts}).split()[-3:]
+if "unknown" in report:
+    final_answer(" ".join(report))
+final_answer([receipts, with_fee(95), math.floor(1.5), report])
+"""
 
 
 class World:
@@ -86,12 +92,7 @@ def code_run(world, store):
     clerk = CodeAgent(
         [send], world.model(list(map(code, blocks)), give_up), name="clerk", description="Sends.", verbosity_level=-1
     )
-    blocks = [
-        FIRST_BLOCK,
-        "report = clerk('Send these.', {'receipts': receipts})\n"
-        "final_answer([receipts, with_fee(95), math.floor(1.5), report.split()[-3:]])",
-    ]
-    model = world.model(list(map(code, blocks)), give_up)
+    model = world.model([code(FIRST_BLOCK), code(SECOND_BLOCK)], give_up)
     options = {"managed_agents": [clerk], "approver": world.approve, "verbosity_level": -1}
     (books := world.folder / "books").mkdir(exist_ok=True)
     sandbox = {"folder": books, "write": [books]}
