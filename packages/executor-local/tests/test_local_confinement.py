@@ -115,6 +115,14 @@ def test_the_network_is_closed_unless_it_is_asked_for(confined, tmp_path_factory
             assert attempt(executor, f"{maker}.sendto(b'x', {path!r})") == DENIED
 
 
+def test_the_model_is_told_that_a_refusal_is_the_sandboxs(sandbox, secret):
+    executor = sandbox()
+    with pytest.raises(InterpreterError, match="write only in its working folder"):
+        executor(f"open({str(secret)!r})")
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(InterpreterError, match="no network here"):
+        executor(f"import urllib.request\nurllib.request.urlopen('http://127.0.0.1:{server.getsockname()[1]}')")
+
+
 def test_other_processes_are_out_of_reach(confined, bystander):
     executor = confined()
     executor.send_variables({"pid": bystander.pid})

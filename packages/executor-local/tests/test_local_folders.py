@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,12 @@ def test_a_scratch_file_is_there_under_the_same_path_after_a_pause(tmp_path):
     with agent() as resumed:
         assert resumed.resume("r", approve=True) == 1
     assert sent == [(Path(pause.value.request.arguments["file"]), "once")]
+
+
+@on_linux
+def test_granting_the_temporary_folder_does_not_hand_over_a_workspace(sandbox, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    other = sandbox()
+    other("open('notes', 'w').close()")
+    assert attempt(sandbox(folder=tmp_path), f"open({str(other.scratch / 'notes')!r})") == "PermissionError"
+    assert not sandbox(write=[tmp_path]).scratch.is_relative_to(tmp_path)

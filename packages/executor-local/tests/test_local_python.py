@@ -51,6 +51,12 @@ def test_prints_from_c_and_from_children_keep_their_order(sandbox):
     assert sandbox()(source).logs == "1\n2\n3\n4\n"
 
 
+def test_patching_the_standard_library_does_not_cut_the_wire(sandbox):
+    executor = sandbox()
+    executor("import json, os\njson.loads = json.dumps = os.write = None")
+    assert executor("1 + 1").output == 2
+
+
 def test_input_fails_instead_of_waiting(sandbox):
     with pytest.raises(InterpreterError, match="EOFError"):
         sandbox()("input()")

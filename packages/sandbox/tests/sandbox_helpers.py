@@ -2,23 +2,42 @@ import sys
 from contextlib import closing
 
 from ferrule.executors import HostCall
-from ferrule_sandbox import RemotePythonExecutor, process_stream, worker_command
+from ferrule_sandbox import (
+    WORKER_ENV,
+    RemotePythonExecutor,
+    WorkerExecutor,
+    guest_command,
+    process_stream,
+    worker_command,
+)
 
 
 class PipeExecutor(RemotePythonExecutor):
     """A remote executor whose sandbox is a bare Python, which can import nothing of Ferrule."""
 
-    def __init__(self, *args, python=sys.executable, write=(), **options):
+    def __init__(self, *args, **options):
         super().__init__(*args, **options)
-        self.python, self.write, self.streams = python, [str(folder) for folder in write], []
-
-    def worker_settings(self):
-        return super().worker_settings() | {"write": self.write}
+        self.streams = []
 
     def start_worker(self):
-        python, *arguments = worker_command(self.python)
-        self.streams.append(process_stream([python, "-S", *arguments], env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}))
+        python, *arguments = worker_command(sys.executable)
+        self.streams.append(process_stream([python, "-S", *arguments], env=WORKER_ENV))
         return self.streams[-1]
+
+
+class FolderExecutor(WorkerExecutor):
+    """Starts quickly, from this installation, and treats `folder` as one of the caller's."""
+
+    def __init__(self, folder, **options):
+        super().__init__(["*"], **options)
+        self.folder = str(folder)
+
+    def worker_settings(self):
+        return super().worker_settings() | {"write": [self.folder]}
+
+    def start_worker(self):
+        python, *arguments = guest_command("serve_stdio")
+        return process_stream([python, "-S", *arguments], env=WORKER_ENV)
 
 
 def drive(executor, source, tape, stop_at=None, lose_last=False):

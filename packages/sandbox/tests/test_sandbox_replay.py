@@ -4,7 +4,7 @@ import json
 import socket
 
 import pytest
-from sandbox_helpers import PipeExecutor, drive
+from sandbox_helpers import FolderExecutor, PipeExecutor, drive
 
 from ferrule.errors import InterpreterError
 from ferrule.executors import Tape
@@ -18,7 +18,7 @@ def restart(tmp_path):
     def start(**options):
         for executor in executors:
             executor.cleanup()
-        executors.append(PipeExecutor(["*"], write=[tmp_path], restore_state=False, **options))
+        executors.append(FolderExecutor(tmp_path, **options))
         executors[-1].send_tools({"pay": str})
         executors[-1].send_variables({"out": tmp_path})
         return executors[-1]
@@ -66,6 +66,10 @@ def test_a_loop_that_watches_the_clock_repeats_from_a_short_tape(restart):
     assert drive(restart(), source, Tape(entries, finished=True))[0] == first
 
 
+def test_a_repeated_block_does_not_sleep_again(restart):
+    assert drive(restart(), "import time\ntime.sleep(1000)\n1", Tape([], finished=True))[0].output == 1
+
+
 def test_a_finished_block_changes_no_file_again(restart, tmp_path):
     source = """
 import os, shutil
@@ -76,6 +80,8 @@ with open(out / "log", "a") as log:
 (out / "draft").write_text("text")
 os.replace(out / "draft", out / "final")
 shutil.copy(out / "final", out / "old/deep/copy")
+os.makedirs(out / "gone/deep")
+shutil.rmtree(out / "gone")
 try:
     os.mkdir(out / "old")
 except FileExistsError:
@@ -106,7 +112,8 @@ os.rename(out / "d/draft", out / "d/total")
 """
 
 
-@pytest.mark.parametrize("stop_at", range(1, 13))
+@pytest.mark.needs("two workers for each crash")
+@pytest.mark.parametrize("stop_at", range(1, 12))
 @pytest.mark.parametrize("later", [0, 1], ids=["at once", "at the next frame"])
 def test_a_crash_at_any_point_writes_everything_once(restart, tmp_path, stop_at, later):
     """With `later`, the code ran on past the last entry that was stored."""

@@ -1,4 +1,3 @@
-import sys
 from itertools import pairwise
 
 import pytest
@@ -92,7 +91,7 @@ def test_an_executor_that_does_not_confine_refuses_the_requirement():
 
 def test_files_go_in_and_out():
     content = bytes(range(256)) * 9000
-    with PipeExecutor(["pathlib"], python=sys.executable) as executor:
+    with PipeExecutor(["pathlib"]) as executor:
         executor.send_file(content, "in/data.bin")
         answer = executor("import pathlib\nfinal_answer(pathlib.Path('in/data.bin'))").output
     assert answer.read_bytes() == content

@@ -193,11 +193,12 @@ class ExecutorConformance:
         assert executor("kept").output == ([1] if self.isolated else [1, 2])
 
     def test_a_killed_block_keeps_earlier_variables(self, make: Make) -> None:
-        if not self.isolated:
-            pytest.skip("the code would end the host")
         executor = make()
         executor("import os\nkept = [1]\nnumbers = iter(range(9))\nnext(numbers)")
-        for ending, told in (("os._exit(3)", "code 3"), ("os.abort()", "signal 6"), ("[0] * 10**11", "memory")):
+        with pytest.raises(InterpreterError, match="SystemExit"):
+            executor("raise SystemExit")
+        deaths = [("os._exit(3)", "code 3"), ("os.abort()", "signal 6"), ("[0] * 10**11", "memory")]
+        for ending, told in deaths if self.isolated else ():
             with pytest.raises(InterpreterError, match=told) as raised:
                 executor(f"kept.append(next(numbers))\n{ending}")
             assert raised.value.rolled_back

@@ -143,10 +143,10 @@ class LocalPythonExecutor(WorkerExecutor):
 
     def _open_workspace(self, earlier: object = None) -> Workspace:
         try:
-            self._workspace = self._workspace or Workspace(earlier)
+            self._workspace = self._workspace or Workspace(self.write, earlier)
         except OSError as error:
             raise ExecutorError(
-                f"The scratch folder cannot be made ({error}): set TMPDIR to a writable one."
+                f"The scratch folder cannot be made ({error}): point TMPDIR at another place."
             ) from error
         return self._workspace
 

@@ -1,6 +1,7 @@
 """The caller's folders: checking the options that name them, and granting one without its hidden files."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any
 from ferrule.errors import ConfigurationError
 
 MAX_ENTRIES = 5000
+WORKSPACE_NAME = re.compile(r"ferrule-[0-9a-f]{20}")
 
 _NOT_DATA = ("__pycache__", "node_modules")
 
@@ -65,7 +67,7 @@ def survey(root: str) -> Survey:
 
 
 def _is_hidden(entry: os.DirEntry[str]) -> bool:
-    if entry.name.startswith(".") or entry.name in _NOT_DATA:
+    if entry.name.startswith(".") or entry.name in _NOT_DATA or WORKSPACE_NAME.match(entry.name):
         return True
     return entry.is_dir(follow_symlinks=False) and os.path.exists(os.path.join(entry.path, "pyvenv.cfg"))
 

@@ -2,16 +2,14 @@
 
 import dataclasses
 import os
-import re
 import tempfile
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from ferrule_executor_local._folders import WORKSPACE_NAME, is_within
 from ferrule_sandbox import remove_tree
-
-_NAME = re.compile(r"ferrule-[0-9a-f]{20}")
 
 
 class Workspace:
@@ -20,11 +18,15 @@ class Workspace:
     Args:
         earlier: The name that it had before a restart. It is taken again unless it is in use, so that the paths in a
             repeated block are the same.
+        writable: Code could replace the workspace if it were in one of these, so it goes elsewhere.
     """
 
-    def __init__(self, earlier: object = None) -> None:
-        parent = os.path.realpath(tempfile.gettempdir())
-        self.name = earlier if isinstance(earlier, str) and _NAME.fullmatch(earlier) else ""
+    def __init__(self, writable: list[str], earlier: object = None) -> None:
+        parents = map(os.path.realpath, (tempfile.gettempdir(), "/var/tmp", os.path.expanduser("~/.cache")))
+        parent = next((each for each in parents if os.path.isdir(each) and not is_within(each, writable)), None)
+        if parent is None:
+            raise OSError("every temporary folder is inside one that the code may write to")
+        self.name = earlier if isinstance(earlier, str) and WORKSPACE_NAME.fullmatch(earlier) else ""
         if not (self.name and _reclaim(os.path.join(parent, self.name))):
             self.name = f"ferrule-{os.urandom(10).hex()}"
             os.mkdir(os.path.join(parent, self.name), 0o700)
@@ -45,12 +47,13 @@ class Workspace:
 
     def keep_if_named_in(self, answer: Any) -> None:
         if _mentions(answer, self.scratch, set()):
-            open(self._keep, "w").close()
+            with suppress(FileExistsError):
+                open(self._keep, "x").close()
 
 
 def _release(root: str, keep: str, owner: int) -> None:
     if os.getpid() == owner:
-        for name in ("home", "owner") if os.path.exists(keep) else ("",):
+        for name in ("home", "owner") if os.path.exists(keep) and not os.path.islink(root) else ("",):
             remove_tree(os.path.join(root, name).rstrip(os.sep))
 
 

@@ -7,12 +7,13 @@ import fcntl
 import os
 import select
 import struct
+import time
 from contextlib import suppress
 from typing import Any
 
 from .processes import Family, count_tasks
 from .seccomp import SIGNALS, STARTS
-from .syscalls import architecture
+from .syscalls import call_names
 
 _RECEIVE, _SEND, _STILL_VALID = 0xC0502100, 0xC0182101, 0x80082102
 _REQUEST = struct.Struct("=QIIiIQ6Q")
@@ -33,7 +34,6 @@ class Broker:
         self._max_tasks = settings["max_processes"]
         self._tasks_at_most = 1
         self._writable = tuple(path + "/" for path in (settings["scratch"], settings["home"], *settings["write"]))
-        self._names = {number: name for name, number in (architecture() or (0, {}))[1].items()}
         self._pending = select.poll()
         self._pending.register(listener, select.POLLIN)
 
@@ -48,13 +48,13 @@ class Broker:
             number, thread, _, call, _, _, *arguments = _REQUEST.unpack(request)
             error, flags = 0, _CONTINUE
             try:
-                if self._names[call] in STARTS:
+                if (name := call_names()[call]) in STARTS:
                     self._admit(OWN_PROCESSES if snapshot_due else 0)
-                elif self._names[call] in SIGNALS:
+                elif name in SIGNALS:
                     self._check_target(_signed(arguments[0]))
                 else:
                     flags = 0
-                    self._change_file(self._names[call], _Caller(self.listener, number, thread), arguments)
+                    self._change_file(name, _Caller(self.listener, number, thread), arguments)
             except (OSError, ValueError, OverflowError, struct.error) as refusal:
                 error, flags = getattr(refusal, "errno", None) or errno.EINVAL, 0
             fcntl.ioctl(self.listener, _SEND, struct.pack("=QqiI", number, 0, -error, flags))
@@ -124,8 +124,6 @@ def _signed(register: int) -> int:
 
 
 def _times(raw: bytes, status: os.stat_result) -> tuple[int, int]:
-    import time
-
     def moment(seconds: int, nanoseconds: int, before: int) -> int:
         return {_NOW: time.time_ns(), _OMIT: before}.get(nanoseconds, seconds * 1_000_000_000 + nanoseconds)
 

@@ -41,6 +41,7 @@ class Interpreter:
         self.namespace = namespace
         self.imports = sorted(set(imports))
         self.tools: dict[str, Callable[..., Any]] = {}
+        self.imported: set[str] = set()
         self.sources: dict[str, list[str]] = {}
         self.ending: list[Callable[[], None]] = []
         self.loop: Any = None
@@ -145,4 +146,5 @@ class Interpreter:
         if not (from_library or level or is_authorized(name, self.imports)):
             allowed = ", ".join(self.imports) or "none"
             raise ImportError(f"Import of {name} is not allowed. Authorized imports: {allowed}.", name=name)
+        self.imported.add(name)
         return builtins.__import__(name, globals, locals, fromlist, level)

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import _thread
 import sys
 from typing import Any
 
 from . import tape_clocks
+from .interpreter import Interpreter
 from .tape import Recorder
 from .tape_files import Files
 from .tape_random import Entropy
 
 _PROGRAMS = ("os.exec", "os.fork", "os.posix_spawn", "os.spawn", "os.system", "subprocess.Popen")
+_PROCESS_MODULES = ("asyncio", "concurrent", "multiprocessing", "subprocess")
 _TRAFFIC = ("socket.connect", "socket.sendmsg", "socket.sendto")
 
 
 class Repetition:
     """What cannot be repeated safely, such as a request over the network, stops a repeated block."""
 
-    def __init__(self, recorder: Recorder, settings: dict[str, Any], code_builtins: dict[str, Any]) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, settings: dict[str, Any], interpreter: Interpreter) -> None:
+        self._recorder, self._interpreter = recorder, interpreter
         self._entropy = Entropy(recorder)
-        tape_clocks.install(recorder)
+        tape_clocks.install(recorder, self._may_skip_sleep)
         outputs = settings["write"]
-        self._files = Files(recorder, settings, code_builtins) if outputs or settings.get("read") else None
+        self._files = Files(recorder, settings, interpreter.builtins) if outputs or settings.get("read") else None
         self._announced = False
         self._unrepeatable: dict[str, str] = dict.fromkeys(_PROGRAMS, "would have started a program a second time")
         if settings["network"]:
@@ -46,6 +49,12 @@ class Repetition:
     def end(self) -> None:
         if self._files:
             self._files.end()
+
+    def _may_skip_sleep(self) -> bool:
+        """Not if the code could be waiting for a thread or a process of its own."""
+        if not (self._recorder.active and self._recorder.replaying) or _thread._count():
+            return False
+        return not any(name.startswith(_PROCESS_MODULES) for name in self._interpreter.imported)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in self._unrepeatable or not self._recorder.active or _inside_an_import():

@@ -28,6 +28,12 @@ def make_folders(settings: dict[str, Any]) -> None:
         os.makedirs(settings[name], exist_ok=True)
 
 
+def print_in_utf8() -> None:
+    streams: Any = sys.stdout, sys.stderr
+    for stream in streams:
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n", write_through=True)
+
+
 def prepare(settings: dict[str, Any]) -> None:
     home = settings["home"]
     # A numerical library starts a thread for each core, with buffers that count against the limits.

@@ -9,22 +9,19 @@ from __future__ import annotations
 import os
 import select
 import signal
-import socket
 import sys
 import time
 from contextlib import suppress
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable
 
-from . import startup
 from .broker import Broker
-from .confinement import confine
-from .kernel import adopt_orphans, die_with_parent
+from .kernel import adopt_orphans
 from .limits import Limits
 from .prints import Prints
 from .processes import Family, death_report, is_alive
 from .scratch import remove_tree
+from .spawning import NewWorker, Pipes
 from .wire import CHUNK_BYTES, LineBuffer, SerializationError, pack, unpack, verb_of, write_all
-from .worker import Worker
 
 RUBBISH = "The code wrote something to the sandbox's wire that is not a valid frame, or is too large."
 
@@ -32,29 +29,23 @@ _NO_SNAPSHOT_NEEDED = -1
 
 
 class Supervisor:
-    def __init__(self, settings: dict[str, Any], from_host: int, to_host: int) -> None:
-        self._settings = settings
-        self._from_host, self._to_host = from_host, to_host
-        self._host_lines, self._worker_lines = LineBuffer(), LineBuffer()
-        self._family = Family()
-        self._prints = Prints(settings["max_prints"])
-        self._limits = Limits(settings, self._family)
-        self._poll = select.poll()
-        self._handlers: dict[int, Callable[[], object]] = {}
-        self._broker: Broker | None = None
+    """Forks its worker at once, which calls `meanwhile`. Leaving the `with` block kills and reaps all its processes."""
 
-        # Both ends of each pipe stay open here, so that what a dead worker left in them can be drained.
-        self._worker_in, self._to_worker = os.pipe()
-        self._from_worker, self._worker_out = os.pipe()
-        self._printed, self._print_sink = os.pipe()
-        self._wake, self._waker = os.pipe()
+    def __init__(self, meanwhile: Callable[[], object]) -> None:
+        adopt_orphans()
         self._signals, signalled = os.pipe()
-        for descriptor in (self._to_worker, self._from_worker, self._printed, signalled):
-            os.set_blocking(descriptor, False)
+        os.set_blocking(signalled, False)
         signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        self._pipes = Pipes()
+        self._first = NewWorker(self._pipes, meanwhile)
 
+        self._host_lines, self._worker_lines = LineBuffer(), LineBuffer()
+        self._family = Family()
+        self._poll = select.poll()
+        self._handlers: dict[int, Callable[[], object]] = {}
+        self._broker: Broker | None = None
         self._worker = 0
         self._snapshot = _NO_SNAPSHOT_NEEDED  # the state before the current command; 0 if the fork failed
         self._next_snapshot: int | None = _NO_SNAPSHOT_NEEDED  # the state after it; None until it is announced
@@ -65,15 +56,24 @@ class Supervisor:
         self._report: bytes | None = None  # of a stop that happened in the host's turn
         self._logs = ""
 
-    def serve(self) -> None:
+    def __enter__(self) -> Supervisor:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._family.kill()
+
+    def serve(self, settings: dict[str, Any], from_host: int, to_host: int) -> None:
         """Run until the host says "quit" or goes away."""
-        adopt_orphans()
+        self._settings, self._from_host, self._to_host = settings, from_host, to_host
+        self._first.configure(settings)
+        self._prints = Prints(settings["max_prints"])
+        self._limits = Limits(settings, self._family)
+        self._watch(from_host, self._read_host)
+        self._watch(self._pipes.from_worker, self._read_worker)
+        self._watch(self._pipes.printed, self._read_prints)
+        self._watch(self._signals, self._notice_deaths)
         try:
-            self._watch(self._from_host, self._read_host)
-            self._watch(self._from_worker, self._read_worker)
-            self._watch(self._printed, self._read_prints)
-            self._watch(self._signals, self._notice_deaths)
-            self._tell_host(pack("started", {"scratch": self._settings["scratch"], "gaps": self._spawn()}))
+            self._tell_host(pack("started", {"scratch": settings["scratch"], "gaps": self._take_on(self._first)}))
             while True:
                 for descriptor, _ in self._poll.poll(max(0.0, self._limits.due - time.monotonic()) * 1000):
                     if handler := self._handlers.get(descriptor):
@@ -82,10 +82,8 @@ class Supervisor:
                     self._check_limits()
         except (EOFError, ConnectionError):
             self._family.kill()
-            if not os.path.exists(os.path.join(self._settings["root"], "keep")):
-                remove_tree(self._settings["root"])
-        finally:
-            self._family.kill()
+            if not os.path.exists(os.path.join(settings["root"], "keep")):
+                remove_tree(settings["root"])
 
     def _watch(self, descriptor: int, handler: Callable[[], object], events: int = select.POLLIN) -> None:
         self._handlers[descriptor] = handler
@@ -99,52 +97,17 @@ class Supervisor:
         self._host_waits = False
         write_all(self._to_host, frames)
 
-    def _spawn(self) -> list[str]:
-        """Start a fresh worker, and return what its confinement lacks."""
-        ours, theirs = socket.socketpair()
-        self._worker = self._family.group = os.fork()
-        if not self._worker:
-            self._become_worker(theirs)
-        theirs.close()
-        with ours:
-            message, listeners, _, _ = socket.recv_fds(ours, CHUNK_BYTES, 1)
-        verb, gaps = unpack(message or pack("failed", "it died while it was being confined"))
-        if verb == "failed":
-            self._tell_host(message or pack(verb, gaps))
-            sys.exit()
+    def _take_on(self, worker: NewWorker) -> list[str]:
+        """Returns what its confinement lacks."""
+        self._worker = self._family.group = worker.pid
+        gaps, listener = worker.confined()
         if self._broker:
             self._unwatch(self._broker.listener)
             os.close(self._broker.listener)
-        if listeners:
-            self._broker = Broker(listeners[0], self._family, self._settings)
-            self._watch(listeners[0], self._answer_kernel)
-        return list(gaps)
-
-    def _become_worker(self, report: socket.socket) -> NoReturn:
-        try:
-            try:
-                signal.set_wakeup_fd(-1)
-                for number in (signal.SIGCHLD, signal.SIGTERM):
-                    signal.signal(number, signal.SIG_DFL)
-                os.setsid()
-                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-                os.dup2(self._print_sink, 1)
-                os.dup2(self._print_sink, 2)
-                _close_all_but(self._worker_in, self._worker_out, self._wake, report.fileno())
-                startup.prepare(self._settings)
-                gaps, listener = confine(self._settings)
-                startup.limit_resources(self._settings)
-                die_with_parent()
-            except Exception as error:
-                report.sendall(pack("failed", f"{type(error).__name__}: {error}"))
-                raise
-            socket.send_fds(report, [pack("confined", gaps)], [] if listener is None else [listener])
-            report.close()
-            if listener is not None:
-                os.close(listener)
-            Worker(self._settings, self._worker_in, self._worker_out, self._wake).serve()
-        finally:
-            os._exit(1)
+        if listener is not None:
+            self._broker = Broker(listener, self._family, self._settings)
+            self._watch(listener, self._answer_kernel)
+        return gaps
 
     def _read_host(self) -> None:
         chunk = os.read(self._from_host, CHUNK_BYTES)
@@ -181,15 +144,15 @@ class Supervisor:
 
     def _write_worker(self) -> None:
         with suppress(BlockingIOError):
-            self._unsent = self._unsent[os.write(self._to_worker, self._unsent) :]
+            self._unsent = self._unsent[os.write(self._pipes.to_worker, self._unsent) :]
         if self._unsent:
-            self._watch(self._to_worker, self._write_worker, select.POLLOUT)
+            self._watch(self._pipes.to_worker, self._write_worker, select.POLLOUT)
         else:
-            self._unwatch(self._to_worker)
+            self._unwatch(self._pipes.to_worker)
 
     def _read_worker(self) -> None:
         try:
-            self._worker_lines.feed(os.read(self._from_worker, CHUNK_BYTES))
+            self._worker_lines.feed(os.read(self._pipes.from_worker, CHUNK_BYTES))
             while self._worker_lines.lines:
                 self._handle_worker(self._worker_lines.lines.popleft())
         except BlockingIOError:
@@ -223,7 +186,7 @@ class Supervisor:
 
     def _read_prints(self) -> int:
         try:
-            data = os.read(self._printed, CHUNK_BYTES)
+            data = os.read(self._pipes.printed, CHUNK_BYTES)
         except BlockingIOError:
             return 0
         self._prints.feed(data)
@@ -285,24 +248,18 @@ class Supervisor:
         alive = self._family.kill(spare=self._snapshot)
         self._limits.restart()
         self._limits.quota.prune_if_exceeded()
-        for descriptor in (self._worker_in, self._from_worker):
+        for descriptor in (self._pipes.worker_in, self._pipes.from_worker):
             while select.select([descriptor], [], [], 0)[0]:
                 os.read(descriptor, CHUNK_BYTES)
         self._worker_lines, self._busy = LineBuffer(), False
         self._send_to_worker(b"")
         if self._snapshot == _NO_SNAPSHOT_NEEDED:
-            self._spawn()
+            fresh = NewWorker(self._pipes)
+            fresh.configure(self._settings)
+            self._take_on(fresh)
             self._next_snapshot = _NO_SNAPSHOT_NEEDED
             return True
         self._worker, self._snapshot, self._next_snapshot = self._snapshot, 0, None
         if alive:
-            os.write(self._waker, b"!")
+            os.write(self._pipes.waker, b"!")
         return alive
-
-
-def _close_all_but(*kept: int) -> None:
-    low = 3
-    for descriptor in sorted(kept):
-        os.closerange(low, descriptor)
-        low = descriptor + 1
-    os.closerange(low, max(low, 256))

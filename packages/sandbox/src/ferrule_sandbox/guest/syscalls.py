@@ -35,3 +35,9 @@ def architecture() -> tuple[int, dict[str, int]] | None:
         return None
     rows = [row.split(":") for row in _TABLE.split()]
     return code, {row[0]: int(row[column]) for row in rows if row[column]}
+
+
+@cache
+def call_names() -> dict[int, str]:
+    known = architecture()
+    return {number: name for name, number in known[1].items()} if known else {}

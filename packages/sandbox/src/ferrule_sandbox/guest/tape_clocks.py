@@ -46,7 +46,9 @@ class Clock:
         return self._last
 
 
-def install(recorder: Recorder) -> None:
+def install(recorder: Recorder, may_skip_sleep: Callable[[], bool]) -> None:
+    sleep = time.sleep
+    _install("sleep", lambda seconds, /: sleep(min(seconds, 0) if may_skip_sleep() else seconds))
     wall = Clock(recorder, "time")
     _replace("time", wall)
     for name in _STOPWATCHES:

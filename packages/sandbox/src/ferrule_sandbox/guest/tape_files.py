@@ -8,11 +8,16 @@ from __future__ import annotations
 import builtins
 import io
 import os
+import sys
+import time
 from _thread import get_ident
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial, update_wrapper
+from stat import S_ISREG
 from typing import Any, Callable
 
+from .import_hooks import when_imported
 from .shadows import Shadows
 from .tape import Recorder
 
@@ -29,7 +34,7 @@ _STAT_EXTRAS = [*(f"st_{letter}time{unit}" for letter in "amc" for unit in ("", 
 _FOLLOW_LINKS = ("chmod", "truncate", "utime")
 _PATH_KEYWORDS = (("path", "src"), ("dst",))
 
-_open, _os_open, _stat = io.open, os.open, os.stat
+_open, _os_open, _stat, _time_ns = io.open, os.open, os.stat, time.time_ns
 
 
 class Files:
@@ -43,7 +48,7 @@ class Files:
         self._private = os.path.join(os.path.dirname(home), "")
         self._shadows = Shadows(home)
         self._changed_inputs: list[str] = []
-        self._resolving: set[int] = set()
+        self._unobserved_threads: set[int] = set()
         builtins.open = io.open = code_builtins["open"] = self._open
         os.open = self._os_open
         if outputs:
@@ -52,6 +57,8 @@ class Files:
             for name in ("stat", "lstat"):
                 setattr(os, name, partial(self._ask, name, getattr(os, name), _pack_stat, _unpack_stat))
             os.listdir = partial(self._ask, "listdir", os.listdir, list, list)
+            when_imported("shutil", self._adjust_shutil)
+        when_imported("pathlib", _adjust_old_pathlib)
 
     def begin(self) -> None:
         if not self._recorder.finished:
@@ -79,24 +86,35 @@ class Files:
         real = self._resolve(path, dir_fd, follow)
         return real if real and (real + os.sep).startswith(self._outputs) else None
 
+    def _adjust_shutil(self, shutil: Any) -> None:
+        """A tree that is gone cannot be walked again, so its removal is one step."""
+        shutil.rmtree = update_wrapper(partial(self._change, "rmtree", shutil.rmtree, (0,)), shutil.rmtree)
+
+    @contextmanager
+    def _unobserved(self) -> Iterator[None]:
+        """For code that itself calls the functions that are replaced here."""
+        self._unobserved_threads.add(get_ident())
+        try:
+            yield
+        finally:
+            self._unobserved_threads.discard(get_ident())
+
     def _notice_frontier(self, just_opened: bool = False) -> None:
         if not self._recorder.replaying:
             self._shadows.mark_frontier(just_opened)
 
     def _resolve(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
-        if not self._recorder.active or get_ident() in self._resolving or isinstance(path, int):
+        if not self._recorder.active or get_ident() in self._unobserved_threads or isinstance(path, int):
             return None
-        self._resolving.add(get_ident())  # `realpath` calls the functions that are replaced here
         try:
             name = os.fsdecode(path)
             if dir_fd is not None:
                 name = os.path.join(f"/proc/self/fd/{dir_fd}", name)
             folder, last = (name, "") if follow else os.path.split(name.rstrip(os.sep))
-            real = os.path.normpath(os.path.join(os.path.realpath(folder), last))
+            with self._unobserved():
+                real = os.path.normpath(os.path.join(os.path.realpath(folder), last))
         except (TypeError, ValueError, OSError):
             return None
-        finally:
-            self._resolving.discard(get_ident())
         return real if (real + os.sep).startswith(self._inputs) and not real.startswith(self._private) else None
 
     def _open(self, file: Any, *args: Any, **options: Any) -> Any:
@@ -141,7 +159,7 @@ class Files:
         if len(step) == 1 and not self._recorder.replaying:  # it may not have been made, and twice does no harm
             self._notice_frontier()
             self._shadows.settle()
-            with suppress(FileExistsError, FileNotFoundError):
+            with suppress(FileExistsError, FileNotFoundError), self._unobserved():
                 real(*args, **kw)
         elif name in ("remove", "rename", "replace", "unlink"):
             if paths[0]:
@@ -164,7 +182,8 @@ class Files:
         self._shadows.settle()
         self._recorder.announce(key, measured and _size(measured))
         try:
-            result = perform()
+            with self._unobserved():
+                result = perform()
         except OSError as error:
             self._recorder.note("outcome", key, _pack_error(error))
             raise
@@ -192,6 +211,15 @@ class Files:
         return unpack(value)
 
 
+def _adjust_old_pathlib(pathlib: Any) -> None:
+    """Before Python 3.11, pathlib keeps its own references to the functions."""
+    accessor = getattr(pathlib, "_NormalAccessor", None)
+    for name in {"open", "stat", "lstat", "listdir", *_CHANGES}.intersection(vars(accessor) if accessor else ()):
+        source = io if name == "open" and sys.version_info >= (3, 10) else os
+        if name != "symlink":  # which has other parameters there, and calls `os` itself
+            setattr(accessor, name, staticmethod(getattr(source, name)))
+
+
 def _say(message: str) -> None:
     os.write(1, f"{message}\n".encode(errors="replace"))
 
@@ -204,22 +232,30 @@ def _size(path: str) -> int:
 
 
 def _fingerprint(path: str) -> str | None:
-    from hashlib import sha256
-    from stat import S_ISREG
-
     try:
         status = _stat(path)
         if not S_ISREG(status.st_mode):
             return ""
         if status.st_size > MAX_HASHED_BYTES:
             return f"{status.st_size} {status.st_mtime_ns}"
-        digest = sha256()
-        with _open(path, "rb", 0) as file:
-            while chunk := file.read(1 << 20):
-                digest.update(chunk)
-        return digest.hexdigest()[:32]
+        # File times are coarse, so a file that has only just changed may change again unseen.
+        settled = _time_ns() - status.st_ctime_ns > 2_000_000_000
+        return (_remembered_hash if settled else _hash)(path, status.st_ctime_ns)
     except OSError:
         return None
+
+
+def _hash(path: str, version: int) -> str:
+    from hashlib import sha256
+
+    digest = sha256()
+    with _open(path, "rb", 0) as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()[:32]
+
+
+_remembered_hash = lru_cache(1024)(_hash)
 
 
 def _pack_error(error: OSError) -> list[Any]:

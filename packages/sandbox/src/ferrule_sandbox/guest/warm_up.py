@@ -12,19 +12,22 @@ from .confinement import prepare_filter
 from .interpreter import Interpreter
 from .prints import Prints
 from .snapshots import all_descriptors
+from .syscalls import call_names
 from .wire import LineBuffer, pack, unpack
 
 
 def warm_up() -> None:
     prepare_filter()
+    call_names()
     all_descriptors().poll(0)
     for _ in range(10):  # until the interpreter has stopped adapting this code
-        _rehearse()
+        rehearse()
     gc.collect()
     gc.freeze()  # or a collection would touch every page
 
 
-def _rehearse() -> None:
+def rehearse() -> None:
+    """Go through a block's motions. A spare worker does so too, and has then copied the pages that a block needs."""
     interpreter, codec, lines = Interpreter({}, []), Codec(), LineBuffer()
     interpreter.add_tool("tool", str)
     value = interpreter.run(*interpreter.compile("n = tool(1)\n[n, {'n': (1.0, None)}]"))

@@ -13,7 +13,10 @@ MAX_FRAME_BYTES = 64 << 20
 MAX_ITEMS = 5_000_000
 CHUNK_BYTES = 1 << 16
 
+# Bound now, so that code which patches `json` or `os` does not cut its own wire.
+_read, _write = os.read, os.write
 _dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_load = json.JSONDecoder().decode
 _STRING = re.compile(r'"[^"]*"')
 
 
@@ -32,7 +35,7 @@ def load_json(text: str) -> Any:
     # Python refuses to parse long integers, which takes quadratic time, unless the application has switched that off.
     unguarded = not getattr(sys, "get_int_max_str_digits", int)()
     try:
-        return json.loads(text, parse_int=_short_int) if unguarded else json.loads(text)
+        return _load_guarded(text) if unguarded else _load(text)
     except (ValueError, RecursionError) as error:
         raise SerializationError(f"The data is not valid JSON of a readable depth ({error}).") from None
 
@@ -56,7 +59,7 @@ def verb_of(line: bytes) -> bytes:
 def write_all(descriptor: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
-        rest = rest[os.write(descriptor, rest) :]
+        rest = rest[_write(descriptor, rest) :]
 
 
 class LineBuffer:
@@ -78,7 +81,7 @@ class LineBuffer:
     def read_line(self, descriptor: int) -> bytes:
         """The next line from a blocking descriptor; empty at its end."""
         while not self.lines:
-            chunk = os.read(descriptor, CHUNK_BYTES)
+            chunk = _read(descriptor, CHUNK_BYTES)
             if not chunk:
                 return b""
             self.feed(chunk)
@@ -116,3 +119,6 @@ def _short_int(digits: str) -> int:
     if len(digits) > 4300:
         raise ValueError("an integer has too many digits")
     return int(digits)
+
+
+_load_guarded = json.JSONDecoder(parse_int=_short_int).decode

@@ -15,6 +15,7 @@ from .codec import Placeholder
 from .interpreter import BlockEnded, Interpreter
 from .prints import shorten
 from .proxies import WorkerCodec, host_exception, tool_stub
+from .refusals import explanation
 from .repetition import Repetition
 from .snapshots import Snapshots
 from .tape import Recorder
@@ -66,7 +67,7 @@ class Worker:
             else:
                 result["value"] = self._codec.encode(services.perform(self._interpreter, *command["service"]))
         except BaseException as error:
-            result["error"] = self._interpreter.describe(error)
+            result["error"] = self._interpreter.describe(error) + explanation(error, self._settings)
             if isinstance(error, MemoryError):
                 limit = self._settings["memory_mb"]
                 self._give_up(f"{result['error']}\nThe code ran out of memory (the limit is {limit} MB).")
@@ -110,7 +111,7 @@ class Worker:
 
     def _begin_tape(self, entries: list[Any], finished: bool) -> None:
         self._recorder.begin(entries, finished)
-        self._repetition = self._repetition or Repetition(self._recorder, self._settings, self._interpreter.builtins)
+        self._repetition = self._repetition or Repetition(self._recorder, self._settings, self._interpreter)
         self._repetition.begin()
 
     def _encode_output(self, value: Any, result: dict[str, Any]) -> None:

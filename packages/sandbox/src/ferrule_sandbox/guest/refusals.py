@@ -1,0 +1,30 @@
+"""Tells the model when an error is the sandbox's doing, so that it does not try the same thing again."""
+
+from __future__ import annotations
+
+import errno
+from typing import Any
+
+_MAX_LINKED = 10
+
+
+def explanation(error: BaseException | None, settings: dict[str, Any]) -> str:
+    """A line to add to the traceback, or nothing. Libraries wrap such errors, so their causes are searched too."""
+    for _ in range(_MAX_LINKED):
+        if error is None:
+            break
+        if not settings["network"] and isinstance(error, OSError) and _is_from_a_socket(error):
+            return "\nCode has no network here: use a tool for that."
+        if isinstance(error, PermissionError) and error.filename and "confine" in settings:
+            writable = ", ".join(["its working folder", *settings["write"]])
+            return f"\nCode may read only the files that it was given, and write only in {writable}."
+        error = error.__cause__ or error.__context__
+    return ""
+
+
+def _is_from_a_socket(error: OSError) -> bool:
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    in_socket = entry is not None and entry.tb_frame.f_globals.get("__name__") == "socket"
+    return in_socket and (error.errno in (errno.EPERM, errno.ENETUNREACH) or type(error).__name__ == "gaierror")
