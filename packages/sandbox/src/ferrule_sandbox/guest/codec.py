@@ -1,4 +1,4 @@
-"""Python values as plain JSON trees. The package's README specifies the format, which never changes."""
+"""Python values as plain JSON trees. Stored runs hold them, so a tag's meaning never changes."""
 
 from __future__ import annotations
 
