@@ -125,6 +125,14 @@ def test_no_navigation_gets_past_the_guard(browser, shop, site, private_site):
     assert private_site.connections == 0
 
 
+def test_a_page_opens_straight_after_a_failure(browser, shop, private_site, monkeypatch):
+    monkeypatch.setattr("ferrule_tools_web._tab.QUIET_SECONDS", 0)
+    for _ in range(3):
+        with pytest.raises(WebError):
+            browser.open(private_site.url)
+        assert browser.open(shop + "/help").startswith("Title: Help")
+
+
 def test_no_part_of_a_page_gets_past_the_guard(browser, shop, site, private_site):
     with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
         datagrams.bind(("127.0.0.1", 0))

@@ -32,6 +32,7 @@ class Tab:
         self._turn = asyncio.Lock()
         self._loading: set[playwright.Request] = set()
         self._activity = 0
+        self._awaits_document = False
         self._notes: deque[str] = deque(maxlen=5)
         self._failure = ""
         self.is_lost = False
@@ -171,18 +172,24 @@ class Tab:
         with suppress(TimeoutError):
             async with asyncio.timeout(MAX_SETTLING_SECONDS):
                 seen = None
-                while self._loading or seen != self._activity:
+                while self._loading or self._awaits_document or seen != self._activity:
                     seen = self._activity
                     await asyncio.sleep(QUIET_SECONDS)
         self._loading.clear()
+        self._awaits_document = False
 
     async def _window_opened(self, page: playwright.Page) -> None:
         self._activity += 1
+        self._awaits_document = False  # a new window is announced when it already has its document
+        page.on("framenavigated", self._document_arrived)
         page.on("crash", self._crashed)
         page.on("download", lambda _: self._notes.append("A download was refused: read files with visit_webpage."))
         for oldest in self._context.pages[:-MAX_WINDOWS]:
             with suppress(playwright.Error):
                 await oldest.close()
+
+    def _document_arrived(self, frame: playwright.Frame) -> None:
+        self._awaits_document &= frame.parent_frame is not None
 
     def _crashed(self, page: playwright.Page) -> None:
         self.is_lost = True
@@ -193,6 +200,7 @@ class Tab:
             await dialog.accept(dialog.default_value)
 
     def _request_started(self, request: playwright.Request) -> None:
+        self._awaits_document |= _loads_window(request)
         if request.resource_type in ("document", "script", "stylesheet", "fetch", "xhr"):
             self._loading.add(request)
 
@@ -202,7 +210,8 @@ class Tab:
 
     def _request_failed(self, request: playwright.Request) -> None:
         self._request_ended(request)
-        if request.failure == "net::ERR_ABORTED":
+        if request.failure == "net::ERR_ABORTED":  # a download, or a request that was replaced: no error page follows
+            self._awaits_document &= not _loads_window(request)
             return
         reason = f"{request.url[:200]} could not be loaded ({request.failure}): check the address, or try later."
         with suppress(WebError):
