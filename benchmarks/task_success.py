@@ -1,0 +1,81 @@
+"""How many tasks an agent with its defaults gets right from one model, and on how many tokens.
+
+Run it with the interpreter that has the library. Each result is appended to --out as it comes, and a second call goes on
+where the first stopped. A task file has one JSON object a line, with "task" and "expected".
+"""
+
+import argparse
+import json
+import math
+import re
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
+
+
+def is_right(answer: object, expected: str) -> bool:
+    """A number is compared with the last one in the answer, so that "It costs $3." is as good as 3."""
+    if not NUMBER.fullmatch(expected):
+        return re.search(rf"\b{re.escape(expected)}\b", str(answer), re.IGNORECASE) is not None
+    found = NUMBER.findall(str(answer))
+    return bool(found) and math.isclose(float(found[-1].replace(",", "")), float(expected.replace(",", "")))
+
+
+def wilson_interval(right: int, total: int, z: float = 1.96) -> tuple[float, float]:
+    middle = (right + z * z / 2) / (total + z * z)
+    half = z * math.sqrt(right * (total - right) / total + z * z / 4) / (total + z * z)
+    return middle - half, middle + half
+
+
+def solve(args: argparse.Namespace, number: int, task: dict[str, Any]) -> dict[str, Any]:
+    library = import_module(args.library)
+    model = library.OpenAIModel(
+        "small", api_base=args.api_base, api_key="none", client_kwargs={"timeout": 3600}, temperature=0, max_tokens=300
+    )
+    with library.CodeAgent([], model, max_steps=3, verbosity_level=-1) as agent:
+        result = agent.run(task["task"], return_full_result=True)
+    steps = [step for step in agent.memory.steps if isinstance(step, library.ActionStep)]
+    return {
+        "number": number,
+        "right": is_right(result.output, task["expected"]),
+        "answer": str(result.output),
+        "input_tokens": result.token_usage.input_tokens,
+        "output_tokens": result.token_usage.output_tokens,
+        "steps": [[step.model_output, step.observations, step.error and str(step.error)] for step in steps],
+    }
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()] if path.exists() else []
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", choices=["ferrule", "smolagents"])
+    parser.add_argument("tasks", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--api-base", default="http://127.0.0.1:8089/v1", help="an OpenAI-compatible server")
+    parser.add_argument("--skip", type=int, default=0, help="leave out this many tasks at the start")
+    parser.add_argument("--count", type=int, help="and then take this many")
+    parser.add_argument("--jobs", type=int, default=1, help="as many as the server has slots")
+    args = parser.parse_args()
+
+    tasks = dict(list(enumerate(read_lines(args.tasks), 1))[args.skip :][: args.count])
+    if not tasks:
+        parser.error(f"{args.tasks} has no such tasks.")
+    waiting = sorted(tasks.keys() - {row["number"] for row in read_lines(args.out)})
+    with ThreadPoolExecutor(args.jobs) as pool, args.out.open("a", encoding="utf-8") as out:
+        for finished in as_completed([pool.submit(solve, args, number, tasks[number]) for number in waiting]):
+            print(json.dumps(finished.result()), file=out, flush=True)
+
+    rows = [row for row in read_lines(args.out) if row["number"] in tasks]
+    right, tokens_in, tokens_out = (sum(row[key] for row in rows) for key in ("right", "input_tokens", "output_tokens"))
+    low, high = wilson_interval(right, len(rows))
+    print(f"{right} of {len(rows)} right (95%: {low:.0%} to {high:.0%}), {tokens_in:,} tokens in, {tokens_out:,} out")
+
+
+if __name__ == "__main__":
+    main()
