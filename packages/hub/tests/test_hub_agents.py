@@ -14,6 +14,7 @@ from ferrule import (
     InProcessExecutor,
     MultiStepAgent,
     OpenAIModel,
+    Recall,
     ToolCallingAgent,
     VisitWebpageTool,
     tool,
@@ -248,6 +249,13 @@ def test_the_tools_of_a_pack_share_one_object_again(tmp_path):
     assert CodeAgent.from_folder(tmp_path, tool_arguments={"logbook": {"title": "Night"}}).tools["read"]() == "Night: "
 
 
+def test_a_registered_pack_keeps_its_options(tmp_path):
+    saved = CodeAgent([Recall(tmp_path / "memories.db", "crew")], OpenAIModel("gpt-x")).to_dict()
+    CodeAgent.from_dict(saved).tools["remember"]("The anchor drags.")
+    assert [each.text for each in Recall(tmp_path / "memories.db", "crew").recall("anchor")] == ["The anchor drags."]
+    assert "ferrule-tools-recall" in saved["requirements"]
+
+
 def test_a_final_answer_of_ones_own_is_kept():
     @tool
     def final_answer(answer: str) -> str:
@@ -296,3 +304,11 @@ def test_a_copy_of_a_built_in_tool_that_cannot_run_gives_way_to_ferrules():
     saved["tools"].append({"name": "visit_webpage", "code": source})
     with pytest.warns(NotSavedWarning, match="absent_library.*Ferrule's own is used"):
         assert type(CodeAgent.from_dict(saved).tools["visit_webpage"]) is VisitWebpageTool
+
+
+def test_names_that_smolagents_has_retired_are_understood():
+    saved = as_dict(DATA / "smolagents-1.26") | {"grammar": None}
+    saved["model"] = {"class": "HfApiModel", "data": {"model_id": "a/b", "last_input_token_count": 9, "provider": None}}
+    saved["prompt_templates"]["planning"]["initial_facts"] = "Facts."
+    model = CodeAgent.from_dict(saved).model
+    assert (type(model).__name__, model.model_id, model.kwargs) == ("InferenceClientModel", "a/b", {})

@@ -16,7 +16,7 @@ from ferrule_tools_web import WebError
 pytestmark = pytest.mark.needs("torch, whisper-tiny and espeak-ng")
 
 TINY = "openai/whisper-tiny"
-SENTENCE = "the weather is nice today"
+SENTENCE = "please open the window and close the door"
 
 
 def words(text):

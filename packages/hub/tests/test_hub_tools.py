@@ -100,6 +100,25 @@ def test_ways_of_writing_a_tool(source, tmp_path):
     assert (loaded(), loaded.parameters) == (7, original.parameters)
 
 
+@pytest.mark.needs("IPython")
+def test_a_tool_spread_over_a_notebooks_cells(tmp_path):
+    cells = [
+        "import os, re\nfrom dataclasses import dataclass\nfrom typing import Optional\nfrom ferrule import Tool, tool",
+        "BASE = os.environ['PLAIN']\nWORD = re.compile('old')",
+        "WORD = re.compile('new')\nVALUE = BASE + '!'",
+        "@dataclass\nclass Point:\n    x: int",
+        "@tool\ndef made(point: Optional[Point] = None) -> str:\n    return WORD.pattern + VALUE + str(Point(1).x)",
+        "made.save('out')",
+    ]
+    shell = "from IPython import InteractiveShell as S\nfor cell in {}: S.instance().run_cell(cell, True).raise_error()"
+    variables = os.environ | {"PLAIN": KEY, "IPYTHONDIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", shell.format(cells)], cwd=tmp_path, env=variables, check=True)
+    assert KEY not in str(everything_in(tmp_path / "out"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLAIN", "-")
+        assert tool_from_folder(tmp_path / "out")() == "new-!1"
+
+
 def test_postponed_annotations_may_name_what_is_not_there(tmp_path):
     path = tmp_path / "later.py"
     path.write_text(

@@ -16,10 +16,11 @@ from typing import Any
 import ferrule
 from ferrule.errors import ConfigurationError
 from ferrule.tools import FunctionTool
-from ferrule_hub._definitions import Snippet, class_source, function_source
+from ferrule_hub._definitions import class_source, function_source
 from ferrule_hub._omissions import Omission, Unsaveable
 from ferrule_hub._requirements import is_own
 from ferrule_hub._secrets import KEYS_ARE_NOT_SAVED, MAX_DEPTH, is_credential, keys_among
+from ferrule_hub._snippets import Snippet
 
 _UNSET = object()
 
@@ -48,6 +49,7 @@ class ModuleWriter:
         self._blocks: list[str] = []
         self._bound: dict[str, Any] = {}
         self._unwritten: set[str] = set()
+        self._searched_for_keys: set[object] = set()
 
     def source(self) -> str:
         first = ("from __future__", "import", "from")
@@ -62,8 +64,10 @@ class ModuleWriter:
         before = {key: held.copy() for key, held in vars(self).items()}
         try:
             return self._expression(value, name, 0)
-        except Unsaveable:
+        except (Unsaveable, RecursionError) as error:
             vars(self).update(before)
+            if isinstance(error, RecursionError):
+                raise Unsaveable("its helpers refer to each other too deeply: install them as a package") from None
             raise
 
     def _expression(self, value: Any, name: object, depth: int) -> str:
@@ -118,7 +122,9 @@ class ModuleWriter:
     def _add(self, name: str | None, snippet: Snippet) -> None:
         """Write what the snippet needs at once, then the snippet if it binds a name, then the rest."""
         now, later = snippet.free_names()
-        self.known_keys.update(keys_among(snippet.scope))
+        if (place := (snippet.file, snippet.local_names)) not in self._searched_for_keys:
+            self._searched_for_keys.add(place)
+            self.known_keys.update(keys_among(snippet.scope))
         if snippet.file.postpones_annotations:
             self._imports.add("from __future__ import annotations")
         self._unwritten.add(name or "")
@@ -153,22 +159,22 @@ class ModuleWriter:
 
     def _assign(self, name: str, value: Any, user: Snippet) -> None:
         """Data is written as it is now. For other objects, and what came from the environment, the line is copied."""
-        is_global = name not in user.local_names
-        written = user.file.sole_assignment(name) if is_global else None
-        sources = user.file.sources_of(name) - {name} if is_global else set()
+        written, sources = user.sole_assignment(name), user.sources_of(name)
         try:
-            if sources & {"environ", "getenv"} or any(self._is_key(each, user.scope.get(each)) for each in sources):
+            if any(self._is_private(each, user.scope.get(each)) for each in sources):
                 raise HoldsKey
-            text = self.expression(value, name)
+            is_container = isinstance(value, dict | list | tuple | set | frozenset)
+            # Only a container can be half written, and to undo costs a copy of all that is written so far.
+            text = self.expression(value, name) if is_container else self._expression(value, name, 0)
         except Unsaveable as error:
             is_key = isinstance(error, HoldsKey)
             is_plain_key = is_key and isinstance(value, str) and not (written and sources & user.scope.keys())
             if is_plain_key:
                 text = f"{self._import_module('os', os)}.environ[{name!r}]"
                 self.omissions.append(Omission(what=name, why=f"{error}, so it is read from the variable {name}"))
-            elif written:
+            elif written and name not in self._bound:
                 self._claim(name, value)
-                self._add(name, Snippet(f"{name} = {ast.unparse(written)}", user.file, user.scope))
+                self._add(name, written)
                 return
             elif is_key:
                 raise Unsaveable(f"{name} may hold a key: set it in one statement, from os.environ") from None
@@ -177,6 +183,10 @@ class ModuleWriter:
                 raise Unsaveable(f"it uses {name}, and {error}{advice}") from None
         if text != name and self._claim(name, value):
             self._blocks.append(f"{name} = {text}")
+
+    def _is_private(self, name: str, value: Any) -> bool:
+        is_environment = name in ("environ", "getenv") or value is os.environ or value is os.getenv
+        return is_environment or self._is_key(name, value)
 
     def _is_key(self, name: object, value: Any) -> bool:
         return is_credential(name, value, self.known_keys)

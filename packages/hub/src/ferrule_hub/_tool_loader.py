@@ -90,7 +90,7 @@ def _build(module: ModuleType, where: str, arguments: Mapping[str, Any]) -> list
         tool = maker if isinstance(maker, Tool) else maker()
     else:
         tool = _call(maker, where, arguments)
-    tools = tool if isinstance(tool, list) and tool else [tool]
+    tools: list[Any] = tool if isinstance(tool, list) and tool else [tool]
     if not all(isinstance(each, Tool) for each in tools):
         raise ConfigurationError(f"{where} must give a Tool from {TOOL_BUILDER}, not a {type(tool).__name__}.")
     return tools
