@@ -21,6 +21,7 @@ from ferrule_batch import evaluate
 
 WAIT_SECONDS = 0.2
 CONCURRENCY = 64
+ROUNDS = 30
 
 
 class Measurement(NamedTuple):
@@ -62,9 +63,9 @@ def measure(count: int, concurrency: int, wait: float = 0) -> Measurement:
 def main() -> int:
     print("| Tasks | At once | Model waits, ms | Seconds | CPU seconds | Peak MB |\n|---|---|---|---|---|---|")
     small = sorted(measure(1000, 8) for _ in range(3))[1]  # so short a run is noisy: take the median
-    large, waiting = measure(10_000, 8), measure(30 * CONCURRENCY, CONCURRENCY, WAIT_SECONDS)
+    large, waiting = measure(10_000, 8), measure(ROUNDS * CONCURRENCY, CONCURRENCY, WAIT_SECONDS)
     time_ratio, memory_ratio = large.seconds / small.seconds, large.peak_mb / small.peak_mb
-    rate = 30 * WAIT_SECONDS / waiting.seconds
+    rate = ROUNDS * WAIT_SECONDS / waiting.seconds
     checks = {
         f"10,000 tasks take {time_ratio:.1f} times as long as 1,000 (at most 11)": time_ratio <= 11,
         f"They take {memory_ratio:.2f} times the memory (at most 1.2)": memory_ratio <= 1.2,

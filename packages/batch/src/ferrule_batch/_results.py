@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
@@ -65,7 +64,6 @@ class ResultsFile:
         real = Path(os.path.realpath(path))
         self._lock = FileLock(real.parent / f".{real.name}.lock", timeout=0)
         self._handle: int | None = None
-        self._synced = time.monotonic()
 
     def __enter__(self) -> Self:
         if self.path.exists() and not self.path.is_file():
@@ -97,6 +95,7 @@ class ResultsFile:
                 file.writelines(line.rstrip() + b"\n" for row, line in _rows(self.path) if row and wanted(row))
 
     def append(self, result: Result) -> None:
+        """The row then survives a kill. It is not synced, because a slow disk would hold up the next tasks."""
         if self._handle is None:
             self._handle = os.open(
                 self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666
@@ -105,9 +104,6 @@ class ResultsFile:
         line = (json.dumps(vars(result), ensure_ascii=False) + "\n").encode(errors="backslashreplace")
         while line:
             line = line[os.write(self._handle, line) :]
-        if time.monotonic() - self._synced > 1:  # a kill loses no row; a power cut, those since the last of these
-            os.fsync(self._handle)
-            self._synced = time.monotonic()
 
 
 def _rows(path: Path) -> Iterator[tuple[Result | None, bytes]]:

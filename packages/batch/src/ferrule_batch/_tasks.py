@@ -5,6 +5,7 @@ import math
 import os
 import re
 import tempfile
+import threading
 import unicodedata
 import weakref
 from collections.abc import Iterable, Iterator
@@ -72,13 +73,12 @@ class TaskSet:
         self._roles: set[str] = set()
         self._unused_column: Any = None
         self._decimal_signs: dict[str, str] = {}  # the first place of each way to write a number
-        handle, self._spool = tempfile.mkstemp(prefix="ferrule-tasks-", suffix=".jsonl")
-        weakref.finalize(self, _remove, self._spool, os.getpid())
+        self._spool, self._spool_lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, self._spool.close)
         try:
-            with open(handle, "w", encoding="ascii") as spool:
-                rows = Table(self.path, self._columns, sheet, encoding) if self.path else _rows_of(source)
-                for task in self._checked(rows):
-                    spool.write(json.dumps(vars(task)) + "\n")
+            rows = Table(self.path, self._columns, sheet, encoding) if self.path else _rows_of(source)
+            self._spool.writelines(json.dumps(vars(task)).encode() + b"\n" for task in self._checked(rows))
+            self._spool.flush()
             self._check_whole(getattr(rows, "delimiter", None))
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             raise ConfigurationError(f"The tasks cannot be read from {self.path}: {error.strerror}.") from error
@@ -89,9 +89,13 @@ class TaskSet:
         return len(self.digests)
 
     def __iter__(self) -> Iterator[Task]:
-        with open(self._spool, encoding="ascii") as spool:
-            for fields in map(json.loads, spool):
-                yield Task(**fields | {"attachments": tuple(fields["attachments"])})
+        offset = 0
+        for _ in range(len(self)):
+            with self._spool_lock:  # several jobs may read one set
+                self._spool.seek(offset)
+                offset += len(line := self._spool.readline())
+            fields = json.loads(line)
+            yield Task(**fields | {"attachments": tuple(fields["attachments"])})
 
     def require_expected(self) -> None:
         """Refuse tasks whose answers seem to be there, under a name that is not known."""
@@ -169,11 +173,6 @@ class TaskSet:
             raise ConfigurationError(
                 f"{doubtful} can be read in two ways: give its mark with --decimal (decimal= in Python)."
             )
-
-
-def _remove(spool: str, owner: int) -> None:
-    if os.getpid() == owner:
-        Path(spool).unlink(missing_ok=True)
 
 
 def _rows_of(source: Any) -> Iterator[Row]:
