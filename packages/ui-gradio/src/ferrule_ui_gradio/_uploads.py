@@ -1,0 +1,121 @@
+"""Keeps uploaded files, and lets the code of one conversation read them."""
+
+import os
+import re
+import shutil
+import unicodedata
+from collections.abc import Collection, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ferrule.base_agent import BaseAgent
+from ferrule.code_agent import CodeAgent
+from ferrule.errors import ConfigurationError
+from ferrule.registry import Registry
+from ferrule_cli import describe_files
+
+MAX_FILES = 20
+MAX_FILE_MB = 100
+MAX_FOLDER_MB = 500
+
+
+def check(files: Sequence[Path], allowed_types: Collection[str] | None) -> None:
+    if len(files) > MAX_FILES:
+        raise ConfigurationError(f"A message takes {MAX_FILES} files, not {len(files)}: send the rest in another.")
+    endings = tuple("." + kind.lower().lstrip(".") for kind in allowed_types or ())
+    for file in files:
+        if allowed_types is not None and not file.name.lower().endswith(endings):
+            raise ConfigurationError(f"{file.name} is not of an allowed type: upload one of {', '.join(endings)}.")
+        if not file.is_file():
+            raise ConfigurationError(f"{file.name} is no longer here: attach it again.")
+        if file.stat().st_size > MAX_FILE_MB << 20:
+            raise ConfigurationError(f"{file.name} is over {MAX_FILE_MB} MB: upload a part of it.")
+
+
+def keep(file: Path, folder: Path) -> Path:
+    """Copy a file into the folder, under a name that code can type and that replaces nothing."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    name = Path(re.sub(r"[^\w. ()-]", "_", unicodedata.normalize("NFC", file.name)).strip(". ") or "file")
+    stem, suffix = name.stem.encode()[:180].decode(errors="ignore"), name.suffix[:16]
+    for number in count(1):
+        path = folder / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}"
+        try:
+            with file.open("rb") as source, path.open("xb") as target:
+                shutil.copyfileobj(source, target)
+        except FileExistsError:
+            continue
+        break
+    return path
+
+
+def refuse_if_readable(root: Path, agent: BaseAgent) -> None:
+    """Code that may read the whole upload folder could read every visitor's files."""
+    options = agent.executor_kwargs if isinstance(agent, CodeAgent) else {}
+    for option in ("read", "write", "folder", "files"):
+        for granted in (Path(path).expanduser().resolve() for path in _as_list(options.get(option))):
+            if root.is_relative_to(granted):
+                is_hidden = any(part.startswith(".") for part in root.relative_to(granted).parts)
+                if option in ("read", "write") or not is_hidden:
+                    raise ConfigurationError(
+                        f"The upload folder {root} is within {granted}, which all code can read ({option}), so "
+                        "visitors could read each other's files: choose a folder outside it."
+                    )
+    for helper in getattr(agent, "managed_agents", {}).values():
+        refuse_if_readable(root, helper)
+
+
+class Uploads:
+    """The files of one conversation. Local code reads them in place, and other sandboxes get copies."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._sent: WeakKeyDictionary[object, set[Path]] = WeakKeyDictionary()
+
+    def add(self, files: Sequence[Path]) -> list[Path]:
+        if sum(file.stat().st_size for file in [*self._files(), *files]) > MAX_FOLDER_MB << 20:
+            raise ConfigurationError(f"A conversation holds {MAX_FOLDER_MB} MB of files: start a new one.")
+        return [keep(file, self.folder) for file in files]
+
+    def describe(self, files: Sequence[Path], agent: BaseAgent) -> str:
+        """Each file's path as the code finds it, its size and its first lines."""
+        described = describe_files("", {"no_folder": True}, map(str, files))
+        for file in files if _gets_copies(agent) else ():
+            described = described.replace(repr(str(file)), repr(file.name), 1)
+        return described
+
+    def grant(self, agent: BaseAgent) -> None:
+        if isinstance(agent, CodeAgent) and _reads_in_place(agent):
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            readable = [*_as_list(agent.executor_kwargs.get("read")), self.folder]
+            agent.executor_kwargs = agent.executor_kwargs | {"read": readable}
+
+    def send(self, agent: CodeAgent) -> None:
+        """Call this within a run. An executor that the caller built is emptied between visitors, so it gets all."""
+        if _gets_copies(agent):
+            executor: Any = agent.python_executor
+            sent = self._sent.setdefault(executor, set()) if agent.executor is None else set()
+            for file in set(self._files()) - sent:
+                executor.send_file(file)
+                sent.add(file)
+
+    def delete(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _files(self) -> list[Path]:
+        return list(self.folder.iterdir()) if self.folder.is_dir() else []
+
+
+def _reads_in_place(agent: CodeAgent) -> bool:
+    return agent.executor is None and agent.executor_type == "local"
+
+
+def _gets_copies(agent: BaseAgent) -> bool:
+    if not isinstance(agent, CodeAgent) or _reads_in_place(agent):
+        return False
+    return hasattr(agent.executor or Registry("executor").resolve(agent.executor_type), "send_file")
+
+
+def _as_list(paths: Any) -> list[Any]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
