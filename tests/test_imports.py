@@ -1,12 +1,15 @@
 """What importing costs, and what each module offers."""
 
+import ast
 import json
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +17,7 @@ import ferrule
 from ferrule._optional import PACKAGES
 from ferrule.registry import Registry, installed_plugins
 
+ROOT = Path(__file__).parent.parent
 PUBLIC_MODULES = ["ferrule", *(f"ferrule.{m.name}" for m in pkgutil.iter_modules(ferrule.__path__) if m.name[0] != "_")]
 CORE_LIBRARIES = {"pluggy", "importlib_metadata", "zipp"}
 PROBE = """
@@ -70,3 +74,16 @@ def test_each_plugin_supplies_the_names_that_the_core_points_to(package):
     assert [name for name in PACKAGES[package].exports.split() if not hasattr(ferrule, name)] == []
     offers = [offer.split(":") for offer in PACKAGES[package].registers.split()]
     assert [name for kind, name in offers if name not in Registry(kind)] == []
+
+
+@pytest.mark.parametrize("source", sorted(ROOT.glob("packages/*/src/*/__init__.py")), ids=lambda path: path.parent.name)
+def test_a_package_imports_nothing_private_from_another(source):
+    imported = [
+        f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+        for file in source.parent.rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    ]
+    private = [name for name in imported if re.match(r"ferrule.*\._(?!_)", name)]
+    assert [name for name in private if not name.startswith(f"{source.parent.name}.")] == []
