@@ -1,15 +1,18 @@
 """What the confined local executor costs: `python benchmarks/sandbox.py`. Every result is checked."""
 
+import resource
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
 from ferrule import CodeAgent, LocalPythonExecutor
+from ferrule.errors import InterpreterError
 from ferrule.testing import ScriptedModel, code
 
 PROGRAMS = {
@@ -21,12 +24,18 @@ PROGRAMS = {
         "result = int(frame.groupby(frame.n.apply(lambda n: n % 97)).n.max().sum())"
     ),
 }
+RUNAWAYS = [
+    "10**10**9",
+    "import re\nre.match('(a+)+$', 'a' * 50 + 'b')",
+    "while True: print('x' * 1_000_000)",
+    "[0] * 10**9",
+]
 TIMED = "import time\nstarted = time.process_time()\n{}\nprint(time.process_time() - started, result)"
 ROUNDS = 7
 
 
-def confined() -> LocalPythonExecutor:
-    return LocalPythonExecutor(["pandas"], timeout_seconds=300, require_confinement=True)
+def confined(*imports: str) -> LocalPythonExecutor:
+    return LocalPythonExecutor(imports, timeout_seconds=300, require_confinement=True)
 
 
 def expect(actual: Any, expected: Any) -> None:
@@ -46,7 +55,7 @@ def against_cpython(program: str) -> float:
     loop = "import sys\nfor _ in sys.stdin:\n    exec(sys.argv[1], globals())"
     pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     ours, theirs = [], []
-    with confined() as executor, subprocess.Popen([sys.executable, "-uc", loop, source], **pipes) as plain:
+    with confined("pandas") as executor, subprocess.Popen([sys.executable, "-uc", loop, source], **pipes) as plain:
         for _ in range(ROUNDS):
             print(file=plain.stdin, flush=True)
             theirs.append(plain.stdout.readline().split() if plain.stdout else [])
@@ -63,15 +72,31 @@ def tool_call_ms(calls: int = 1000) -> float:
     return statistics.median(times) / calls * 1000
 
 
-def further_sandbox_ms() -> float:
-    """From building the executor to its first result."""
+def further_sandbox_ms(pause: float) -> float:
+    """From building the executor to its first result. In a pause, the fork server gets its spare ready."""
     times = []
     for _ in range(50):
+        time.sleep(pause)
         started = time.perf_counter()
         with confined() as executor:
             expect(executor("1 + 1").output, 2)
             times.append(time.perf_counter() - started)
     return statistics.median(times[1:]) * 1000
+
+
+def runaway_blocks() -> tuple[float, float]:
+    """The longest overrun of a deadline in seconds, and the growth of the host's peak memory in MB."""
+    overruns = []
+    with confined() as executor:
+        executor("kept = 1")
+        executor.timeout_seconds, before = 1, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        for block in RUNAWAYS:
+            started = time.perf_counter()
+            with suppress(InterpreterError):
+                executor(f"kept = 2\n{block}")
+            overruns.append(time.perf_counter() - started - 1)
+            expect(executor("kept").output, 1)
+    return max(overruns), (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 
 
 def counting_agent(steps: int, model_seconds: float = 0) -> None:
@@ -96,7 +121,11 @@ def main() -> None:
         if name != "pandas" or find_spec("pandas"):
             show(f"Code against CPython: {name}", f"{against_cpython(program):.2f} x", "1.2 x")
     show("A tool call's round trip", f"{tool_call_ms():.3f} ms", "0.2 ms")
-    show("A further sandbox, to its first result", f"{further_sandbox_ms():.1f} ms", "5 ms")
+    show("A further sandbox, to its first result", f"{further_sandbox_ms(0.05):.1f} ms", "5 ms")
+    show("The same, with no pause between sandboxes", f"{further_sandbox_ms(0):.1f} ms")
+    overrun, growth = runaway_blocks()
+    show("A runaway block, past its deadline", f"{overrun:.2f} s", "1 s")
+    show("The host's memory growth meanwhile", f"{growth:.1f} MB")
     show("A run of 500 code steps, with rollback", f"{seconds(lambda: counting_agent(500)):.2f} s")
     show("200 agents at once, 5 model calls of 50 ms each", f"{seconds(lambda: agents_at_once(200)):.2f} s")
 

@@ -182,6 +182,20 @@ def test_an_authorized_module_does_not_expose_its_project(sandbox, tmp_path, mon
     assert attempt(executor, f"os.listdir({str(tmp_path)!r})") == DENIED
 
 
+def test_an_editable_install_exposes_only_its_package(sandbox, tmp_path, monkeypatch):
+    project, packages = tmp_path / "project", tmp_path / "site-packages"
+    private = [project / name for name in ("pyproject.toml", "keys.py", "settings/__init__.py", "my_shop/.env")]
+    for path in (*private, project / "my_shop/__init__.py", packages / "_editable_my_shop.pth"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(str(project) if path.suffix == ".pth" else "N = 1")
+    for folder in (project, packages):
+        monkeypatch.syspath_prepend(folder)
+    executor = sandbox()
+    assert executor("import my_shop\nmy_shop.N").output == 1
+    assert {attempt(executor, f"open({str(path)!r})") for path in private} == {DENIED}
+    assert attempt(sandbox(imports=[]), f"open({str(project / 'my_shop/__init__.py')!r})") == DENIED
+
+
 @pytest.mark.parametrize(
     ("features", "gap"),
     [

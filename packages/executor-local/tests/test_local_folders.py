@@ -50,6 +50,16 @@ def test_relative_paths_reach_a_writable_part_of_the_folder(sandbox, project, wr
     assert (project / "data/2024/q2.csv").read_text() == "q1.csv"
 
 
+@pytest.mark.parametrize(
+    ("read", "write"),
+    [(["."], ["data"]), (["app/main.py"], ["data/2024", "./data"]), (["app"], ["data/2024"]), ([], ["."])],
+)
+def test_relative_grants_work_as_relative_paths_in_code(sandbox, project, monkeypatch, read, write):
+    monkeypatch.chdir(project)
+    sandbox(read=read, write=write)("open('data/2024/copy', 'w').write(open('app/main.py').read())")
+    assert (project / "data/2024/copy").read_text() == "main.py"
+
+
 def test_a_huge_folder_shows_its_top_and_says_so(sandbox, project, monkeypatch):
     monkeypatch.setattr(_folders, "MAX_ENTRIES", 8)
     with pytest.warns(RuntimeWarning, match="sees only those nearest its top"):

@@ -2,9 +2,12 @@
 
 import json
 import sqlite3
+import sys
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import pytest
+from local_helpers import eventually
 
 from ferrule.errors import InterpreterError
 from ferrule.executors import Tape, TapeEntries
@@ -49,6 +52,11 @@ def test_a_program_runs(sandbox, source, value):
 def test_prints_from_c_and_from_children_keep_their_order(sandbox):
     source = "import ctypes, os\nprint(1)\nctypes.CDLL(None).puts(b'2')\nos.system('echo 3 >&2')\nprint(4)"
     assert sandbox()(source).logs == "1\n2\n3\n4\n"
+
+
+def test_a_shell_can_fork_while_its_children_end(sandbox):
+    source = "import subprocess\nsubprocess.getoutput('for n in $(seq 40); do : | : | : | : | :; done; echo done')"
+    assert sandbox()(source).output == "done"
 
 
 def test_patching_the_standard_library_does_not_cut_the_wire(sandbox):
@@ -140,3 +148,13 @@ print(frame.to_csv(), pd.read_csv({str(tmp_path / "log.csv")!r}))
     logs, entries = run(Tape())
     assert run(Tape(entries, finished=True)) == (logs, [])
     assert len((tmp_path / "log.csv").read_text().splitlines()) == 3
+
+
+def test_a_library_without_bytecode_gets_it_outside_the_sandbox(sandbox, tmp_path, monkeypatch):
+    source = tmp_path / "site-packages/uncompiled.py"
+    source.parent.mkdir()
+    source.write_text("N = 1")
+    monkeypatch.syspath_prepend(source.parent)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    assert sandbox(imports=["uncompiled"])("import uncompiled\nuncompiled.N").output == 1
+    eventually(Path(cache_from_source(source)).exists)

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from ferrule.errors import InterpreterError
+from ferrule_sandbox import WORKER_ENV, WorkerExecutor, guest_command, process_stream
 from ferrule_sandbox.guest import processes, seccomp, syscalls
 
 PARENT = """
@@ -25,6 +27,32 @@ def test_descendants_and_their_memory_are_found(monkeypatch, proc):
         assert {parent.pid, child} <= set(members)
         assert not {0, 1, os.getpid(), os.getppid()} & set(members)
         assert 40 << 20 < processes.memory_bytes([parent.pid], 1 << 30) < 100 << 20
+
+
+class AsOnMacOS(WorkerExecutor):
+    """No /proc, and no way to adopt orphans."""
+
+    def start_worker(self):
+        python, unbuffered, option, program, *arguments = guest_command("serve_stdio")
+        *preparation, entry = program.splitlines()
+        preparation += [
+            "importlib.import_module('_ferrule_guest.kernel').libc = lambda: None",
+            "importlib.import_module('_ferrule_guest.processes')._PROC = '/no-such-folder'",
+        ]
+        return process_stream(
+            [python, unbuffered, option, "\n".join([*preparation, entry]), *arguments], env=WORKER_ENV
+        )
+
+
+@pytest.mark.needs("ps, many times")
+def test_rollback_and_limits_work_without_linuxs_help():
+    with AsOnMacOS(["*"], memory_mb=64, timeout_seconds=120) as executor:
+        executor("import mmap, os, time\nkept = [1]")
+        shared = "m = mmap.mmap(-1, 1 << 27)\nm[::4096] = bytes(1 << 15)\ntime.sleep(99)"
+        for source, told in (("os._exit(3)", "code 3"), (shared, "memory"), ("os._exit(3)", "process ended")):
+            with pytest.raises(InterpreterError, match=told):
+                executor(f"kept.append(2)\n{source}")
+            assert executor("kept").output == [1]
 
 
 def test_no_signal_goes_to_a_group_or_to_init(monkeypatch):

@@ -11,8 +11,9 @@ from importlib.machinery import PathFinder
 from ferrule_executor_local._installation import search_path, worker_environment
 
 _IMPORTER = """
-import importlib, sys
-for name in sys.argv[1:]:
+import importlib, os, sys
+sys.path[:] = sys.argv[1].split(os.pathsep)
+for name in sys.argv[2:]:
     try:
         importlib.import_module(name)
     except Exception:
@@ -41,6 +42,6 @@ def _lacks_bytecode(name: str) -> bool:
 
 def _import(names: list[str]) -> None:
     quiet = subprocess.DEVNULL
-    command = [sys.executable, "-P", "-c", _IMPORTER, *names]
+    command = [sys.executable, "-P", "-c", _IMPORTER, os.pathsep.join(search_path()), *names]
     with suppress(OSError, subprocess.TimeoutExpired):
         subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, env=worker_environment(), timeout=_SECONDS)

@@ -23,7 +23,7 @@ class LocalPythonExecutor(WorkerExecutor):
 
     Args:
         timeout_seconds: The time that one block may take, without that of its tools.
-        read: Files and folders that code may read.
+        read: Files and folders that code may read. A relative path, here or in `write`, works in code too.
         write: Files and folders that code may read and change.
         folder: Its files, except hidden ones, can be read by relative paths. If it is also in `write`, it is the
             working folder.
@@ -55,11 +55,14 @@ class LocalPythonExecutor(WorkerExecutor):
         max_processes: int = 128,
         require_confinement: bool = False,
     ) -> None:
-        self.read = [real_path("read", path) for path in options.as_list("read", read)]
-        self.write = [real_path("write", path) for path in options.as_list("write", write)]
+        read, write = options.as_list("read", read), options.as_list("write", write)
+        self.read = [real_path("read", path) for path in read]
+        self.write = [real_path("write", path) for path in write]
         self.folder = None if folder is None else real_path("folder", folder)
         if self.folder and not os.path.isdir(self.folder):
             raise ConfigurationError(f"folder names {self.folder!r}, which is a file: put it in read instead.")
+        relative = any(not os.path.isabs(os.path.expanduser(path)) for path in (*read, *write))
+        self._base = self.folder or (os.path.realpath(".") if relative else None)  # of the code's relative paths
         self._workspace: Workspace | None = None
         self._workspace_is_on_tape = False
         super().__init__(
@@ -109,14 +112,14 @@ class LocalPythonExecutor(WorkerExecutor):
         if workspace.is_used and self.restore_state:  # the repeated blocks will make their files again
             workspace.empty()
         modules, code = _installation.own_modules(self.authorized_imports)
-        works_in_folder = self.folder is not None and is_within(self.folder, self.write)
-        visible = Survey() if works_in_folder else self._mirror_folder(workspace)
+        works_in_place = self._base is not None and is_within(self._base, self.write)
+        visible = Survey() if works_in_place else self._mirror_base(workspace)
         workspace.is_used = True
         return super().worker_settings() | {
             "root": workspace.root,
             "scratch": workspace.scratch,
             "home": workspace.home,
-            "cwd": self.folder if works_in_folder else None,
+            "cwd": self._base if works_in_place else None,
             "read": [*self.read, *filter(None, [self.folder])],
             "write": self.write,
             "path": _installation.search_path(),
@@ -150,20 +153,20 @@ class LocalPythonExecutor(WorkerExecutor):
             ) from error
         return self._workspace
 
-    def _mirror_folder(self, workspace: Workspace) -> Survey:
-        if self.folder is None:
-            return Survey()
-        visible = survey(self.folder)
+    def _mirror_base(self, workspace: Workspace) -> Survey:
+        visible = survey(self.folder) if self.folder else Survey()
         if not visible.complete:
             _warn_once(
                 f"{self.folder} has over {MAX_ENTRIES:,} entries, and code sees only those nearest its top: "
                 "choose a smaller folder, or name the rest in read."
             )
         try:
-            if not workspace.is_used:  # or code may have planted links there
-                mirror(self.folder, visible, workspace.scratch, self.write)
+            if self._base and not workspace.is_used:  # or code may have planted links there
+                mirror(self._base, visible, workspace.scratch, [*self.read, *self.write])
         except OSError as error:
-            raise ExecutorError(f"{self.folder} cannot be shown to the code ({error}): name it in read.") from error
+            raise ExecutorError(
+                f"{self._base} cannot be linked into the sandbox ({error}): check its rights."
+            ) from error
         return visible
 
 

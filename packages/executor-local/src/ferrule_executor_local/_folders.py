@@ -72,25 +72,38 @@ def _is_hidden(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir(follow_symlinks=False) and os.path.exists(os.path.join(entry.path, "pyvenv.cfg"))
 
 
-def mirror(root: str, found: Survey, target: str, writable: list[str]) -> None:
-    """Fill `target` with links, so that relative paths read the caller's files and new files stay in the sandbox."""
-    shared = [path for path in writable if path != root and is_within(path, [root])]
-    for path in (*found.folders, *shared, *found.files, *found.links):
-        if not is_within(os.path.dirname(path), shared):
-            place = os.path.join(target, path[len(root) :].lstrip(os.sep))
-            with suppress(FileExistsError, FileNotFoundError):
-                if path not in shared and os.path.isdir(path) and not os.path.islink(path):
-                    os.mkdir(place)
-                else:
-                    _link(path, place)
+def mirror(root: str, found: Survey, target: str, granted: list[str]) -> None:
+    """Fill `target` with links, so that relative paths reach the caller's files and new files stay in the sandbox.
+
+    What is `granted` below `root` is linked as a whole. Of the rest, only what was `found` is.
+    """
+
+    def place(path: str) -> str:
+        return os.path.join(target, path[len(root) :].lstrip(os.sep))
+
+    whole = [path for path in set(granted) if path != root and is_within(path, [root])]
+    if is_within(root, granted):
+        whole = [os.path.join(root, name) for name in os.listdir(root)[:MAX_ENTRIES]]
+    taken = tuple(os.path.join(path, "") for path in whole)
+    for path in whole:
+        if not os.path.join(os.path.dirname(path), "").startswith(taken):
+            os.makedirs(os.path.dirname(place(path)), exist_ok=True)
+            _link(path, place(path))
+    for path in found.folders:
+        if not (path + os.sep).startswith(taken):
+            os.makedirs(place(path), exist_ok=True)
+    for path in (*found.files, *found.links):
+        if not (path + os.sep).startswith(taken):
+            _link(path, place(path))
 
 
 def _link(path: str, place: str) -> None:
     try:
         os.symlink(path, place)
     except OSError:
-        if os.name != "nt" or not os.path.isfile(path):  # Windows allows links only in developer mode
+        if os.name != "nt":
             raise
         import shutil
 
-        shutil.copyfile(path, place)
+        if os.path.isfile(path):  # Windows allows links only in developer mode
+            shutil.copyfile(path, place)

@@ -1,7 +1,6 @@
 """What a confined process must read to run this Python, its libraries and the system's programs."""
 
 import os
-import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -80,7 +79,9 @@ def own_modules(imports: Iterable[str]) -> tuple[dict[str, str], Survey]:
     names = {name.partition(".")[0] for name in imports} - sys.stdlib_module_names
     places = {name: place for name in names - {"*"} if (place := _place_outside(name))}
     if places or "*" in names:  # one editable package may need another
-        places |= {name: place for name in _editable_packages() if (place := _place_outside(name))}
+        places |= {
+            name: place for name in _editable_packages(_search_path(tuple(sys.path))) if (place := _place_outside(name))
+        }
     found = Survey()
     for place in places.values():
         root = os.path.dirname(place) if os.path.basename(place) == "__init__.py" else place
@@ -102,10 +103,10 @@ def _place_outside(name: str) -> str | None:
 
 
 @cache
-def _editable_packages() -> tuple[str, ...]:
-    """The top-level packages that the distributions behind .pth files and setuptools' finders are named after."""
+def _editable_packages(folders: tuple[str, ...]) -> tuple[str, ...]:
+    """The top-level packages that .pth files and setuptools' finders lead to."""
     names = {name for finder in _modules("__editable___") for name in getattr(finder, "MAPPING", ())}
-    for folder in {*site.getsitepackages(), *search_path()}:
+    for folder in folders:
         for listing in Path(folder).glob("*.pth"):
             for line in listing.read_text(errors="replace").splitlines():
                 if os.path.isabs(line):

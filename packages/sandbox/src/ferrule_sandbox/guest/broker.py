@@ -20,6 +20,7 @@ _REQUEST = struct.Struct("=QIIiIQ6Q")
 _CONTINUE = 1
 _CURRENT_FOLDER, _NO_FOLLOW = -100, 0x100
 _NOW, _OMIT = (1 << 30) - 1, (1 << 30) - 2
+_IGNORE, _RESTART = 1, 0x10000000
 _MAX_PATH = 4096
 OWN_PROCESSES = 2  # the worker's snapshot, and the one that it replaces
 
@@ -52,6 +53,8 @@ class Broker:
                     self._admit(OWN_PROCESSES if snapshot_due else 0)
                 elif name in SIGNALS:
                     self._check_target(_signed(arguments[0]))
+                elif name == "rt_sigaction":
+                    _restart_after_signal(_Caller(self.listener, number, thread), arguments[1])
                 else:
                     flags = 0
                     self._change_file(name, _Caller(self.listener, number, thread), arguments)
@@ -104,6 +107,11 @@ class _Caller:
         with open(f"{self._proc}/mem", "rb", buffering=0) as memory:
             return os.pread(memory.fileno(), size, address)
 
+    def write(self, address: int, data: bytes) -> None:
+        with open(f"{self._proc}/mem", "r+b", buffering=0) as memory:
+            self._check_still_waiting()
+            os.pwrite(memory.fileno(), data, address)
+
     def open(self, folder: int, address: int, follow: bool) -> int:
         """The file that a descriptor and a path name for the caller, without any right to its content."""
         path = self._proc + ("/cwd" if folder == _CURRENT_FOLDER else f"/fd/{folder}")
@@ -112,11 +120,25 @@ class _Caller:
             path = os.path.join(path, name.replace("/proc/self/", f"{self._proc}/", name.startswith("/proc/self/")))
         target = os.open(path, os.O_PATH | (0 if follow or not address else os.O_NOFOLLOW))
         try:
-            fcntl.ioctl(self._listener, _STILL_VALID, struct.pack("Q", self._request))  # so the id was not reused
+            self._check_still_waiting()
         except OSError:
             os.close(target)
             raise
         return target
+
+    def _check_still_waiting(self) -> None:
+        """Or its id could belong to another process by now."""
+        fcntl.ioctl(self._listener, _STILL_VALID, struct.pack("Q", self._request))
+
+
+def _restart_after_signal(caller: _Caller, action: int) -> None:
+    """Adds SA_RESTART to a SIGCHLD handler. Without it, a child that ends while its parent waits for the broker makes
+    that call fail with EINTR, which no shell expects of `fork`."""
+    with suppress(OSError, OverflowError, struct.error):
+        if action:
+            handler, flags = struct.unpack("QQ", caller.read(action, 16))
+            if handler > _IGNORE and not flags & _RESTART:
+                caller.write(action + 8, struct.pack("Q", flags | _RESTART))
 
 
 def _signed(register: int) -> int:

@@ -35,6 +35,7 @@ _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
 _KEEP_SPECULATION = 1 << 2  # before Linux 5.16 a filter would otherwise slow all code down
 
+_SIGCHLD = 17
 _NEW_NAMESPACES = 0x7E020080
 _UNIX, _INTERNET, _STREAM = (1,), (2, 10), (1,)
 _SET_OWNER_OR_LEASE = (8, 15, 1024, 1026)  # F_SETOWN, F_SETOWN_EX, F_SETLEASE, F_NOTIFY
@@ -107,6 +108,8 @@ def _rules(network: bool, guard_signals: bool, guard_truncation: bool, brokered:
         "ioctl": _choose(1, _HARMLESS_IOCTLS, _ALLOW, _FAIL | errno.ENOTTY),
         "fallocate": _choose(1, (0,), _ALLOW, _FAIL | errno.ENOTSUP),  # other modes take space that no size shows
     }
+    if brokered:
+        rules["rt_sigaction"] = _choose(0, (_SIGCHLD,), _NOTIFY, _ALLOW)
     if guard_signals and brokered:
         rules.update(dict.fromkeys(SIGNALS, _give(_NOTIFY)))
     if guard_truncation:

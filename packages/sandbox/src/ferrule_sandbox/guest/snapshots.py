@@ -7,6 +7,7 @@ import select
 import stat
 import sys
 import warnings
+from contextlib import suppress
 from functools import cache
 
 from .kernel import die_with_parent
@@ -85,6 +86,12 @@ def _feeds_pipe(descriptor: int) -> bool:
 
 
 def _fork() -> int:
+    while True:
+        with suppress(InterruptedError):  # a signal came while the call waited for the broker
+            return _fork_quietly()
+
+
+def _fork_quietly() -> int:
     if sys.version_info < (3, 12):
         return os.fork()
     with warnings.catch_warnings():
