@@ -1,10 +1,12 @@
 """A real Gradio app on loopback."""
 
+import runpy
 import threading
 import wave
 from pathlib import Path
 from types import SimpleNamespace
 
+import hub_sample_tools as samples
 import pytest
 from PIL import Image, ImageOps
 
@@ -134,3 +136,11 @@ def test_a_tool_of_gradio_tools(app):
     assert (made.signature(), made("Tern")) == ("Hail_Boat(query: str) -> str", "AHOY TERN AHOY TERN")
     with pytest.raises(ToolDefinitionError, match=r"Tool\.from_space"):
         Tool.from_gradio(SimpleNamespace(name="app"))
+
+
+def test_a_saved_app_loads_its_folder_from_anywhere(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    CodeAgent([samples.Knots(2)], "openai:gpt-x").save(tmp_path / "agent")
+    samples.Knots(2).save(tmp_path / "tool", "knots")
+    assert runpy.run_path(tmp_path / "agent/app.py")["agent"].tools["knots"](3) == 1.62
+    assert runpy.run_path(tmp_path / "tool/app.py")["tool"](3) == 1.62
