@@ -19,7 +19,6 @@ from ferrule.registry import Registry, installed_plugins
 
 ROOT = Path(__file__).parent.parent
 PUBLIC_MODULES = ["ferrule", *(f"ferrule.{m.name}" for m in pkgutil.iter_modules(ferrule.__path__) if m.name[0] != "_")]
-CORE_LIBRARIES = {"pluggy", "importlib_metadata", "zipp"}
 PROBE = """
 import json, sys
 before, effects = set(sys.modules), []
@@ -47,7 +46,8 @@ def test_importing_the_core_loads_no_library_and_prints_and_writes_nothing(tmp_p
 
 def test_finding_the_plugins_loads_no_sdk(tmp_path):
     libraries, effects = libraries_and_effects("import ferrule.registry as r; r.installed_plugins()", tmp_path)
-    assert set(libraries) <= CORE_LIBRARIES
+    discovery, _ = libraries_and_effects("import pluggy, importlib_metadata as m; m.entry_points()", tmp_path)
+    assert set(libraries) <= set(discovery)
     assert effects == []
 
 

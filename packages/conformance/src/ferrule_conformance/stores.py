@@ -186,12 +186,11 @@ class StoreConformance:
             with ExitStack() as held:
                 held.callback(together.wait)
                 try:
-                    log = store.open(run_id)
+                    with closing(store.open(run_id)) as log:
+                        log.append(_task())
+                        held.close()
                 except StoreError:
                     return False
-                with closing(log):
-                    log.append(_task())
-                    held.close()
                 return True
 
         with ThreadPoolExecutor(len(ids)) as pool:

@@ -78,7 +78,10 @@ class RunStore:
     """Keeps runs. Every failure is a `StoreError`, and reading never executes anything that was stored."""
 
     def open(self, run_id: str) -> RunLog:
-        """Take hold of a run, which need not exist yet, or fail at once if another driver holds it."""
+        """Take hold of a run, which need not exist yet, or fail at once if another driver holds it.
+
+        While the store itself does not exist, all but one of the drivers may be refused at their first record instead.
+        """
         raise NotImplementedError
 
     def read(self, run_id: str) -> list[Record]:
