@@ -12,7 +12,15 @@ from typing import Any, cast
 from ferrule.approvals import ActionRequest, Verdict
 from ferrule.base_agent import BaseAgent
 from ferrule.code_agent import CodeAgent
-from ferrule.errors import AgentError, AgentInterrupted, ConfigurationError, ExecutorError, InterpreterError, RunPaused
+from ferrule.errors import (
+    AgentError,
+    AgentInterrupted,
+    BudgetExceeded,
+    ConfigurationError,
+    ExecutorError,
+    InterpreterError,
+    RunPaused,
+)
 from ferrule.events import Event, RunStarted
 from ferrule.hookspecs import hookimpl
 from ferrule.memory import ActionStep, CallbackRegistry, FinalAnswerStep, MemoryStep, PlanningStep, TaskStep
@@ -48,7 +56,7 @@ class Conversation:
         self.id, self.title, self.state, self.updated = run_id, "", "new", time.time()
         self.transcript = Transcript()
         self.question: Question | None = None
-        self.uploads = Uploads(setup.upload_folder / run_id) if setup.upload_folder else None
+        self.uploads = Uploads(setup.upload_folder / run_id, setup.agent) if setup.upload_folder else None
         self.holds_sandbox = False
         self._setup = setup
         self._agent: BaseAgent | None = None
@@ -77,7 +85,7 @@ class Conversation:
         agent, task, kept = self._own_agent(), self._setup.prepare_task(text), []
         if self.uploads and files:
             kept = self.uploads.add(files)
-            task = (task + self.uploads.describe(kept, agent)).strip()
+            task = (task + self.uploads.describe(kept)).strip()
         pictures = (messages.read_picture(file.read_bytes()) for file in kept if self._setup.send_images)
         images = list(filter(None, pictures)) or None
         names = [file.name for file in kept]
@@ -104,8 +112,10 @@ class Conversation:
             subject = "the code" if question.request.kind == "code" else question.request.tool_name
             self.transcript.add([messages.note(f"{outcome}: {subject}")])
         self.question = None
-        question.settled.set()
-        if not self.is_running:
+        if question.is_awaited:
+            question.settled.set()
+        else:
+            self.wait(10)  # the run that paused may still be ending
             self.resume(self._reviews_plans, question.verdict)
 
     def stop(self) -> None:
@@ -121,7 +131,10 @@ class Conversation:
         """Give up the sandbox. The next task rebuilds a stored conversation's variables."""
         if self._agent and self.holds_sandbox:
             self.holds_sandbox = False
+            # The helpers may be at work for another visitor, and `cleanup` would close their sandboxes too.
+            helpers, self._agent.managed_agents = self._agent.managed_agents, {}
             self._agent.cleanup()
+            self._agent.managed_agents = helpers
             if self._agent.store:
                 self._agent = None
             elif isinstance(self._agent, CodeAgent):
@@ -137,7 +150,7 @@ class Conversation:
         # Files must be there before stored code is repeated, but an `executor=` is emptied after the run starts.
         if self.uploads and isinstance(event, RunStarted if agent.executor is None else TaskStep):
             try:
-                self.uploads.send(agent)
+                self.uploads.share_with(agent)
             except (InterpreterError, ExecutorError, OSError) as error:
                 self.transcript.add([messages.note(f"The files did not reach the sandbox: {error}", "failure")])
         elif isinstance(event, ActionStep) and event.code_action and not event.error:
@@ -148,24 +161,13 @@ class Conversation:
     def _own_agent(self) -> BaseAgent:
         if self._agent is None:
             original = self._setup.agent
-            self._agent = agent = self._copy(original)
+            self._agent = agent = copy.copy(original)
             agent.state.update(original.state)
             agent.plugins = [*original.plugins, self]
             agent.approver = original.approver or self._approve
             agent.step_callbacks = _CallbacksAfter(original.step_callbacks)
             agent.step_callbacks.register(PlanningStep, self._review_plan)
         return self._agent
-
-    def _copy(self, original: BaseAgent) -> BaseAgent:
-        """Helpers are copied too: they need the files, and a cleanup must not reach another visitor's."""
-        agent = copy.copy(original)
-        agent.managed_agents = {
-            name: self._copy(helper) if isinstance(helper, BaseAgent) else helper
-            for name, helper in original.managed_agents.items()
-        }
-        if self.uploads:
-            self.uploads.grant(agent)
-        return agent
 
     def _review_plans(self, wanted: bool) -> None:
         self._reviews_plans = wanted
@@ -188,6 +190,7 @@ class Conversation:
             state = "interrupted"
             self.transcript.add([messages.note("Stopped.")])
         except (AgentError, ConfigurationError) as error:
+            state = "budget_exceeded" if isinstance(error, BudgetExceeded) else state
             self.transcript.add([messages.note(str(error), "failure")])
         except Exception as error:  # its text may hold anything of the server's, so only the log gets that
             logger.exception("The run %s failed.", self.id)
@@ -215,7 +218,7 @@ class Conversation:
         stop = cast("Run", current_run.get()).stop
         with self._turn:
             stop.listen(question.settled.set)
-            self.question = question
+            question.is_awaited, self.question = True, question
             question.settled.wait(PATIENCE_SECONDS)
             self.question = None
             stop.ignore(question.settled.set)

@@ -69,7 +69,7 @@ def step_in_progress(origin: Event, reply: str, calls: list[ToolCall]) -> gr.Cha
     if not calls:
         return message(_heading(origin, "Thinking"), markup.verbatim(reply, "draft"), kind="step fr-live")
     thought = markup.prose(_thought(reply, True))
-    return message(_heading(origin, "Running"), thought, *map(_action, calls), kind="step fr-live")
+    return message(_heading(origin, "In progress"), thought, *map(_action, calls), kind="step fr-live")
 
 
 def picture_message(image: Image.Image) -> gr.ChatMessage:

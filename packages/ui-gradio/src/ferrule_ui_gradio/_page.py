@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +30,7 @@ Values = dict[Any, Any]
 
 
 class Page:
-    """Build it inside a Blocks. The browser holds the visitor's key and the open conversation's id, and nothing else."""
+    """Build it inside a Blocks. The browser holds the visitor's key and the open conversation's id."""
 
     def __init__(self, ui: "GradioUI", conversations: Conversations, app: gr.Blocks) -> None:
         self._ui, self._conversations = ui, conversations
@@ -107,6 +106,7 @@ class Page:
             max_lines=8,
             max_plain_text_length=MAX_TASK,
             autofocus=True,
+            interactive=False,  # until the visitor has a key
         )
 
     def _connect(self, app: gr.Blocks) -> None:
@@ -117,24 +117,24 @@ class Page:
         shown += [self.panel, self.heading, self.editor, self.reason, self.question_id]  # type: ignore[list-item]
         confirmed = "(key, current) => [key, confirm('Delete this conversation and its files?') ? current : '']"
         actions = [
-            app.load(self._arrive, self.key, [self.key, self.current], **quiet),  # type: ignore[attr-defined]
+            app.load(self._arrive, self.key, [self.key, self.current, self.box], **quiet),  # type: ignore[attr-defined]
             self.box.submit(self._submit, place | {self.box, self.review_plans}, [self.current, self.box], **quiet),
             self.new.click(lambda: "", None, self.current, **quiet),
             self.history.input(lambda chosen: chosen or "", self.history, self.current, preprocess=False, **quiet),
             self.delete.click(self._delete, [self.key, self.current], self.current, js=confirmed, **quiet),
             self.resume.click(self._resume, place | {self.review_plans}, **quiet),
             self.stop.click(self._stop, place, **quiet),
-            self.approve.click(partial(self._decide, True), reply, **quiet),
-            self.deny.click(partial(self._decide, False), reply, **quiet),
+            self.approve.click(self._approve, reply, **quiet),
+            self.deny.click(self._deny, reply, **quiet),
         ]
         for action in actions:
             action.success(self._follow, place | {self.question_id}, shown, trigger_mode="multiple", **quiet)
 
-    def _arrive(self, key: object, request: gr.Request) -> tuple[object, str]:
+    def _arrive(self, key: object, request: gr.Request) -> tuple[object, str, Any]:
         key = key if is_key(key) else new_key()
         with shown_as_toast():
             latest = self._conversations.listed(visitor_of(key, request.username))[:1]
-        return key, latest[0][1] if latest else ""
+        return key, latest[0][1] if latest else "", gr.update(interactive=True)
 
     def _submit(self, values: Values, request: gr.Request) -> tuple[Any, Any]:
         given = values[self.box] or {"text": "", "files": []}
@@ -151,6 +151,12 @@ class Page:
             with self._conversations.about_to_run(self._visitor(values, request), run_id) as conversation:
                 conversation.start(task, files, values[self.review_plans])
         return conversation.id, None
+
+    def _approve(self, values: Values, request: gr.Request) -> None:
+        self._decide(True, values, request)
+
+    def _deny(self, values: Values, request: gr.Request) -> None:
+        self._decide(False, values, request)
 
     def _decide(self, approve: bool, values: Values, request: gr.Request) -> None:
         with shown_as_toast(), self._conversations.about_to_run(*self._place(values, request)) as conversation:

@@ -20,6 +20,7 @@ class Question:
     text: str
     request: ActionRequest | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(8))
+    is_awaited: bool = False  # by a running thread; otherwise the run has paused
     verdict: Verdict | None = None
     settled: threading.Event = field(default_factory=threading.Event)
 

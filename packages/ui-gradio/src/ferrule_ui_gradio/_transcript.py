@@ -9,7 +9,7 @@ from typing import Any
 import gradio as gr
 
 from ferrule.base_agent import BaseAgent
-from ferrule.events import Event, Notice, ToolCall
+from ferrule.events import Event, Notice, ToolCall, ToolFinished
 from ferrule.memory import ActionStep, FinalAnswerStep, MemoryStep, PlanningStep
 from ferrule.messages import ChatMessageStreamDelta
 from ferrule.stores import StoredRun
@@ -84,7 +84,10 @@ class Transcript:
     def messages(self) -> list[gr.ChatMessage]:
         with self._lock:
             drafts = [draft for draft in self._drafts.values() if draft.reply or draft.calls]
-            return [*self._finished, *(messages.step_in_progress(*vars(draft).values()) for draft in drafts)]
+            return [
+                *self._finished,
+                *(messages.step_in_progress(each.origin, each.reply, each.calls) for each in drafts),
+            ]
 
     def add(self, new: Iterable[gr.ChatMessage]) -> None:
         """A picture is shown once for each task, though it may be a file, a step's value and the answer."""
@@ -136,5 +139,7 @@ def _ends_reply(event: Event) -> bool:
 def _finished_messages(event: Event) -> Iterator[gr.ChatMessage]:
     if isinstance(event, Notice):
         yield messages.note(event.message)
+    elif isinstance(event, ToolFinished):
+        yield from map(messages.picture_message, messages.pictures_in(event.output))
     elif isinstance(event, MemoryStep) and not (event.path and isinstance(event, FinalAnswerStep)):
         yield from pull_messages_from_step(event)

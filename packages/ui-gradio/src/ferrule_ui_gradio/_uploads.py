@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 import unicodedata
-from collections.abc import Collection, Sequence
-from itertools import count
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from ferrule.base_agent import BaseAgent
 from ferrule.code_agent import CodeAgent
 from ferrule.errors import ConfigurationError
+from ferrule.policy import site_policy
 from ferrule.registry import Registry
 from ferrule_cli import describe_files
 
@@ -52,9 +53,8 @@ def keep(file: Path, folder: Path) -> Path:
 
 def refuse_if_readable(root: Path, agent: BaseAgent) -> None:
     """Code that may read the whole upload folder could read every visitor's files."""
-    options = agent.executor_kwargs if isinstance(agent, CodeAgent) else {}
-    for option in ("read", "write", "folder", "files"):
-        for granted in (Path(path).expanduser().resolve() for path in _as_list(options.get(option))):
+    for coder, option in product(_code_agents(agent), ("read", "write", "folder", "files")):
+        for granted in (Path(path).expanduser().resolve() for path in _as_list(coder.executor_kwargs.get(option))):
             if root.is_relative_to(granted):
                 is_hidden = any(part.startswith(".") for part in root.relative_to(granted).parts)
                 if option in ("read", "write") or not is_hidden:
@@ -62,15 +62,14 @@ def refuse_if_readable(root: Path, agent: BaseAgent) -> None:
                         f"The upload folder {root} is within {granted}, which all code can read ({option}), so "
                         "visitors could read each other's files: choose a folder outside it."
                     )
-    for helper in getattr(agent, "managed_agents", {}).values():
-        refuse_if_readable(root, helper)
 
 
 class Uploads:
-    """The files of one conversation. Local code reads them in place, and other sandboxes get copies."""
+    """The files of one conversation. Code reads them in place if all of the agent's can; otherwise it gets copies."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, agent: BaseAgent) -> None:
         self.folder = folder
+        self._as_copies = any(map(_needs_copies, _code_agents(agent)))
         self._sent: WeakKeyDictionary[object, set[Path]] = WeakKeyDictionary()
 
     def add(self, files: Sequence[Path]) -> list[Path]:
@@ -78,27 +77,24 @@ class Uploads:
             raise ConfigurationError(f"A conversation holds {MAX_FOLDER_MB} MB of files: start a new one.")
         return [keep(file, self.folder) for file in files]
 
-    def describe(self, files: Sequence[Path], agent: BaseAgent) -> str:
+    def describe(self, files: Sequence[Path]) -> str:
         """Each file's path as the code finds it, its size and its first lines."""
         described = describe_files("", {"no_folder": True}, map(str, files))
-        for file in files if _gets_copies(agent) else ():
+        for file in files if self._as_copies else ():
             described = described.replace(repr(str(file)), repr(file.name), 1)
         return described
 
-    def grant(self, agent: BaseAgent) -> None:
-        if isinstance(agent, CodeAgent) and _reads_in_place(agent):
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            readable = [*_as_list(agent.executor_kwargs.get("read")), self.folder]
-            agent.executor_kwargs = agent.executor_kwargs | {"read": readable}
-
-    def send(self, agent: CodeAgent) -> None:
-        """Call this within a run. An executor that the caller built is emptied between visitors, so it gets all."""
-        if _gets_copies(agent):
-            executor: Any = agent.python_executor
+    def share_with(self, agent: CodeAgent) -> None:
+        """Call this within each run, before its code. An `executor=` is emptied between visitors, so it gets all."""
+        executor: Any = agent.python_executor
+        if self._as_copies and hasattr(executor, "send_file"):
             sent = self._sent.setdefault(executor, set()) if agent.executor is None else set()
             for file in set(self._files()) - sent:
                 executor.send_file(file)
                 sent.add(file)
+        elif hasattr(executor, "read") and str(self.folder) not in executor.read:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # a sandbox takes no new grant once it runs
+            executor.read.append(str(self.folder))
 
     def delete(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -107,13 +103,16 @@ class Uploads:
         return list(self.folder.iterdir()) if self.folder.is_dir() else []
 
 
-def _reads_in_place(agent: CodeAgent) -> bool:
-    return agent.executor is None and agent.executor_type == "local"
+def _code_agents(agent: object) -> Iterator[CodeAgent]:
+    if isinstance(agent, CodeAgent):
+        yield agent
+    for helper in getattr(agent, "managed_agents", {}).values():
+        yield from _code_agents(helper)
 
 
-def _gets_copies(agent: BaseAgent) -> bool:
-    if not isinstance(agent, CodeAgent) or _reads_in_place(agent):
-        return False
+def _needs_copies(agent: CodeAgent) -> bool:
+    if agent.executor is None and agent.executor_type == "local":
+        return "read" in site_policy().executor_options("local", {})
     return hasattr(agent.executor or Registry("executor").resolve(agent.executor_type), "send_file")
 
 
