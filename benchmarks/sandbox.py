@@ -17,7 +17,7 @@ from ferrule.testing import ScriptedModel, code
 
 PROGRAMS = {
     "recursion": "def fib(n):\n    return n if n < 2 else fib(n - 1) + fib(n - 2)\nresult = fib(29)",
-    "loops": "result = 0\nfor i in range(1_000_000):\n    try:\n        result += i * i % 7\n    except TypeError:\n        pass",
+    "loops": "result = 0\nfor i in range(10**6):\n    try: result += i * i % 7\n    except TypeError: pass",
     "strings": "result = len(' '.join(f'{n:x}'.upper() for n in range(500_000)).split('A'))",
     "pandas": (
         "import pandas as pd\nframe = pd.DataFrame({'n': range(200_000)})\n"

@@ -78,6 +78,13 @@ def test_evaluate_keeps_functions_for_the_next_call_with_the_same_state():
     state["_sandbox"].cleanup()
 
 
+@pytest.mark.needs("a thousand round trips")
+def test_evaluate_keeps_a_large_state_whole():
+    state = {f"v{n}": n for n in range(1001)}
+    evaluate_python_code("v0 + v1000", state=state)
+    assert len(state) == 1002
+
+
 def test_evaluate_allows_exactly_the_imports_that_it_is_given():
     with pytest.raises(InterpreterError, match=r"Authorized imports: json\."):
         evaluate_python_code("import json, math", authorized_imports=["json"])

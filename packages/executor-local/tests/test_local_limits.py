@@ -162,6 +162,40 @@ def _has_ended(process):
         return True
 
 
+def test_a_dead_fork_server_or_supervisor_is_replaced():
+    program = """
+import os, psutil, pytest
+from ferrule.errors import InterpreterError
+from ferrule_executor_local import LocalPythonExecutor
+first = LocalPythonExecutor(["os"])
+supervisor = psutil.Process(first("import os; os.getppid()").output)
+(server,) = psutil.Process().children()
+assert supervisor in server.children()
+server.kill()
+os.waitid(os.P_PID, server.pid, os.WEXITED | os.WNOWAIT)
+assert first("1").output == LocalPythonExecutor()("1").output == 1
+supervisor.kill()
+with pytest.raises(InterpreterError, match="variables of earlier blocks are lost"):
+    first("import time; time.sleep(99)")
+assert first("2").output == 2
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_forked_host_neither_shares_nor_ends_its_parents_sandbox():
+    program = """
+import os, sys
+from ferrule_executor_local import LocalPythonExecutor
+executor = LocalPythonExecutor()
+executor("kept = open('file', 'w').write('abc')")
+if not (child := os.fork()):
+    sys.exit(LocalPythonExecutor()("7").output)
+assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+assert executor("kept, open('file').read()").output == (3, "abc")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_snapshots_do_not_pile_up(sandbox):
     executor = sandbox(max_processes=2)
     for number in range(50):

@@ -10,6 +10,7 @@ from ferrule.errors import InterpreterError
 from ferrule.executors import BASE_BUILTIN_MODULES
 from ferrule_executor_local._executor import LocalPythonExecutor
 from ferrule_sandbox import Placeholder, SerializationError, options
+from ferrule_sandbox.guest.interpreter import MAX_NAMES
 
 _BUILTINS = """abs all any bool callable chr complex dict divmod enumerate filter float getattr hasattr int isinstance
 issubclass iter len list map max min next ord pow print range reversed round set setattr sorted str sum tuple type
@@ -65,9 +66,11 @@ def evaluate_python_code(
 def _copy_back(executor: LocalPythonExecutor, state: MutableMapping[str, Any] | None, logs: str) -> None:
     if state is None:
         return
-    for name in [name for name in state if name not in executor.state and not name.startswith("__")]:
-        del state[name]
-    for name in executor.variable_names():
+    names = executor.variable_names()
+    if len(names) < MAX_NAMES:  # or the list was cut, and says nothing of what the code deleted
+        for name in [name for name in state if name not in names and not name.startswith("__")]:
+            del state[name]
+    for name in names:
         try:
             state[name] = executor.state[name]
         except SerializationError:

@@ -15,6 +15,7 @@ from .rewrite import CALLEE, ENDING, compile_block
 from .tracebacks import describe
 
 MAX_CODE_LENGTH = 1_000_000
+MAX_NAMES = 1000  # that a worker reports
 
 _COROUTINE = 0x80
 _block_numbers = count(1)

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from . import services
 from .codec import Placeholder
-from .interpreter import BlockEnded, Interpreter
+from .interpreter import MAX_NAMES, BlockEnded, Interpreter
 from .prints import shorten
 from .proxies import WorkerCodec, host_exception, tool_stub
 from .refusals import explanation
@@ -20,8 +20,6 @@ from .repetition import Repetition
 from .snapshots import Snapshots
 from .tape import Recorder
 from .wire import LineBuffer, SerializationError, pack, unpack, write_all
-
-_MAX_NAMES = 1000
 
 
 class Worker:
@@ -72,7 +70,7 @@ class Worker:
                 limit = self._settings["memory_mb"]
                 self._give_up(f"{result['error']}\nThe code ran out of memory (the limit is {limit} MB).")
         self._interpreter.ending.clear()
-        names = [name[:200] for name in self._interpreter.variable_names()[-_MAX_NAMES:]]
+        names = [name[:200] for name in self._interpreter.variable_names()[-MAX_NAMES:]]
         if names != self._names:
             result["names"] = self._names = names
         try:
