@@ -67,6 +67,36 @@ def test_json_replies(reply, expected):
         ("```python\nf(1)\n```\nThe output is 7.\n```python\nf(7)\n```", "f(1)"),
         ("<code>\nf(1)\nObservation: 7\nf(7)", "f(1)"),
         ("Thought: go\nCode:\nf(1)", "f(1)"),
+        ("<THINK>\n<code>\nf(0)\n</code>\n</THINK>\n<code>\nf(1)\n</code>", "f(1)"),
+        ("[THINK]\n<code>\nf(0)\n</code>\n[/THINK]\n<code>\nf(1)\n</code>", "f(1)"),
+        ("<seed:think>\n<code>\nf(0)\n</code>\n</seed:think>\n<code>\nf(1)\n</code>", "f(1)"),
+        ("<scratchpad>\n<code>\nf(0)\n</code>\n</scratchpad>\n<code>\nf(1)\n</code>", "f(1)"),
+        ("I strip the <think> tags.\n<code>\nf(1)\n</code>", "f(1)"),
+        ("<code>\nf(1)\n</code>\nThis removes `</think>`.", "f(1)"),
+        ("Draft <code>\nf(0)\n</think>\n<code>\nf(1)\n</code>", "f(1)"),
+        ("<code>\nf(1)\n</code>\n7\n<code>\nf(7)\n</code>", "f(1)"),
+        ("<code>\nf(1)\n</code>\nOut[1]: 7\n<code>\nf(7)\n</code>", "f(1)"),
+        ("<code>\nf(1)\n</code>\n<output>7</output>\n<code>\nf(7)\n</code>", "f(1)"),
+        ("<code>\nf(1)\n</code>\nIt returned 7.\n<code>\nf(7)\n</code>", "f(1)"),
+        ("<code>\nf(1)\n</code>\nLast value: 7\n<code>\nf(7)\n</code>", "f(1)"),
+        ("<code>\nf(1)\n</code>\nError:\nNameError\n<code>\nf(7)\n</code>", "f(1)"),
+        ("<code>\nf(1)\n</code>\n**Output:**\n<code>\nf(7)\n</code>", "f(1)"),
+        ("<code>\na = 1  # ends in ```\nf(a)\n</code>", "a = 1  # ends in ```\nf(a)"),
+        ("<code>\n# strip </code>\nf(1)\n</code>", "# strip </code>\nf(1)"),
+        ("<code>\nf(1)  # done</code>\nOutput: 7\n<code>\nf(7)\n</code>", "f(1)  # done"),
+        ("<code>\nf('''a\n  \nb''')\n</code>", "f('''a\n  \nb''')"),
+        ("x = '''\n```python\nf(0)\n```\nThought: a\n'''", "x = '''\n```python\nf(0)\n```\nThought: a\n'''"),
+        ("f('<code>a</code>')", "f('<code>a</code>')"),
+        ("```python a = 1\nf(a)\n```", "a = 1\nf(a)"),
+        ("```python title=a\nf(1)\n```", "f(1)"),
+        ("<code>python\nf(1)\n</code>", "f(1)"),
+        ("<code>len</code> helps.\n<code>\nf(1)\n</code>", "f(1)"),
+        ("It was:\n```\nNameError: x\n```\nSo:\n```\nf(1)\n```", "f(1)"),
+        ("<code>\nf(1)\n<code>", "f(1)"),
+        ("<code>\nf(1)<|im_end|>", "f(1)"),
+        ("f(1)\n</code>", "f(1)"),
+        ("`f(1)`", "f(1)"),
+        ("Thought: go\non\nCode: f(1)", "f(1)"),
     ],
 )
 def test_more_kinds_of_code(reply, expected):
@@ -89,6 +119,16 @@ def test_a_reply_without_code_is_shown_the_form(reply):
         """{"name": "f", "arguments": {"a": true,}}""",
         """{"tool_calls": [{"function": {"name": "f", "arguments": "{\\"a\\": true}"}}]}""",
         """{"action": "f", "action_input": {"a": true}}""",
+        '{"name": "f", "arguments": null, "params": {"a": true}}',
+        '{"function_call": {"name": "f", "arguments": "{\'a\': True}"}}',
+        '<tool_call>{"name": "f", "arguments": {"a": true}</tool_call>',
+        'Action: f\nAction Input: {"a": true}',
+        '<function=f>{"a": true}</function>',
+        '[TOOL_CALLS]f[ARGS]{"a": true}',
+        "[f(a=True)]",
+        "ToolCall(name='f', arguments={'a': True}, id='1')",
+        '{"name": "f", "arguments": {"a": true}}\nResult: {"name": "g", "arguments": {}}',
+        '{"name": "f", "arguments": {"a": true}}<tool_result>3</tool_result>{"name": "g", "arguments": {}}',
         """The user {"name": "Bo"} asks. {"name": "f", "arguments": {"a": true}}""",
         """{"name": "g", "arguments": {}} no</think>{"name": "f", "arguments": {"a": true}}""",
         """{"name": "f", "arguments": {"a": true}}\nObservation: 5\n{"name": "final_answer", "arguments": {}}""",
@@ -105,6 +145,24 @@ def test_more_kinds_of_calls(reply):
 def test_a_reply_without_a_call_is_shown_the_form(reply):
     with pytest.raises(AgentParsingError, match='"name": "final_answer"'):
         read_calls(reply)
+
+
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [
+        (ChatMessage("assistant", "<code>\nx = 1  # see ```", finish_reason="length"), "cut off"),
+        (ChatMessage("assistant", None, [{"function": {"name": "add", "arguments": {}}}]), "has no code"),
+    ],
+)
+def test_what_is_not_a_whole_block_is_called_what_it_is(driver, reply, problem):
+    agent = code_agent([reply, "final_answer(1)"])
+    driver.run(agent)
+    assert problem in str(actions(agent)[0].error)
+
+
+def test_prose_raises_no_syntax_warning(recwarn):
+    assert parse_code_blobs("5in wide.\n<code>\nf(1)\n</code>") == "f(1)"
+    assert not recwarn
 
 
 marks = ["<code>", "</code>", "```", "```python\n", "<think>", "</think>", "Observation:", "'", '"', '"""', "\\", "#"]

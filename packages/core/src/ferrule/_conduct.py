@@ -90,13 +90,16 @@ def _lease(agent: BaseAgent, continued: Lease | None) -> Lease:
     """Take hold of the session to go on with, or of a fresh one."""
     if continued:
         if not continued.session.busy.acquire(blocking=False):
-            raise ConfigurationError("That conversation is in use by another run: wait for it, or use reset=True.")
+            raise ConfigurationError(
+                "That conversation is in use by another run: wait for it, close its stream, or use reset=True."
+            )
         return agent._sessions.claim(continued)
     lease = agent._sessions.unused()
     if lease and lease.session.busy.acquire(blocking=False):
         lease.session.memory.reset()
     else:
         lease = Lease(agent._new_session())
+        lease.session.state.update(agent._sessions.presets())
         lease.session.busy.acquire()
     return agent._sessions.claim(lease)
 
@@ -113,9 +116,12 @@ def _within(run: Run) -> Flow[FinalAnswerStep]:
     branch.context.run(current_run.set, run)
     branch.context.run(current_stop.set, run.stop)
     run.agent._active.add(run)
+    state, before = run.session.state, dict(run.session.state)
     try:
         return (yield from branch)
     finally:
+        changed = {name: value for name, value in list(state.items()) if before.get(name, before) is not value}
+        run.session.inner |= changed | (run.order.additional_args or {})
         run.agent._active.discard(run)
 
 

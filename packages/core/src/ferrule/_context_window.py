@@ -89,6 +89,7 @@ class ContextWindow:
     def _compact(self, run: Run, request: ModelRequest, room: int) -> Flow[list[ChatMessage]]:
         def summarize(turns: list[Turn]) -> Flow[str]:
             text = "\n\n".join(message.render_as_markdown() for turn in turns for message in turn.messages)
+            text = f"Task: {truncate_content(run.session.task or '', room // 4)}\n\n{text}"
             while len(text) > 200 and estimate_tokens(text) > room * 0.75:
                 text = truncate_content(text, len(text) * 2 // 3)
             messages = [ChatMessage.of(MessageRole.USER, f"{text}\n\n{default_templates('common')['summary']}")]

@@ -223,10 +223,16 @@ def _decide(run: Run, request: ActionRequest, name: str, identity: dict[str, str
 
 
 def _ask_approver(run: Run, request: ActionRequest) -> Flow[Verdict]:
-    if run.approver is None:
+    if (approver := run.approver) is None:
         return Verdict.ask()
+
+    def in_turn() -> object:
+        with run.asking:  # with two questions open at one terminal, a yes could go to the wrong call
+            run.stop.check()
+            return approver(request)
+
     try:
-        return Verdict.of((yield from Call(run.approver, request)))
+        return Verdict.of((yield from Call(in_turn)))
     except Exception as error:
         run.stop.check()
         return Verdict.deny(f"the approver failed: {error!r}")

@@ -1,6 +1,7 @@
 """The little of JSON Schema that tools need: checking a value against one, and showing one to a model."""
 
 import reprlib
+from collections import deque
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -10,6 +11,7 @@ from ferrule.utils import text_of
 Schema = dict[str, Any]
 
 _PYTHON_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None", "any": "Any"}
+_ARRAYS = (list, tuple, set, frozenset, range, deque)
 _OPAQUE = {"any", "image", "audio"}
 
 
@@ -27,7 +29,7 @@ def json_type(value: Any) -> str:
         return "boolean"
     if isinstance(value, Real):
         return "integer" if isinstance(value, Integral) else "number"
-    return "array" if isinstance(value, list | tuple | set | frozenset) or getattr(value, "ndim", 0) == 1 else "object"
+    return "array" if isinstance(value, _ARRAYS) or getattr(value, "ndim", 0) == 1 else "object"
 
 
 def types_of(schema: Schema) -> list[str]:
@@ -69,7 +71,7 @@ def _python_type(kind: str, schema: Schema) -> str:
     if kind == "array":
         return f"list[{python_type(schema['items'])}]" if schema.get("items") else "list"
     if kind == "object" and schema.get("properties"):
-        required = schema.get("required", schema["properties"])
+        required: Any = schema.get("required", schema["properties"])
         fields = (
             f'"{name}": {python_type(field) if name in required else f"NotRequired[{python_type(field)}]"}'
             for name, field in schema["properties"].items()
@@ -106,10 +108,11 @@ def inline_references(schema: Schema) -> Schema:
         if not isinstance(node, Mapping):
             return node
         rest = {key: inline(value, open_names) for key, value in node.items() if key not in ("$ref", "$defs")}
-        if "$ref" not in node:
+        if not isinstance(node.get("$ref"), str):
             return rest
         name = node["$ref"].rpartition("/")[2]
-        return ({"type": "object"} if name in open_names else inline(definitions[name], (*open_names, name))) | rest
+        known = name not in open_names and isinstance(definitions.get(name), dict)
+        return (inline(definitions[name], (*open_names, name)) if known else {"type": "object"}) | rest
 
     inlined: Schema = inline(schema, ())
     return inlined

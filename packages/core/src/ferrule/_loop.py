@@ -22,7 +22,7 @@ from ferrule.errors import (
     RunPaused,
     StoreError,
 )
-from ferrule.events import ActionOutput, StepStarted
+from ferrule.events import ActionOutput, Event, StepStarted
 from ferrule.flow import Call, Flow
 from ferrule.memory import ActionStep, NoteStep, PlanningStep, call_with_accepted
 from ferrule.messages import ChatMessage, MessageRole
@@ -89,11 +89,13 @@ class Loop:
         if is_replaced(self.agent, "step"):
             answer = yield from Call(self.agent.step, step)
             return answer if isinstance(answer, ActionOutput) else ActionOutput(answer, answer is not None)
-        outcome = ActionOutput(None, False)
-        for item in self.agent._step_stream(step):
+        if not is_replaced(self.agent, "_step_stream"):
+            return (yield from self.agent.act(self.run, step))
+        outcome, items = ActionOutput(None, False), iter(self.agent._step_stream(step))
+        while (item := (yield from Call(next, items, items))) is not items:
             if isinstance(item, ActionOutput) and not item.run_id:  # a sub-agent's has been stamped
                 outcome = item
-            else:
+            elif isinstance(item, Event):
                 yield item
         return outcome
 
@@ -105,7 +107,7 @@ class Loop:
                 passed = yield from Call(partial(call_with_accepted, check, answer, self.run.memory, agent=self.agent))
             except Exception as error:
                 self.run.stop.check()
-                raise AgentExecutionError(f"{rejected}: {error}") from error
+                raise AgentExecutionError(f"{rejected}: {str(error) or type(error).__name__}") from error
             if not passed:
                 raise AgentExecutionError(f"{rejected}.")
         for verdict in (yield from self.run.hooks.verdicts("review_answer", answer=answer, agent=self.agent)):

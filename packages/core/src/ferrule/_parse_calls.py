@@ -17,6 +17,10 @@ MAX_PASSES = 8
 
 _START = re.compile(rf"{THINKING}|\{{\s*+[\"']")
 _TOKEN = re.compile(r"""(?s)"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|(?P<open>[{\[])|(?P<close>[}\]])""")
+_NAME_BEFORE = re.compile(r"(?:Action: *+(\w++)\s++Action Input:|<function=(\w++)>|\](\w++)\[ARGS\])\s*+\Z")
+_END_OF_CALL = re.compile(r"\s*+(?:\Z|</|```)")
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action", "tool_call", "tool_calls", "function_call")
+_ARGUMENTS_KEYS = ("arguments", "parameters", "params", "args", "input", "action_input", "tool_input", "tool_args")
 _JSON_NAMES = {"true": True, "false": False, "null": None}
 
 
@@ -33,17 +37,20 @@ def read_calls(text: str, name_key: str = "name", arguments_key: str = "argument
     functions: list[ChatMessageToolCallFunction] = []
     prose_start = end = 0
     stop = len(text)
-    for start, after, value in _objects(text):
+    for start, after, value in find_objects(text):
         if value is None:  # thinking ends here
             functions, prose_start, stop = [], after, len(text)
         elif stop == len(text):
             if functions and (invented := INVENTED_RESULT.search(text, end, start)):
                 stop = text.rfind("\n", end, invented.start()) + 1 or invented.start()
             else:
+                if named := _NAME_BEFORE.search(text, end, start):
+                    value = {name_key: "".join(named.groups("")), arguments_key: value}
                 functions += _functions(value, name_key, arguments_key)
                 end = after
     # A lone {"name": ...} beside real calls is data that the model mentioned.
     functions = [function for function in functions if function.arguments is not None] or functions
+    functions = _functions(_python_calls(text[prose_start:]), name_key, arguments_key) or functions
     if not functions:
         form = json.dumps({name_key: "final_answer", arguments_key: {"answer": "..."}})
         problem = "Your reply has no tool call that can be read." if text.strip() else "Your reply was empty."
@@ -54,7 +61,7 @@ def read_calls(text: str, name_key: str = "name", arguments_key: str = "argument
     return CallsReply(text[prose_start:stop].strip(), calls)
 
 
-def _objects(text: str) -> Iterator[tuple[int, int, dict[str, Any] | None]]:
+def find_objects(text: str) -> Iterator[tuple[int, int, dict[str, Any] | None]]:
     """Each outermost object with its span, and None for each end of thinking that voids what came before."""
     position, found = 0, False
     allowance = MAX_PASSES * len(text)  # a false start is read again from its next character, but only so often
@@ -66,20 +73,41 @@ def _objects(text: str) -> Iterator[tuple[int, int, dict[str, Any] | None]]:
         if match["unthink"] or (match["think"] and not found):
             yield match.start(), position, None
         elif not match["think"]:
-            after, closed = _end_of_object(text, match.start())
+            after, missing = _end_of_object(text, match.start())
             allowance -= after - match.start()
-            if closed and isinstance(value := decode(text[match.start() : after]), dict):
+            if missing is not None and isinstance(value := decode(text[match.start() : after] + missing), dict):
                 yield match.start(), after, value
                 position, found = after, True
 
 
-def _end_of_object(text: str, start: int) -> tuple[int, bool]:
+def _end_of_object(text: str, start: int) -> tuple[int, str | None]:
+    """Where it ends, and the last brace if only that was left out; None if it does not close."""
     depth = 0
     for token in _TOKEN.finditer(text, start):
         depth += bool(token["open"]) - bool(token["close"])
         if not 0 < depth <= MAX_DEPTH:
-            return token.end(), depth == 0
-    return len(text), False
+            return token.end(), None if depth else ""
+        if depth == 1 and token["close"] == "}" and _END_OF_CALL.match(text, token.end()):
+            return token.end(), "}"
+    return len(text), None
+
+
+def _python_calls(text: str) -> list[dict[str, Any]]:
+    """The calls of a reply that is only `tool(key="value")`, the repr of a `ToolCall`, or a list of either."""
+    try:
+        source = text.strip().strip("`").removeprefix("python").strip()
+        body = _JsonNames().visit(parse_quietly(source, "eval")).body
+        written: list[Any] = body.elts if isinstance(body, ast.List) else [body]
+        calls = []
+        for call in written:
+            named = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+            if call.args and (named or len(call.args) > 1):
+                return []
+            arguments = ast.literal_eval(call.args[0]) if call.args else named
+            calls.append(named if call.func.id == "ToolCall" else {"name": call.func.id, "arguments": arguments})
+    except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError, MemoryError):
+        return []
+    return calls
 
 
 def decode(source: str) -> Any:
@@ -102,11 +130,11 @@ def _functions(value: Any, name_key: str, arguments_key: str) -> list[ChatMessag
         return [function for item in value for function in _functions(item, name_key, arguments_key)]
     if not isinstance(value, dict):
         return []
-    arguments_keys = (arguments_key, "arguments", "parameters", "args", "input", "action_input", "tool_input")
-    for key in dict.fromkeys((name_key, "name", "tool", "tool_name", "function", "action", "tool_call", "tool_calls")):
+    for key in dict.fromkeys((name_key, *_NAME_KEYS)):
         if isinstance(name := value.get(key), str):
-            arguments = next((value[key] for key in arguments_keys if key in value), None)
-            return [ChatMessageToolCallFunction(parse_json_if_needed(arguments), name)]
+            given = next((value[key] for key in (arguments_key, *_ARGUMENTS_KEYS) if value.get(key) is not None), None)
+            is_object = isinstance(given, str) and given.lstrip().startswith("{")
+            return [ChatMessageToolCallFunction(decode(str(given)) if is_object else parse_json_if_needed(given), name)]
         if nested := _functions(name, name_key, arguments_key):
             return nested
     return []

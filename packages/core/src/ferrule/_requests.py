@@ -117,6 +117,7 @@ def _generate(run: Run, request: ModelRequest, stream: bool) -> Flow[ChatMessage
         if not hasattr(reply, "content"):
             raise ModelError(f"generate must return a ChatMessage, not {type(reply).__name__}.")
         reply = ChatMessage(MessageRole.ASSISTANT, reply.content, getattr(reply, "tool_calls", None), raw=reply)
+    reply.__post_init__()  # a model may have assigned a plain role or plain calls since
     return reply
 
 

@@ -27,6 +27,7 @@ class Session:
         self.memory, self.monitor = memory, monitor
         self.state: dict[str, Any] = {}
         self.shared: dict[str, Any] = {}  # `state` as the executor last got it
+        self.inner: dict[str, Any] = {}  # what runs, not the caller, put in `state`
         self.task: str | None = None
         self.step_number = 0
         self.executor: PythonExecutor | None = None
@@ -82,6 +83,14 @@ class Sessions:
         """The session that a caller set up, through `agent.state` or the executor, before any run."""
         lease = self._latest
         return lease if lease and lease.session.run_id is None else None
+
+    def presets(self) -> dict[str, Any]:
+        """What this very caller put in `agent.state` between runs, which its next run starts with."""
+        lease = self._by_caller.get(_callers()[0])
+        if lease is None or lease.session.busy.locked():
+            return {}
+        state, inner = lease.session.state, lease.session.inner
+        return {name: value for name, value in state.items() if inner.get(name, inner) is not value}
 
     def claim(self, lease: Lease) -> Lease:
         for caller in _callers():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum
 from inspect import get_annotations
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from ferrule._json_schema import Mismatch, Schema, expected, inline_references, json_type
@@ -69,7 +69,7 @@ class Shapes:
             return _scalar(annotation or type(None))
         if origin is Annotated:
             return _annotated(self.of(arguments[0]), arguments[1:])
-        if origin in (typing.Required, typing.NotRequired):
+        if getattr(origin, "_name", None) in ("Required", "NotRequired", "ReadOnly", "Final") and arguments:
             return self.of(arguments[0])
         if origin in (typing.Union, types.UnionType):
             return _union([self.of(argument) for argument in arguments])
@@ -81,7 +81,7 @@ class Shapes:
             return self.of(_aliased(annotation))
         if issubclass(origin, Enum):
             return _choice({member.value: member for member in origin})
-        if hasattr(origin, "model_json_schema"):
+        if hasattr(origin, "__get_pydantic_core_schema__") or hasattr(origin, "__pydantic_core_schema__"):
             return _pydantic(origin)
         if dataclasses.is_dataclass(origin) or hasattr(origin, "__required_keys__") or hasattr(origin, "_fields"):
             return self._records.get(origin) or self._record(origin)
@@ -89,7 +89,17 @@ class Shapes:
             return _mapping(*map(self.of, arguments or (Any, Any)))
         if origin is tuple and arguments and arguments[-1] is not ...:
             return _fixed_tuple([self.of(argument) for argument in arguments])
-        if origin in (list, tuple, set, frozenset, abc.Sequence, abc.Iterable, abc.Collection, abc.Set):
+        if origin in (
+            list,
+            tuple,
+            set,
+            frozenset,
+            abc.Sequence,
+            abc.MutableSequence,
+            abc.Iterable,
+            abc.Collection,
+            abc.Set,
+        ):
             build: Any = origin if origin.__module__ == "builtins" else set if origin is abc.Set else list
             return _collection(build, self.of(arguments[0] if arguments else Any))
         return _instance(origin)
@@ -158,17 +168,21 @@ def _annotated(inner: Shape, metadata: tuple[Any, ...]) -> Shape:
     schema, bounds = dict(inner.schema), []
     nested = (inside for each in metadata for inside in getattr(each, "metadata", ()))
     for item in (*metadata, *nested):
-        if text := item if isinstance(item, str) else getattr(item, "description", None):
+        if (
+            text := item
+            if isinstance(item, str)
+            else getattr(item, "description", getattr(item, "documentation", None))
+        ):
             schema["description"] = text
         for attribute, (keyword, words, holds) in _BOUNDS.items():
             if (limit := getattr(item, attribute, None)) is not None:
-                schema[keyword] = limit
+                schema |= {keyword: limit} if isinstance(limit, int | float) else {}
                 bounds.append((words, holds, limit))
 
     def convert(value: Any, where: str) -> Any:
         value = inner.convert(value, where)
         for words, holds, limit in bounds:
-            if isinstance(value, Real) and not holds(value, limit):
+            if isinstance(value, Number | type(limit)) and not holds(value, limit):
                 raise Mismatch(f"{where} must be {words} {limit}, not {text_of(value, 100)}")
         return value
 
@@ -199,13 +213,19 @@ def _union(options: list[Shape]) -> Shape:
 
 
 def _choice(members: dict[Any, Any]) -> Shape:
+    if not all(isinstance(key, str | int | float | None) for key in members):
+        members = {
+            getattr(member, "name", str(member)): member for member in members.values()
+        }  # JSON has no such values
     kinds = list(dict.fromkeys(map(json_type, members)))
     schema = {"type": kinds[0] if len(kinds) == 1 else kinds, "enum": list(members)}
 
     def convert(value: Any, where: str) -> Any:
         plain = value.value if isinstance(value, Enum) else value
         for key, member in members.items():
-            if json_type(key) == json_type(plain) and key == plain:
+            if value is member:
+                return member
+            if json_type(plain) in (json_type(key), "integer" if isinstance(key, float) else "") and key == plain:
                 return member
         raise expected(schema, value, where)
 
@@ -213,9 +233,19 @@ def _choice(members: dict[Any, Any]) -> Shape:
 
 
 def _pydantic(kind: Any) -> Shape:
+    from pydantic import PydanticUserError, TypeAdapter  # whoever made the class has imported it
+
+    try:
+        adapter = TypeAdapter(kind)
+        schema = inline_references(adapter.json_schema())
+    except PydanticUserError as error:
+        raise TypeError(str(error).partition("\n")[0]) from error
+
     def convert(value: Any, where: str) -> Any:
         try:
-            return value if isinstance(value, kind) else kind.model_validate(_as_mapping(value, where))
+            if isinstance(value, kind):
+                return value
+            return adapter.validate_python(_as_mapping(value, where) if schema.get("type") == "object" else value)
         except Mismatch:
             raise
         except ValueError as error:
@@ -223,14 +253,14 @@ def _pydantic(kind: Any) -> Shape:
             problems = (f"{'.'.join(map(str, (where, *detail['loc'])))}: {detail['msg']}" for detail in details)
             raise Mismatch("; ".join(problems) or str(error)) from error
 
-    return Shape(inline_references(kind.model_json_schema()), convert)
+    return Shape(schema, convert)
 
 
 def _mapping(keys: Shape, values: Shape) -> Shape:
     def convert_key(key: Any, where: str) -> Any:
-        if keys.schema.get("type") == "integer" and isinstance(key, str):  # JSON has only string keys
+        if keys.schema.get("type") in ("integer", "number") and isinstance(key, str):  # JSON has only string keys
             with suppress(ValueError):
-                return int(key)
+                key = int(key) if keys.schema["type"] == "integer" else float(key)
         return keys.convert(key, f"a key of {where}")
 
     def convert(value: Any, where: str) -> Any:

@@ -1,10 +1,13 @@
 """Reads a function's annotations and docstring as the description of a tool."""
 
 import inspect
+import json
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from ferrule._json_schema import Schema, types_of
 from ferrule._shapes import Shape, Shapes
@@ -45,12 +48,19 @@ def describe(function: Callable[..., Any], name: str | None = None) -> Described
             raise bad(parameter.name, "cannot be passed by name: list each parameter, without *, ** or /")
         if parameter.annotation is parameter.empty:
             raise bad(parameter.name, f"has no type: annotate it, as in `{parameter.name}: str`")
+        if type(parameter.default).__name__ == "FieldInfo":
+            raise bad(parameter.name, "would get the Field itself as its default: write Annotated[type, Field(...)]")
+        description = documented.get(parameter.name, "")
         try:
             annotation = shapes.resolve(parameter.annotation, namespace)
+            if annotation in (str, int, float) and (listed := re.search(r"\(choices: *(\[.*\])\)$", description)):
+                with suppress(ValueError):  # choices that are not JSON stay in the description
+                    annotation = Literal[tuple(json.loads(listed[1]))]
+                    description = description[: listed.start()].strip()
             shape = shapes.of(annotation if parameter.default is not None else annotation | None)
         except (NameError, TypeError, SyntaxError, AttributeError) as error:
             raise bad(parameter.name, f"has a type that cannot be used ({error})") from error
-        description = documented.get(parameter.name) or shape.schema.get("description", "")
+        description = description or shape.schema.get("description", "")
         described.shapes[parameter.name] = shape
         described.inputs[parameter.name] = _as_input(shape.schema, description)
         if parameter.default is parameter.empty:
@@ -75,9 +85,9 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     if parsed.returns and parsed.returns.description:
         summary += f"\nReturns: {parsed.returns.description}"
     documented = {
-        name.strip(): " ".join((parameter.description or "").split())
+        name.strip(" -*`"): " ".join((parameter.description or "").split())
         for parameter in parsed.params
-        if parameter.args[0] not in ("attribute", "ivar", "var")
+        if parameter.args[0] not in ("attribute", "ivar", "var") and parameter.arg_name != "None"
         for name in parameter.arg_name.split(",")
     }
     return summary, documented
@@ -94,7 +104,7 @@ def _as_input(schema: Schema, description: str) -> Schema:
 def _describe_result(described: Described, shapes: Shapes, annotation: Any, namespace: dict[str, Any]) -> None:
     try:
         schema = shapes.of(shapes.resolve(annotation, namespace)).schema
-    except (NameError, TypeError, AttributeError):  # a result needs no schema, so any type will do
+    except (NameError, TypeError, SyntaxError, AttributeError):  # a result needs no schema, so any type will do
         return
     kind = _as_input(schema, "")["type"]
     described.output_type = kind if isinstance(kind, str) else "any"

@@ -1,5 +1,6 @@
 """The agents, and the names that programs import along with them."""
 
+import ferrule
 from ferrule._prompts import (
     EMPTY_PROMPT_TEMPLATES,
     FinalAnswerPromptTemplate,
@@ -59,3 +60,10 @@ StreamEvent = (
     | FinalAnswerStep
     | Notice
 )
+
+
+def __getattr__(name: str) -> object:
+    """Programs also import errors, messages and the like from here."""
+    if name.startswith("_") or not hasattr(ferrule, name):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(ferrule, name)

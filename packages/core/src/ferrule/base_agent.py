@@ -92,6 +92,8 @@ class BaseAgent:
             raise ConfigurationError(f"The name {name!r} must be one that code could call, such as 'web_helper'.")
         if budget is not None and not isinstance(budget, Budget):
             raise ConfigurationError(f"budget must be a Budget, such as Budget(tokens=100_000), not {budget!r}.")
+        if not isinstance(verbosity_level, int):
+            raise ConfigurationError(f"verbosity_level must be a LogLevel or -1 to 2, not {verbosity_level!r}.")
         self.agent_name, self.name, self.description = type(self).__name__, name, description
         self.managed_agents = _by_name(managed_agents or ())
         self.step_callbacks = _registered(step_callbacks or ())
@@ -292,6 +294,10 @@ class BaseAgent:
             raise ConfigurationError(f"run_id must be printable text, not {order.run_id!r}.")
         if order.run_id is not None and not 0 < len(order.run_id) <= 200:
             raise ConfigurationError(f"run_id must have 1 to 200 characters, not {len(order.run_id)}.")
+        if not isinstance(order.additional_args or {}, Mapping):
+            raise ConfigurationError('additional_args must map names to values, as in {"table": table}.')
+        if order.images is not None and not isinstance(order.images, list | tuple):
+            raise ConfigurationError("images must be a list, as in images=[image].")
         if order.max_steps is not None:
             require_count("max_steps", order.max_steps, minimum=0)
         if clashes := [

@@ -12,7 +12,7 @@ from ferrule import _gate
 from ferrule._blocks import Block, gated
 from ferrule._journal import Journal
 from ferrule._managed import is_replaced
-from ferrule._parse_calls import decode
+from ferrule._parse_calls import find_objects
 from ferrule._parse_code import DEFAULT_TAGS, MARKDOWN_TAGS, CodeReply, read_code
 from ferrule._sessions import Session
 from ferrule.approvals import ActionRequest
@@ -27,7 +27,7 @@ from ferrule.multi_step_agent import MultiStepAgent
 from ferrule.policy import site_policy
 from ferrule.registry import Registry
 from ferrule.runs import Run
-from ferrule.utils import text_of, truncate_content, without_thinking
+from ferrule.utils import text_of, truncate_content
 
 __all__ = ["CodeAgent"]
 
@@ -163,15 +163,18 @@ class CodeAgent(MultiStepAgent):
         value = "" if result.output is None or result.is_final_answer else text_of(result.output, limit)
         shown = "\n".join(filter(None, [result.logs.rstrip(), value and f"Last value: {value}"]))
         nothing = "" if result.is_final_answer else "The code ran and printed nothing."
-        step.observations = (yield from run.observe(shown or nothing, step)) or None
+        step.observations = yield from run.observe(shown or nothing, step)
         return ActionOutput(result.output, result.is_final_answer)
 
     def _read(self, reply: ChatMessage) -> CodeReply:
         cut_off = reply.finish_reason == "length"
         too_long = AgentParsingError("Your reply was cut off at the token limit, so no code ran. Write less at a time.")
         if self.use_structured_outputs_internally:
-            fields = decode(without_thinking(reply.text).strip("`").removeprefix("json"))
-            if isinstance(fields, dict) and isinstance(code := fields.get("code"), str):
+            fields: dict[str, Any] = {}
+            for _, _, found in find_objects(reply.text):
+                if found is None or "code" not in fields:  # None ends the thinking, and its drafts with it
+                    fields = found or {}
+            if isinstance(code := fields.get("code"), str):
                 wrapped = code.lstrip().startswith(("```", self.code_block_tags[0]))
                 return CodeReply(
                     str(fields.get("thought", "")), read_code(code, self.code_block_tags).code if wrapped else code
@@ -182,7 +185,7 @@ class CodeAgent(MultiStepAgent):
                 else AgentParsingError('Reply with JSON in this form: {"thought": "...", "code": "..."}')
             )
         try:
-            action = read_code(reply.text, self.code_block_tags)
+            action = read_code(reply.text or reply.render_as_markdown(), self.code_block_tags)
         except AgentParsingError:
             if cut_off:
                 raise too_long from None

@@ -131,7 +131,7 @@ class ActionStep(MemoryStep):
 
     def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
         reply = self.model_output_message
-        observed = "" if self.observations is None else f"Observation:\n{self.observations}"
+        observed = f"Observation:\n{self.observations}" if self.observations else ""
         feedback = "\n".join(filter(None, [observed, f"Error:\n{self.error}" if self.error else ""]))
         if summary_mode:
             action = self.code_action or "\n".join(f"{call.name}: {call.arguments}" for call in self.tool_calls or ())

@@ -188,6 +188,7 @@ class Model:
             "stop": stop_sequences if self.supports_stop_parameter else None,
             "response_format": response_format,
             "tools": [get_tool_json_schema(tool) for tool in tools_to_call_from or ()],
+            "tool_choice": kwargs.pop("tool_choice", None),
         }
         return self.merge_parameters({name: value for name, value in defaults.items() if value}, kwargs)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from ferrule._sharing import SharedAgent
 from ferrule.base_agent import BaseAgent, StepCallbacks, require_count
 from ferrule.default_tools import TOOL_MAPPING, FinalAnswerTool
 from ferrule.errors import AgentParsingError, ConfigurationError
-from ferrule.events import ActionOutput
+from ferrule.events import ActionOutput, Event
 from ferrule.flow import Branch, Flow, Stop, current_stop
 from ferrule.memory import ActionStep, AgentMemory, SystemPromptStep
 from ferrule.messages import ChatMessage
@@ -182,9 +182,11 @@ class MultiStepAgent(BaseAgent, SharedAgent):
         rationale, action = model_output.split(split_token)[-2:]
         return rationale.strip(), action.strip()
 
-    def _step_stream(self, memory_step: ActionStep) -> Flow[None]:
+    def _step_stream(self, memory_step: ActionStep) -> Iterator[Event]:
         """Subclasses written for smolagents replace or wrap this, and end it with an `ActionOutput`."""
-        yield (yield from self.act(self._run or self._detached_run(), memory_step))
+        branch = Branch(self.act(self._run or self._detached_run(), memory_step))
+        yield from _sync_driver.serve(branch.steps())
+        yield branch.result()
 
     def _complete(self, make_flow: Callable[[Run], Flow[T]], step: ActionStep | None = None) -> T:
         """Drive a piece of the loop for a public method, within the caller's run or apart from any."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -95,11 +96,17 @@ class Run:
         self.parent = parent
         self.top: Run = parent.top if parent else self
         self.outer = current_run.get()  # also set when a tool starts a run of its own
+        # A helper with a `run` of its own starts apart from its manager's record, but is still under its rules.
+        helpers = self.outer.agent.managed_agents.values() if self.outer else ()
+        self.manager: Run | None = parent or (self.outer if agent in helpers else None)
         self.id: str = parent.id if parent else order.run_id or ""
         self.path: tuple[str, ...] = (*parent.path, agent.name or agent.agent_name) if parent else ()
-        self.hooks: Hooks = agent._hooks.updated([*(parent.hooks.plugins if parent else ()), *agent.plugins])
+        self.hooks: Hooks = agent._hooks.updated(
+            [*(self.manager.hooks.plugins if self.manager else ()), *agent.plugins]
+        )
         agent._hooks = self.hooks
-        self.approver: Approver | None = agent.approver or (parent.approver if parent else None)
+        self.approver: Approver | None = agent.approver or (self.manager.approver if self.manager else None)
+        self.asking: threading.Lock = self.manager.asking if self.manager else threading.Lock()
         self.budget = (order.budget or agent.budget or Budget()) & site_policy().budget
         self.task = order.task or ""
         self.state = "success"
@@ -170,13 +177,14 @@ class Run:
 
     def spend(self, usage: TokenUsage) -> Flow[None]:
         run: Run | None = self
-        with self.top.session.monitor.lock:
-            first_unpriced = usage.cost is None and not self.top.token_usage.total_tokens
-            while run:
+        while run:
+            with run.session.monitor.lock:
+                if run is self.top:
+                    first_unpriced = usage.cost is None and not run.token_usage.total_tokens
                 run.token_usage += usage
                 if run is not self:
                     run.session.monitor.add(usage)
-                run = run.parent
+            run = run.manager
         if first_unpriced and self.top.budget.cost is not None:
             yield from self.emit(Notice("budget", "The model reports no cost, so limit tokens or seconds as well."))
 
@@ -185,8 +193,8 @@ class Run:
         self.stop.check()
         if spent := self.budget.exceeded_by(self.token_usage, self.seconds):
             raise self.out_of_budget(spent)
-        if self.parent:
-            self.parent.check_budget()
+        if self.manager:
+            self.manager.check_budget()
 
     def out_of_budget(self, spent: str) -> BudgetExceeded:
         advice = f"resume the run {self.id!r} with a larger one" if self.journal.log else "give it a larger one"

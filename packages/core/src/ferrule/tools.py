@@ -13,7 +13,7 @@ from textwrap import indent
 from types import MethodType
 from typing import Any, Self, overload
 
-from ferrule._json_schema import Mismatch, Schema, check, python_type, standard, types_of
+from ferrule._json_schema import Mismatch, Schema, check, inline_references, python_type, standard, types_of
 from ferrule._optional import from_plugin, lazy_attributes
 from ferrule._sharing import SharedTool
 from ferrule.errors import ConfigurationError, ToolDefinitionError
@@ -146,13 +146,14 @@ class Tool(BaseTool, SharedTool):
             f"{name}: {python_type(self._schema_of(name))}{'' if self._is_required(name) else ' = ...'}"
             for name in self._positional_names()
         )
-        result = python_type(self.output_schema or {"type": self.output_type})
+        result = python_type(inline_references(self.output_schema or {"type": self.output_type}))
         return f"{self.name}({', '.join(parameters)}) -> {result}"
 
     def to_code_prompt(self) -> str:
         notes = [f"{name}: {schema['description']}" for name, schema in self.inputs.items() if schema["description"]]
-        results = (self.output_schema or {}).get("properties", {}).items()
-        notes += [f'result["{key}"]: {field["description"]}' for key, field in results if "description" in field]
+        results = inline_references(self.output_schema or {}).get("properties", {})
+        described = {key: field.get("description") for key, field in results.items() if isinstance(field, dict)}
+        notes += [f'result["{key}"]: {text}' for key, text in described.items() if text]
         docstring = "\n".join([self.description.strip(), *notes])
         return f"def {self.signature()}:\n" + indent(f'"""{docstring}"""', "    ")
 
