@@ -181,3 +181,21 @@ def test_spans_nest_through_code_and_helpers(driver):
 def test_a_bad_plugin_is_refused(given, message):
     with pytest.raises(ConfigurationError, match=message):
         json_agent([], plugins=[given])
+
+
+@pytest.mark.parametrize("build", [json_agent, code_agent])
+def test_the_model_is_told_of_an_approvers_edit(driver, build):
+    @tool(requires_approval=True)
+    def ship(boxes: int) -> str:
+        """Ship boxes."""
+        return "shipped"
+
+    script = [tool_call("ship", boxes=100), answer(1)] if build is json_agent else ["ship(100)", "final_answer(1)"]
+    agent = build(script, [ship], approver=lambda request: Verdict.allow({"boxes": 5}))
+    driver.run(agent)
+    assert (
+        agent.model.requests[-1]
+        .messages[-1]
+        .text.endswith("shipped\nThe approver changed ship's arguments: {'boxes': 5}")
+    )
+    assert "approver" not in (actions(agent)[-1].observations or "")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from core_helpers import actions, code_agent
+from core_helpers import actions, add, answer, code_agent, json_agent
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -220,3 +220,21 @@ def test_work_grows_linearly(unit):
 
     work(1)
     assert work(4000) <= 5 * work(1000)
+
+
+def test_a_block_that_the_model_repeats_runs_once(driver):
+    block = "```python\nprint(add(1, 2))\n```\n"
+    agent = code_agent([lambda messages: f"{block}Here it is again:\n{block}", "final_answer(3)"])
+    driver.run(agent)
+    assert actions(agent)[0].observations == "3"
+
+
+def test_a_bare_name_beside_a_call_is_a_call_only_if_it_names_a_tool(driver):
+    def noon() -> str:
+        """The time."""
+        return "12:00"
+
+    reply = '{"name": "noon"} for {"name": "Ada"} and {"name": "add", "arguments": {"a": 1, "b": 2}}'
+    agent = json_agent([reply, answer(3)], [noon, add])
+    driver.run(agent)
+    assert [call.name for call in actions(agent)[0].tool_calls] == ["noon", "add"]

@@ -29,7 +29,7 @@ from ferrule.flow import Call, Flow
 from ferrule.memory import call_with_accepted
 from ferrule.policy import site_policy
 from ferrule.tools import Tool
-from ferrule.utils import truncate_content
+from ferrule.utils import text_of, truncate_content
 
 if TYPE_CHECKING:
     from ferrule._journal import Journal
@@ -105,6 +105,10 @@ def review(
         _raise_if_denied(request, [verdict])
         edits |= verdict.arguments or {}
         request = replace(request, arguments=request.arguments | edits)
+        if verdict.arguments and request.kind == "tool":  # a hook's edits may hold what the model must not see
+            run.remarks.append(
+                f"The approver changed {request.tool_name}'s arguments: {text_of(verdict.arguments, 500)}"
+            )
     if edits:  # an edit must not get past a reviewer that would have denied it
         _raise_if_denied(request, (yield from run.hooks.verdicts("review_action", request=request, agent=run.agent)))
     return request.arguments

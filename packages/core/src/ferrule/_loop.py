@@ -28,7 +28,7 @@ from ferrule.memory import ActionStep, NoteStep, PlanningStep, call_with_accepte
 from ferrule.messages import ChatMessage, MessageRole
 from ferrule.models import ModelRequest
 from ferrule.usage import Timing
-from ferrule.utils import without_thinking
+from ferrule.utils import truncate_content, without_thinking
 
 if TYPE_CHECKING:
     from ferrule.multi_step_agent import MultiStepAgent
@@ -82,6 +82,7 @@ class Loop:
             self.keep_error(step, error)
         finally:
             run.step, run.parent_span = None, run_span
+        self.add_remarks(step)
         yield from self.finish(step, {name: value for name, value in self.session.state.items() if name not in known})
         return step
 
@@ -113,6 +114,13 @@ class Loop:
         for verdict in (yield from self.run.hooks.verdicts("review_answer", answer=answer, agent=self.agent)):
             if not verdict:
                 raise AgentExecutionError(f"The answer was rejected{f': {verdict.reason}' if verdict.reason else '.'}")
+
+    def add_remarks(self, step: ActionStep) -> None:
+        if remarks := "\n".join(self.run.remarks):
+            self.run.remarks.clear()
+            results = step.call_results
+            step.observations = f"{step.observations or ''}\n{truncate_content(remarks, 4000)}".lstrip()
+            step.call_results = results and [*results[:-1], f"{results[-1]}\n{remarks}"]
 
     def keep_error(self, step: ActionStep, error: AgentError) -> None:
         if step.error is not error:

@@ -4,7 +4,7 @@ import ast
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +32,9 @@ class CallsReply:
     calls: list[ChatMessageToolCall]
 
 
-def read_calls(text: str, name_key: str = "name", arguments_key: str = "arguments") -> CallsReply:
+def read_calls(
+    text: str, name_key: str = "name", arguments_key: str = "arguments", tools: Container[str] = ()
+) -> CallsReply:
     """Raises `AgentParsingError` if the reply holds no call."""
     functions: list[ChatMessageToolCallFunction] = []
     prose_start = end = 0
@@ -48,8 +50,8 @@ def read_calls(text: str, name_key: str = "name", arguments_key: str = "argument
                     value = {name_key: "".join(named.groups("")), arguments_key: value}
                 functions += _functions(value, name_key, arguments_key)
                 end = after
-    # A lone {"name": ...} beside real calls is data that the model mentioned.
-    functions = [function for function in functions if function.arguments is not None] or functions
+    # A lone {"name": ...} beside real calls is data that the model mentioned, unless it names a tool.
+    functions = [each for each in functions if each.arguments is not None or each.name in tools] or functions
     functions = _functions(_python_calls(text[prose_start:]), name_key, arguments_key) or functions
     if not functions:
         form = json.dumps({name_key: "final_answer", arguments_key: {"answer": "..."}})

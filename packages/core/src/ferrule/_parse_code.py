@@ -93,6 +93,8 @@ def _choose(text: str, blocks: list[_Block]) -> list[_Block]:
     for block in blocks:
         if chosen and (block.language not in _PYTHON or INVENTED_RESULT.search(text, chosen[-1].end, block.start)):
             break
+        if chosen and block.code in (chosen[0].code, chosen[-1].code):  # a model that repeats itself means it once
+            break
         if block.language in _PYTHON and block.code:
             chosen.append(block)
     unlabelled = (block for block in blocks if block.code and (not block.language or "final_answer(" in block.code))

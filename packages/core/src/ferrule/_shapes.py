@@ -30,6 +30,7 @@ _BOUNDS: dict[str, tuple[str, str, Callable[[Any, Any], bool]]] = {
     "le": ("maximum", "at most", operator.le),
     "lt": ("exclusiveMaximum", "below", operator.lt),
 }
+_COLLECTIONS = (list, tuple, set, frozenset, abc.Sequence, abc.MutableSequence, abc.Iterable, abc.Collection, abc.Set)
 _MEDIA = {"Image": "image", "AgentImage": "image", "AgentAudio": "audio", "Tensor": "audio"}
 
 
@@ -89,17 +90,7 @@ class Shapes:
             return _mapping(*map(self.of, arguments or (Any, Any)))
         if origin is tuple and arguments and arguments[-1] is not ...:
             return _fixed_tuple([self.of(argument) for argument in arguments])
-        if origin in (
-            list,
-            tuple,
-            set,
-            frozenset,
-            abc.Sequence,
-            abc.MutableSequence,
-            abc.Iterable,
-            abc.Collection,
-            abc.Set,
-        ):
+        if origin in _COLLECTIONS:
             build: Any = origin if origin.__module__ == "builtins" else set if origin is abc.Set else list
             return _collection(build, self.of(arguments[0] if arguments else Any))
         return _instance(origin)
@@ -168,11 +159,8 @@ def _annotated(inner: Shape, metadata: tuple[Any, ...]) -> Shape:
     schema, bounds = dict(inner.schema), []
     nested = (inside for each in metadata for inside in getattr(each, "metadata", ()))
     for item in (*metadata, *nested):
-        if (
-            text := item
-            if isinstance(item, str)
-            else getattr(item, "description", getattr(item, "documentation", None))
-        ):
+        text = item if isinstance(item, str) else getattr(item, "description", getattr(item, "documentation", None))
+        if text:
             schema["description"] = text
         for attribute, (keyword, words, holds) in _BOUNDS.items():
             if (limit := getattr(item, attribute, None)) is not None:
@@ -213,10 +201,8 @@ def _union(options: list[Shape]) -> Shape:
 
 
 def _choice(members: dict[Any, Any]) -> Shape:
-    if not all(isinstance(key, str | int | float | None) for key in members):
-        members = {
-            getattr(member, "name", str(member)): member for member in members.values()
-        }  # JSON has no such values
+    if not all(isinstance(key, str | int | float | None) for key in members):  # JSON has no such values
+        members = {getattr(member, "name", str(member)): member for member in members.values()}
     kinds = list(dict.fromkeys(map(json_type, members)))
     schema = {"type": kinds[0] if len(kinds) == 1 else kinds, "enum": list(members)}
 

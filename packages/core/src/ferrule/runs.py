@@ -116,6 +116,7 @@ class Run:
         self.earlier_seconds = 0.0
         self.earlier_steps: list[MemoryStep] = []
         self.caveats: list[str] = []  # what the model must hear, with its next request, about a restart
+        self.remarks: list[str] = []  # what it must hear with the result of this step
         self.step: ActionStep | None = None
         self.parent_span = journal.scope + "run"
 

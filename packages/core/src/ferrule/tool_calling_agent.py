@@ -93,7 +93,7 @@ class ToolCallingAgent(MultiStepAgent):
             except Exception as error:
                 raise AgentParsingError(f"Your reply has no tool call that can be read: {error}") from error
         keys = getattr(self.model, "tool_name_key", "name"), getattr(self.model, "tool_arguments_key", "arguments")
-        read = read_calls(reply.text, *keys)
+        read = read_calls(reply.text, *keys, self.callables())
         step.model_output = read.text
         return read.calls
 
