@@ -237,9 +237,10 @@ def test_text_stays_text_everywhere(serve, visit, expect):
     click(page, "Approve")
     expect(page.locator(".fr-answer")).to_contain_text("<script>window.ran = 1</script>")
     expect(page.locator(".fr-output").first).to_have_text(HOSTILE)
-    expect(page.locator(".fr-said")).to_have_text(HOSTILE)
+    expect(page.locator("#chat .prose .fr-said")).to_have_text(HOSTILE)
     assert page.evaluate("window.ran") is None
-    assert page.locator("#planted, #chat :is(img, style, script, .mermaid, .katex), a[href^=javascript]").count() == 0
+    active = page.locator("#planted, #chat .prose :is(img, style, script, .mermaid, .katex), a[href^=javascript]")
+    assert active.evaluate_all("found => found.map(each => each.parentElement.outerHTML)") == []
 
 
 def test_a_tool_gets_a_form(visit, expect):

@@ -77,7 +77,7 @@ class Conversation:
         self.title, self.updated = run.records[0].data["task"], run.records[-1].time
         if run.error and not run.pending:
             self.transcript.add([messages.note(run.error, "failure")])
-        self.state, self.question = run.state, run.pending and Question.about_action(run.pending)
+        self.state, self.question = run.state, Question.about_action(run.pending) if run.pending else None
 
     def start(self, text: str, files: Sequence[Path], review_plans: bool) -> None:
         if self.is_running or self.question:

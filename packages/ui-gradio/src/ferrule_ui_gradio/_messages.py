@@ -12,6 +12,7 @@ from pprint import pformat
 from typing import Any
 
 import gradio as gr
+from gradio.components.chatbot import FileDataDict
 from PIL import Image, ImageOps
 
 from ferrule.agent_types import AgentAudio, is_image
@@ -101,7 +102,7 @@ def download(file: File) -> gr.ChatMessage:
     name = re.sub(r"[^\w. -]", "_", file.name).lstrip(".")[-80:] or "file"
     path = Path(tempfile.mkdtemp(dir=_downloads().name), name)
     path.write_bytes(file.content)
-    return gr.ChatMessage({"path": str(path)})
+    return gr.ChatMessage(FileDataDict(path=str(path), meta={"_type": "gradio.FileData"}))
 
 
 def pictures_in(value: Any) -> list[Image.Image]:

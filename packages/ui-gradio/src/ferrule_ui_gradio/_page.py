@@ -111,13 +111,13 @@ class Page:
 
     def _connect(self, app: gr.Blocks) -> None:
         quiet: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "concurrency_limit": None}
-        place = {self.key, self.current}
-        reply = place | {self.question_id, self.editor, self.reason}
+        place: set[Any] = {self.key, self.current}
+        reply: set[Any] = place | {self.question_id, self.editor, self.reason}
         shown = [self.chat, self.history, self.delete, self.stop, self.resume]
-        shown += [self.panel, self.heading, self.editor, self.reason, self.question_id]  # type: ignore[list-item]
+        shown += [self.panel, self.heading, self.editor, self.reason, self.question_id]
         confirmed = "(key, current) => [key, confirm('Delete this conversation and its files?') ? current : '']"
         actions = [
-            app.load(self._arrive, self.key, [self.key, self.current, self.box], **quiet),  # type: ignore[attr-defined]
+            app.load(self._arrive, self.key, [self.key, self.current, self.box], **quiet),
             self.box.submit(self._submit, place | {self.box, self.review_plans}, [self.current, self.box], **quiet),
             self.new.click(lambda: "", None, self.current, **quiet),
             self.history.input(lambda chosen: chosen or "", self.history, self.current, preprocess=False, **quiet),

@@ -34,7 +34,7 @@ class App(gr.Blocks):
         app_kwargs = options.pop("app_kwargs", None) or {}
         middleware = [Middleware(Guard, is_local=is_local), *app_kwargs.get("middleware", ())]
         style = files(__package__).joinpath("style.css").read_text("utf-8") + (options.pop("css", None) or "")
-        defaults = {
+        defaults: dict[str, Any] = {
             **dict.fromkeys(["share", "ssr_mode", "mcp_server", "enable_monitoring", "run_history", "pwa"], False),
             "footer_links": [],
             "max_file_size": MAX_FILE_MB << 20,

@@ -26,7 +26,7 @@ def launch_gradio_demo(tool: Tool, **kwargs: Any) -> gr.Blocks:
         with shown_as_toast():
             return _shown(_call(tool, dict(zip(tool.inputs, values, strict=True))), tool.output_type)
 
-    with App(tool.name) as app:
+    with (app := App(tool.name)):
         title = markup.tag("h1", markup.text(tool.name))
         gr.HTML(markup.block(title, markup.prose(tool.description), kind="about"))
         with gr.Row():

@@ -50,7 +50,7 @@ class GradioUI:
 
     def create_app(self) -> gr.Blocks:
         """The page, not yet served. Its `launch` has the same defaults as this class's."""
-        with App(self.name, fill_height=True, fill_width=True) as app:
+        with (app := App(self.name, fill_height=True, fill_width=True)):
             Page(self, self._conversations, app)
         return app
 
