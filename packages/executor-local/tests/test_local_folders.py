@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from local_helpers import attempt
+from local_helpers import attempt, lacking
 
 from ferrule import CodeAgent, tool
 from ferrule.errors import ConfigurationError, RunPaused
+from ferrule.executors import Tape
 from ferrule.testing import ScriptedModel, code
 from ferrule_executor_local import LocalPythonExecutor, _folders
 
@@ -128,3 +129,14 @@ def test_granting_the_temporary_folder_does_not_hand_over_a_workspace(sandbox, t
     other("open('notes', 'w').close()")
     assert attempt(sandbox(folder=tmp_path), f"open({str(other.scratch / 'notes')!r})") == "PermissionError"
     assert not sandbox(write=[tmp_path]).scratch.is_relative_to(tmp_path)
+
+
+@on_linux
+@pytest.mark.parametrize("kind", [LocalPythonExecutor, lacking(landlock=1)])
+def test_c_code_cannot_write_again_in_a_repeated_block(sandbox, tmp_path, kind):
+    source = f"import ctypes\nbool(ctypes.CDLL(None).fopen({bytes(tmp_path / 'made')}, b'w'))"
+    executor = sandbox(kind, write=[tmp_path])
+    with pytest.raises(StopIteration) as finished:
+        next(executor.execute(source, Tape(finished=True)))
+    assert (finished.value.value.output, os.listdir(tmp_path)) == (False, [])
+    assert (executor(source).output, os.listdir(tmp_path)) == (True, ["made"])

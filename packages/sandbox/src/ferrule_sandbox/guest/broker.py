@@ -1,4 +1,4 @@
-"""Decides the system calls that a filter cannot: a new process, a signal, and a change to a file's mode or times."""
+"""Decides the system calls that a filter cannot: a new process, a signal, and some changes to files."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from contextlib import suppress
 from typing import Any
 
 from .processes import Family, count_tasks
-from .seccomp import SIGNALS, STARTS
+from .seccomp import OPENS, SIGNALS, STARTS
 from .syscalls import call_names
+from .wire import unpack
 
 _RECEIVE, _SEND, _STILL_VALID = 0xC0502100, 0xC0182101, 0x80082102
 _REQUEST = struct.Struct("=QIIiIQ6Q")
@@ -32,11 +33,17 @@ class Broker:
     def __init__(self, listener: int, family: Family, settings: dict[str, Any]) -> None:
         self.listener = listener
         self._family = family
+        self._outputs = tuple(path + "/" for path in settings["write"])
+        self._repeating = False
         self._max_tasks = settings["max_processes"]
         self._tasks_at_most = 1
-        self._writable = tuple(path + "/" for path in (settings["scratch"], settings["home"], *settings["write"]))
+        self._writable = tuple(path + "/" for path in (settings["scratch"], settings["home"])) + self._outputs
         self._pending = select.poll()
         self._pending.register(listener, select.POLLIN)
+
+    def notice(self, command: bytes) -> None:
+        """Learn whether this command repeats a finished block."""
+        self._repeating = bool(self._outputs) and unpack(command)[1].get("tape", [[], False])[1]
 
     def answer(self, snapshot_due: bool) -> bool:
         """Answer one call. Returns False when no process is left to make any."""
@@ -53,6 +60,8 @@ class Broker:
                     self._admit(OWN_PROCESSES if snapshot_due else 0)
                 elif name in SIGNALS:
                     self._check_target(_signed(arguments[0]))
+                elif name in OPENS:
+                    self._check_write(_Caller(self.listener, number, thread), arguments[: OPENS[name]])
                 elif name == "rt_sigaction":
                     _restart_after_signal(_Caller(self.listener, number, thread), arguments[1])
                 else:
@@ -77,6 +86,13 @@ class Broker:
         members = self._family.members()
         if pid and abs(pid) not in members and not any(os.path.exists(f"/proc/{p}/task/{pid}") for p in members):
             raise OSError(errno.EPERM, "")
+
+    def _check_write(self, caller: _Caller, arguments: list[int]) -> None:
+        """A repeated block's own writes go to copies, so this one is from C code, and would be made a second time."""
+        if self._repeating:
+            folder, address = [_CURRENT_FOLDER, *arguments][-2:]
+            if (os.path.realpath(caller.path(_signed(folder), address)) + "/").startswith(self._outputs):
+                raise OSError(errno.EROFS, "")
 
     def _change_file(self, name: str, caller: _Caller, arguments: list[int]) -> None:
         if name == "chmod":
@@ -112,13 +128,17 @@ class _Caller:
             self._check_still_waiting()
             os.pwrite(memory.fileno(), data, address)
 
-    def open(self, folder: int, address: int, follow: bool) -> int:
-        """The file that a descriptor and a path name for the caller, without any right to its content."""
+    def path(self, folder: int, address: int) -> str:
+        """Leads to the file that a descriptor and a path name for the caller."""
         path = self._proc + ("/cwd" if folder == _CURRENT_FOLDER else f"/fd/{folder}")
         if address:
             name = os.fsdecode(self.read(address, _MAX_PATH).partition(b"\0")[0])
             path = os.path.join(path, name.replace("/proc/self/", f"{self._proc}/", name.startswith("/proc/self/")))
-        target = os.open(path, os.O_PATH | (0 if follow or not address else os.O_NOFOLLOW))
+        return path
+
+    def open(self, folder: int, address: int, follow: bool) -> int:
+        """That file, without any right to its content."""
+        target = os.open(self.path(folder, address), os.O_PATH | (0 if follow or not address else os.O_NOFOLLOW))
         try:
             self._check_still_waiting()
         except OSError:

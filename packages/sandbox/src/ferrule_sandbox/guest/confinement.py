@@ -35,7 +35,8 @@ def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str],
     filtered, listener = False, None
     if features.get("seccomp", True):
         with suppress(OSError):
-            listener = seccomp.install(settings["network"], *_guards(abi), brokered and features.get("broker", True))
+            brokered = brokered and features.get("broker", True)
+            listener = seccomp.install(_policy(abi, settings["network"], bool(settings["write"]), brokered))
             filtered = True
     gaps = {
         FILES: not abi,
@@ -51,9 +52,8 @@ def prepare_filter() -> None:
     """Build the usual filter now, for every later fork."""
     if libc():
         with suppress(OSError):
-            seccomp.program(False, *_guards(landlock.version()), True)
+            seccomp.program(_policy(landlock.version()))
 
 
-def _guards(abi: int) -> tuple[bool, bool]:
-    """Whether the filter must stand in for this Landlock on signals, and on truncation."""
-    return abi < landlock.SIGNALS_ABI, 0 < abi < landlock.TRUNCATE_ABI
+def _policy(abi: int, network: bool = False, watch_writes: bool = False, brokered: bool = True) -> seccomp.Policy:
+    return seccomp.Policy(network, abi < landlock.SIGNALS_ABI, 0 < abi < landlock.TRUNCATE_ABI, watch_writes, brokered)

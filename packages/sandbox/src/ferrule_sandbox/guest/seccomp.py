@@ -6,12 +6,14 @@ import errno
 import os
 import struct
 from functools import cache
+from typing import NamedTuple
 
 from .kernel import system_call
 from .syscalls import architecture
 
 STARTS = ("clone", "fork", "vfork")
 SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+OPENS = {"open": 1, "openat": 2}  # the position of their flags
 FILE_CHANGES = ("chmod", "fchmod", "fchmodat", "utimensat")
 
 _REFUSED = """
@@ -36,6 +38,8 @@ _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
 _KEEP_SPECULATION = 1 << 2  # before Linux 5.16 a filter would otherwise slow all code down
 
 _SIGCHLD = 17
+_ACCESS_MODE = 3
+_SOUND_MODES = (os.O_RDONLY, os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_TRUNC, os.O_RDWR | os.O_TRUNC)
 _NEW_NAMESPACES = 0x7E020080
 _UNIX, _INTERNET, _STREAM = (1,), (2, 10), (1,)
 _SET_OWNER_OR_LEASE = (8, 15, 1024, 1026)  # F_SETOWN, F_SETOWN_EX, F_SETLEASE, F_NOTIFY
@@ -45,14 +49,24 @@ _HARMLESS_IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
 Instruction = tuple[int, int, int, int]
 
 
-def install(network: bool, guard_signals: bool, guard_truncation: bool, brokered: bool) -> int | None:
+class Policy(NamedTuple):
+    """The filter guards signals and truncation where Landlock is too old to."""
+
+    network: bool
+    guard_signals: bool
+    guard_truncation: bool
+    watch_writes: bool
+    brokered: bool
+
+
+def install(policy: Policy) -> int | None:
     """Returns the descriptor on which the broker listens, if there can be one. Raises `OSError` without seccomp."""
-    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER) if brokered else ():
+    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER) if policy.brokered else ():
         try:
-            return _load(program(network, guard_signals, guard_truncation, True), flags)
+            return _load(program(policy), flags)
         except OSError:  # an old kernel, or a container whose runtime is already listening
             continue
-    _load(program(network, guard_signals, guard_truncation, False), 0)
+    _load(program(policy._replace(brokered=False)), 0)
     return None
 
 
@@ -71,9 +85,9 @@ def _known() -> tuple[int, dict[str, int]]:
 
 
 @cache
-def program(network: bool, guard_signals: bool, guard_truncation: bool, brokered: bool) -> bytes:
+def program(policy: Policy) -> bytes:
     machine, numbers = _known()
-    rules = _rules(network, guard_signals, guard_truncation, brokered)
+    rules = _rules(policy)
     code = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, machine), *_give(_KILL), (_LOAD, 0, 0, _NUMBER)]
     by_number = sorted((numbers[name], rule) for name, rule in rules.items() if name in numbers)
     code += _search(by_number, numbers[_LAST_REVIEWED])
@@ -90,16 +104,17 @@ def _search(rules: list[tuple[int, list[Instruction]]], last_reviewed: int) -> l
     return [*code, (_IF_ABOVE, 0, 1, last_reviewed), *_give(_FAIL | errno.ENOSYS), *_give(_ALLOW)]
 
 
-def _rules(network: bool, guard_signals: bool, guard_truncation: bool, brokered: bool) -> dict[str, list[Instruction]]:
-    start = _NOTIFY if brokered else _ALLOW
+def _rules(policy: Policy) -> dict[str, list[Instruction]]:
+    network, guard_signals, guard_truncation, watch_writes, brokered = policy
+    ask = _NOTIFY if brokered else _ALLOW
     rules = {
         **dict.fromkeys(_REFUSED.split(), _give(_REFUSE)),
         **dict.fromkeys(_ATTRIBUTES.split(), _give(_FAIL | errno.ENOTSUP)),
         **dict.fromkeys(_HARMLESS_NEW.split(), _give(_ALLOW)),
         **dict.fromkeys(_ONLY_FOR_ITSELF.split(), _choose(0, (0,), _ALLOW, _REFUSE)),
         **dict.fromkeys(FILE_CHANGES, _give(_NOTIFY if brokered else _REFUSE)),
-        **dict.fromkeys(STARTS, _give(start)),
-        "clone": _choose(0, (0,), start, _REFUSE, mask=_NEW_NAMESPACES),
+        **dict.fromkeys(STARTS, _give(ask)),
+        "clone": _choose(0, (0,), ask, _REFUSE, mask=_NEW_NAMESPACES),
         "setpriority": [*_choose(0, (0,), _ALLOW, _REFUSE)[:-1], *_choose(1, (0,), _ALLOW, _REFUSE)],
         "socket": _choose(0, _INTERNET if network else (), _ALLOW, _REFUSE),
         # One end of a datagram pair could still send to any socket on the host.
@@ -114,8 +129,12 @@ def _rules(network: bool, guard_signals: bool, guard_truncation: bool, brokered:
         rules.update(dict.fromkeys(SIGNALS, _give(_NOTIFY)))
     if guard_truncation:
         rules["truncate"] = _give(_REFUSE)
-        for name, flags in (("open", 1), ("openat", 2)):
-            rules[name] = _choose(flags, (os.O_TRUNC, os.O_TRUNC | 3), _REFUSE, _ALLOW, mask=os.O_TRUNC | 3)
+    if guard_truncation or (watch_writes and brokered):
+        for name, flags in OPENS.items():
+            rules[name] = [
+                *_choose(flags, _SOUND_MODES, _ALLOW, _REFUSE, mask=os.O_TRUNC | _ACCESS_MODE)[:-1],
+                *_choose(flags, (os.O_RDONLY,), _ALLOW, ask if watch_writes else _ALLOW, mask=_ACCESS_MODE),
+            ]
     return rules
 
 

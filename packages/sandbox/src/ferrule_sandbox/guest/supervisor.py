@@ -134,6 +134,8 @@ class Supervisor:
             return
         self._snapshot, self._next_snapshot, self._busy = self._next_snapshot, None, True
         command, self._held = self._held, None
+        if self._broker:
+            self._broker.notice(command)
         self._send_to_worker(command)
         self._limits.quota.accept()
         self._limits.code_runs()
