@@ -271,3 +271,21 @@ def test_a_given_executor_is_reset_between_runs_and_left_to_its_owner(driver):
             driver.run(agent)
             assert driver.run(agent) is False
         assert executor("y").output == 2
+
+
+def test_copies_of_an_agent_do_not_share_variables_through_one_executor(driver):
+    with LocalPythonExecutor() as executor:
+        agent = code_agent(["secret = 1\nfinal_answer(0)", "final_answer('secret' in dir())"], executor=executor)
+        driver.run(copy.copy(agent))
+        assert driver.run(copy.copy(agent)) is False
+
+
+def test_cleaning_up_a_copy_leaves_the_shared_helpers_at_work(driver):
+    def another_visitor_leaves() -> None:
+        """Clean up another copy."""
+        copy.copy(manager).cleanup()
+
+    blocks = ["x = 7", "another_visitor_leaves()", "final_answer(x)"]
+    helper = code_agent(blocks, [another_visitor_leaves], name="helper", description="Helps.")
+    manager = code_agent(["final_answer(helper('Go.'))"], managed_agents=[helper])
+    assert driver.run(copy.copy(manager)).endswith("7")

@@ -61,6 +61,7 @@ class BaseAgent:
     """
 
     inputs, output_type = AgentTool.inputs, AgentTool.output_type
+    _is_copy = False
     context_tokens: int | None = None
     compactor: Callable[..., Any]
 
@@ -245,7 +246,7 @@ class BaseAgent:
     def cleanup(self) -> None:
         """Release interpreters and connections, those of helpers too. Memory stays, and the agent can run again."""
         self._sessions.close()
-        for helper in self.managed_agents.values():
+        for helper in () if self._is_copy else self.managed_agents.values():  # other copies may be using them
             getattr(helper, "cleanup", lambda: None)()
         for callback in self._on_cleanup:
             callback()
@@ -263,7 +264,7 @@ class BaseAgent:
     def __copy__(self) -> Self:
         """The same configuration with no runs: give each visitor one, and `reset=False` keeps them apart."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _sessions=Sessions(), _active=set(), _on_cleanup=[])
+        vars(twin).update(vars(self), _sessions=Sessions(), _active=set(), _on_cleanup=[], _is_copy=True)
         return twin
 
     @property

@@ -76,7 +76,7 @@ class CodeAgent(MultiStepAgent):
         self.use_structured_outputs_internally = use_structured_outputs_internally
         self.prompt_file = "structured_code" if use_structured_outputs_internally else "code"
         self.code_block_tags = _as_tags(code_block_tags)
-        self._executor_user: Session | None = None
+        self._executor_user: list[Session] = []  # at most one; a list, so that copies of the agent share it
         self._executor_lock = threading.Lock()
         super().__init__(
             tools, model, prompt_templates, planning_interval=planning_interval, stream_outputs=stream_outputs, **kwargs
@@ -221,12 +221,11 @@ class CodeAgent(MultiStepAgent):
 
     def _take_shared_executor(self, run: Run) -> None:
         with self._executor_lock:
-            previous = self._executor_user
-            if previous is not None and previous is not run.session:
-                if previous.busy.locked():
+            if self._executor_user and self._executor_user[0] is not run.session:
+                if self._executor_user[0].busy.locked():
                     raise ConfigurationError("An executor= serves one run at a time: use executor_type to run several.")
                 getattr(self.executor, "reset", lambda: None)()
-            self._executor_user = run.session
+            self._executor_user[:] = [run.session]
 
 
 def _as_tags(tags: tuple[str, str] | str | None) -> tuple[str, str]:
