@@ -202,11 +202,17 @@ def test_tokens_stream_and_a_run_is_stopped_and_resumed(serve, visit, expect, tm
             yield ChatMessageStreamDelta(code("final_answer('Thought out')"))
 
     agent = CodeAgent([], Halting([]), stream_outputs=True, store=f"sqlite:///{tmp_path}/runs.db")
-    page = visit(serve(agent)[1])
+    page = visit(serve(agent, {"auth": ("ada", "secret")})[1])
+    page.get_by_label("username").fill("ada")
+    page.get_by_label("password").fill("secret")
+    click(page, "Login")
     send(page, "Think")
     expect(page.locator(".fr-draft")).to_have_text("Let me think.")
     send(page, "Too soon")
     expect(page.locator(".toast-body")).to_contain_text("not over")
+    click(page, "New conversation")
+    expect(page.locator(".fr-draft, #stop")).to_have_count(0)
+    page.locator("#history label").click()
     click(page, "Stop")
     expect(page.locator(".fr-note")).to_have_text("Stopped.")
     release.set()
@@ -214,6 +220,11 @@ def test_tokens_stream_and_a_run_is_stopped_and_resumed(serve, visit, expect, tm
     expect(page.locator(".fr-answer")).to_have_text("Thought out")
     expect(page.locator(".fr-draft")).to_have_count(0)
     expect(page.get_by_placeholder("Describe a task")).to_have_value("Too soon")
+
+    page.evaluate("localStorage.clear()")  # the login, and not the browser's key, finds the conversation
+    page.set_viewport_size({"width": 390, "height": 760})
+    page.reload()
+    page.locator(".fr-answer").click()  # which it could not if the sidebar covered it
 
 
 def test_text_stays_text_everywhere(serve, visit, expect):

@@ -130,6 +130,14 @@ def test_a_shared_executor_gets_copies_and_keeps_none_for_the_next_visitor(host,
         assert shown(say(conversations, ADA, "Again", chat.id), "answer") == ["one", "one"]
 
 
+def test_copies_are_sent_again_before_stored_code_is_repeated(host, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("ferrule_ui_gradio._uploads._needs_copies", lambda agent: True)
+    script = [code("text = open('a.txt').read()\nfinal_answer(1)"), code("final_answer(text)")]
+    agent = CodeAgent([], ScriptedModel(script), store=store)
+    chat = say(host(agent), ADA, "Read", files=[written(tmp_path / "a.txt", "one")])
+    assert shown(say(host(agent), ADA, "Again", chat.id), "answer") == ["1", "one"]
+
+
 def test_an_answer_that_names_a_host_file_does_not_serve_it(host, tmp_path):
     secret = written(tmp_path / "secret.txt", "the secret")
     chat = say(host(CodeAgent([], ScriptedModel([code(f"final_answer({str(secret)!r})")]))), ADA, "Fetch")

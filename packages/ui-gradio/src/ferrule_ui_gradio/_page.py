@@ -47,7 +47,7 @@ class Page:
         agent = self._ui.agent
         model = str(getattr(getattr(agent, "model", None), "model_id", None) or "")
         tools = [tag("span", text(name), kind="file") for name in agent.callables() if name != "final_answer"]
-        with gr.Sidebar(width=280, elem_id="sidebar"):
+        with gr.Sidebar(width=280, elem_id="sidebar") as self.sidebar:
             about = [tag("h1", text(self._ui.name)), tag("small", text(model)), tag("div", *tools)]
             gr.HTML(markup.block(*about, kind="about"))
             self.new = gr.Button("New conversation", variant="primary", size="md")
@@ -127,6 +127,8 @@ class Page:
             self.approve.click(self._approve, reply, **quiet),
             self.deny.click(self._deny, reply, **quiet),
         ]
+        # On a phone the open sidebar would cover the chat.
+        app.load(None, None, self.sidebar, js="() => ({__type__: 'update', open: innerWidth > 768})")
         for action in actions:
             action.success(self._follow, place | {self.question_id}, shown, trigger_mode="multiple", **quiet)
 
