@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -114,7 +115,9 @@ def test_an_upload_is_read_and_plotted_and_stays_its_visitors_across_a_restart(s
     store = f"sqlite:///{tmp_path}/runs.db"
     agent = CodeAgent([], ScriptedModel(script), additional_authorized_imports=["matplotlib.*"], store=store)
     agent.executor_kwargs["timeout_seconds"] = 200
-    ui, url = serve(agent)
+    with socket.create_server(("127.0.0.1", 0)) as free:  # another test would take Gradio's usual port at the restart
+        place = {"server_port": free.getsockname()[1]}
+    ui, url = serve(agent, place)
     ada = visit(url)
     send(ada, "Add up my sales", sales)
     expect(ada.locator(".fr-answer strong")).to_have_text("42")
@@ -130,7 +133,7 @@ def test_an_upload_is_read_and_plotted_and_stays_its_visitors_across_a_restart(s
     bob.close()
 
     ui.close()
-    serve(agent, {"server_port": int(url.rstrip("/").rpartition(":")[2])})
+    serve(agent, place)
     ada.reload()
     expect(ada.locator("#history label")).to_have_text(["Add up my sales"])
     expect(ada.locator(".fr-task")).to_have_text("Add up my salessales 2026.csv")
@@ -279,7 +282,8 @@ def test_a_tool_gets_a_form(visit, expect):
 
 # Gradio's own switches are taken away, and any look-up or connection beyond loopback is refused and reported.
 WATCHED_COMMAND = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 def watch(event, arguments):
     host = arguments[0] if event == "socket.getaddrinfo" else arguments[1][0] if event == "socket.connect" else None
     if host not in (None, "127.0.0.1", b"127.0.0.1", "/"):

@@ -23,7 +23,7 @@ def host(tmp_path):
     made = []
 
     def host(agent, send_images=False):
-        made.append(Conversations(Setup(agent, tmp_path / "uploads", send_images, str)))
+        made.append(Conversations(Setup(agent, tmp_path / ".uploads", send_images, str)))
         return made[-1]
 
     yield host
@@ -111,6 +111,17 @@ def test_a_running_sandbox_reads_later_uploads_and_a_name_replaces_nothing(host,
         say(conversations, ADA, "", chat.id, [written(tmp_path / "données 1.txt", content)])
     assert shown(chat, "answer") == ["hello", "one", "two"]
     assert sorted(path.name for path in chat.uploads.folder.iterdir()) == ["données 1-2.txt", "données 1.txt"]
+
+
+def test_a_hidden_upload_folder_within_the_agents_folder_stays_private(host, tmp_path):
+    def pry(messages):
+        return code(f"open({str(chat.uploads.folder / 'a.txt')!r})")
+
+    model = ScriptedModel([read_upload, pry, code("final_answer('none')")])
+    conversations = host(CodeAgent([], model, executor_kwargs={"folder": tmp_path}))
+    chat = say(conversations, ADA, "Read", files=[written(tmp_path / "a.txt", "one")])
+    assert shown(chat, "answer") == ["one"]
+    assert "PermissionError" in shown(say(conversations, BOB, "Pry"), "step")[0]
 
 
 def test_a_member_of_a_team_reads_uploads(host, tmp_path):

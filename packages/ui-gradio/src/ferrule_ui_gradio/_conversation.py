@@ -131,10 +131,7 @@ class Conversation:
         """Give up the sandbox. The next task rebuilds a stored conversation's variables."""
         if self._agent and self.holds_sandbox:
             self.holds_sandbox = False
-            # The helpers may be at work for another visitor, and `cleanup` would close their sandboxes too.
-            helpers, self._agent.managed_agents = self._agent.managed_agents, {}
             self._agent.cleanup()
-            self._agent.managed_agents = helpers
             if self._agent.store:
                 self._agent = None
             elif isinstance(self._agent, CodeAgent):
