@@ -1,7 +1,7 @@
 """How many tasks an agent with its defaults gets right from one model, and on how many tokens.
 
-Run it with the interpreter that has the library. Each result is appended to --out as it comes, and a second call goes on
-where the first stopped. A task file has one JSON object a line, with "task" and "expected".
+Run it with the interpreter that has the library. Each result is appended to --out as it comes, and a second call
+goes on where the first stopped. A task file has one JSON object a line, with "task" and "expected".
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Runs the Python in the manual and the READMEs: each page from top to bottom, in a process and a folder of its own.
 
-"openai:..." reaches a stand-in that always answers "done". A block titled "Needs ..." is only checked for its syntax and
-for the names that it imports from Ferrule.
+"openai:..." reaches a stand-in that always answers "done". A block titled "Needs ..." is only checked for its syntax
+and for the names that it imports from Ferrule.
 """
 
 import ast

@@ -1,6 +1,6 @@
 """The child process that holds llama.cpp. It is run as a script, and speaks lines of JSON on its standard streams.
 
-It reads its settings, and answers `null` once the model is loaded, or a sentence that says what is wrong. Then, for each
+It reads its settings, and answers `null` once the model is loaded, or a sentence that says what is wrong. For each
 request, it writes chunks and a last `null`; after each chunk it reads whether to stop. It ends when its input does.
 """
 
