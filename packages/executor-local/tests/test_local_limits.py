@@ -182,6 +182,24 @@ assert first("2").output == 2
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def test_a_dead_spare_is_not_used():
+    program = """
+import psutil
+from local_helpers import eventually
+from ferrule_executor_local import LocalPythonExecutor
+first = LocalPythonExecutor(["os"])
+supervisor = psutil.Process(first("import os; os.getppid()").output)
+server = supervisor.parent()
+eventually(lambda: len(server.children()) == 2)
+(spare,) = set(server.children()) - {supervisor}
+eventually(lambda: spare.children() and spare.status() == psutil.STATUS_SLEEPING)
+spare.kill()
+eventually(lambda: not spare.is_running())
+assert LocalPythonExecutor()("1").output == 1
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=os.path.dirname(__file__))
+
+
 def test_a_forked_host_neither_shares_nor_ends_its_parents_sandbox():
     program = """
 import os, sys

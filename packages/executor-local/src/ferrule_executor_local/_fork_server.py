@@ -43,30 +43,30 @@ class SocketStream:
 
 
 class ForkServer:
+    """Keeps one sandbox forked ahead, which waits for its settings and has seen nothing else."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: socket.socket | None = None
+        self._spare: socket.socket | None = None
         self._streams: weakref.WeakSet[SocketStream] = weakref.WeakSet()
 
     def open_sandbox(self, workspace: Workspace) -> SocketStream:
         try:
             with self._lock:
-                ours, theirs = _socket_pair()
-                with theirs:
-                    try:
-                        self._hand_over(theirs)
-                    except OSError:
-                        ours.close()
-                        raise
-                stream = SocketStream(ours, workspace)
+                stream = SocketStream(self._take_spare() or self._fork(), workspace)
                 self._streams.add(stream)
+                with suppress(OSError):
+                    self._spare = self._fork()
                 return stream
         except OSError as error:
             raise ExecutorError(f"The sandbox cannot be started with {sys.executable}: {error}.") from error
 
     def stop(self) -> None:
         """Sandboxes that are running go on."""
+        if spare := self._take_spare():
+            spare.close()
         if self._requests and self._process:
             self._requests.close()
             self._process.kill()
@@ -75,12 +75,33 @@ class ForkServer:
 
     def disown(self) -> None:
         """In a forked child of the host, whose copies of the sockets would keep sandboxes alive after the host."""
-        for connection in (self._requests, *(stream.connection for stream in self._streams)):
+        for connection in (self._requests, self._spare, *(stream.connection for stream in self._streams)):
             if connection:
                 connection.close()
         if self._process:
             self._process.returncode = 0  # it is not this process's child
-        self._lock, self._process, self._requests = threading.Lock(), None, None
+        self._lock, self._process, self._requests, self._spare = threading.Lock(), None, None, None
+
+    def _take_spare(self) -> socket.socket | None:
+        spare, self._spare = self._spare, None
+        if spare:
+            try:
+                with suppress(ConnectionError):
+                    spare.recv(1, socket.MSG_DONTWAIT)
+            except BlockingIOError:  # it is silent unless it has failed or died
+                return spare
+            spare.close()
+        return None
+
+    def _fork(self) -> socket.socket:
+        ours, theirs = _socket_pair()
+        with theirs:
+            try:
+                self._hand_over(theirs)
+            except OSError:
+                ours.close()
+                raise
+        return ours
 
     def _hand_over(self, stream: socket.socket) -> None:
         if self._requests:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -31,7 +32,8 @@ def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str],
     if abi:
         writable = [settings["scratch"], settings["home"], "/dev/null", *settings["write"]]
         by_right = ((plan["read"], landlock.READ), (plan["list"], landlock.LIST), (writable, landlock.WRITE))
-        landlock.restrict(abi, [(path, right) for paths, right in by_right for path in paths], settings["network"])
+        grants = [(path, right) for paths, right in by_right for path in paths]
+        landlock.restrict(landlock.ruleset(abi, grants, settings["network"]))
     filtered, listener = False, None
     if features.get("seccomp", True):
         with suppress(OSError):
@@ -48,11 +50,12 @@ def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str],
     return [gap for gap, is_open in gaps.items() if is_open], listener
 
 
-def prepare_filter() -> None:
-    """Build the usual filter now, for every later fork."""
+def rehearse_confinement() -> None:
+    """Build a ruleset and the usual filter, which is kept, and apply neither."""
     if libc():
         with suppress(OSError):
-            seccomp.program(_policy(landlock.version()))
+            seccomp.program(_policy(abi := landlock.version()))
+            os.close(landlock.ruleset(abi, [(os.devnull, landlock.READ)], network=False))
 
 
 def _policy(abi: int, network: bool = False, watch_writes: bool = False, brokered: bool = True) -> seccomp.Policy:

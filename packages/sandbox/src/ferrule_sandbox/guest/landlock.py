@@ -34,21 +34,23 @@ def version() -> int:
         return 0
 
 
-def restrict(abi: int, grants: Iterable[tuple[str, int]], network: bool) -> None:
+def ruleset(abi: int, grants: Iterable[tuple[str, int]], network: bool) -> int:
     """`grants` pairs real paths with rights. A path that is gone, or has become a link, grants nothing."""
     handled = (1 << _RIGHTS_BY_ABI.get(abi, 16)) - 1
     fields = [handled, _TCP * (abi >= 4 and not network), _SIGNALS_AND_ABSTRACT_SOCKETS * (abi >= SIGNALS_ABI)]
-    ruleset = system_call(_CREATE_RULESET, struct.pack("3Q", *fields), 24, 0)
-    try:
-        for path, rights in grants:
-            try:
-                target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-            except OSError:
-                continue
-            allowed = rights & handled & (-1 if stat.S_ISDIR(os.fstat(target).st_mode) else _FILE_RIGHTS)
-            if allowed:
-                system_call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, target), 0)
-            os.close(target)
-        system_call(_RESTRICT_SELF, ruleset, 0)
-    finally:
-        os.close(ruleset)
+    rules = system_call(_CREATE_RULESET, struct.pack("3Q", *fields), 24, 0)
+    for path, rights in grants:
+        try:
+            target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            continue
+        allowed = rights & handled & (-1 if stat.S_ISDIR(os.fstat(target).st_mode) else _FILE_RIGHTS)
+        if allowed:
+            system_call(_ADD_RULE, rules, _PATH_BENEATH, struct.pack("=Qi", allowed, target), 0)
+        os.close(target)
+    return rules
+
+
+def restrict(rules: int) -> None:
+    system_call(_RESTRICT_SELF, rules, 0)
+    os.close(rules)

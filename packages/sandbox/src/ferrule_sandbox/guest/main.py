@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import signal
 import socket
 import sys
@@ -13,36 +14,34 @@ from typing import Any, Callable, NoReturn
 from . import startup
 from .wire import LineBuffer, pack, unpack, write_all
 
+Idle = Callable[[], object]  # what a process does until its settings come
+
+_SPARE_DELAY_SECONDS = 0.005  # a sandbox that nobody wants yet must not slow down the one that is starting
+
 
 def serve_stdio() -> NoReturn:
     startup.print_in_utf8()
     from_host, to_host = os.dup(0), os.dup(1)
     os.dup2(2, 1)
-    try:
-        with _reporting_failure(to_host), _supervisor() as supervisor:
-            supervisor.serve(_read_settings(from_host), from_host, to_host)
-    finally:
-        os._exit(0)
+    _supervise(from_host, to_host)
 
 
 def serve_forks() -> NoReturn:
     """Standard input is a socket. The server never reads a sandbox's stream, so no run's data can reach another."""
-    from .warm_up import warm_up
+    from .warm_up import rehearse_supervisor, rehearse_worker, warm_up
 
     startup.print_in_utf8()
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     warm_up()
-    spare = None
     while streams := socket.recv_fds(requests, 1, 1)[1]:
-        with _reporting_failure(streams[0]):
-            if not (spare and _hand_over(spare, streams[0])):
-                _hand_over(_fork_spare(requests.fileno(), streams[0]), streams[0])
-        os.close(streams[0])
-        spare = None
-        with suppress(OSError):
-            spare = _fork_spare(requests.fileno())
+        select.select([stream := streams[0], requests], [], [], _SPARE_DELAY_SECONDS)
+        with _reporting_failure(stream):
+            if not os.fork():
+                requests.close()
+                _supervise(stream, stream, rehearse_supervisor, rehearse_worker)
+        os.close(stream)
     os._exit(0)
 
 
@@ -66,36 +65,16 @@ def serve_alone() -> NoReturn:
     os._exit(0)
 
 
-def _fork_spare(*inherited: int) -> socket.socket:
-    """Start a supervisor and its worker, which wait for a stream on the socket that is returned."""
-    from .warm_up import rehearse
+def _supervise(from_host: int, to_host: int, rehearse: Idle = bool, rehearse_worker: Idle = bool) -> NoReturn:
+    try:
+        with _reporting_failure(to_host):
+            from .supervisor import Supervisor
 
-    ours, theirs = socket.socketpair()
-    with theirs:
-        if os.fork():
-            return ours
-        try:
-            ours.close()
-            for descriptor in inherited:
-                os.close(descriptor)
-            with _supervisor(rehearse) as supervisor:
-                for stream in socket.recv_fds(theirs, 1, 1)[1]:
-                    with _reporting_failure(stream):
-                        supervisor.serve(_read_settings(stream), stream, stream)
-        finally:
-            os._exit(0)
-
-
-def _hand_over(spare: socket.socket, stream: int) -> bool:
-    with spare, suppress(OSError):
-        return bool(socket.send_fds(spare, [b"!"], [stream]))
-    return False
-
-
-def _supervisor(meanwhile: Callable[[], object] = bool) -> Any:
-    from .supervisor import Supervisor
-
-    return Supervisor(meanwhile)
+            with Supervisor(rehearse_worker) as supervisor:
+                rehearse()
+                supervisor.serve(_read_settings(from_host), from_host, to_host)
+    finally:
+        os._exit(0)
 
 
 @contextmanager

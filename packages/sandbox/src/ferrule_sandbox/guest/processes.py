@@ -59,7 +59,7 @@ class Family:
 
     def kill(self, spare: int = 0) -> bool:
         """Kill all but one, and wait until they are gone. Returns whether that one is alive."""
-        pause, give_up = 0.0002, time.monotonic() + 5
+        pause, give_up = 0.0005, time.monotonic() + 5
         while True:
             self.reap()
             members = self.members()

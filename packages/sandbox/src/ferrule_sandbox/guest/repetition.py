@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 from typing import Any
 
@@ -22,6 +23,8 @@ class Repetition:
 
     def __init__(self, recorder: Recorder, settings: dict[str, Any], interpreter: Interpreter) -> None:
         self._recorder, self._interpreter = recorder, interpreter
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=recorder.stop)
         self._entropy = Entropy(recorder)
         tape_clocks.install(recorder, self._may_skip_sleep)
         outputs = settings["write"]

@@ -90,6 +90,9 @@ def remove_tree(path: str) -> None:
                     os.chmod(folder, 0o700)
                     os.unlink(entry.path)
                     continue
+                with suppress(OSError):
+                    os.rmdir(entry.path)  # most are empty
+                    continue
                 # Moved to the top, so that no path grows past what the system accepts.
                 moved = os.path.join(path, f".{os.urandom(8).hex()}")
                 for parent in (folder, entry.path):

@@ -25,7 +25,8 @@ def make_folders(settings: dict[str, Any]) -> None:
         settings["root"] = os.path.realpath(tempfile.mkdtemp(prefix="ferrule-"))
     for name in ("scratch", "home"):
         settings[name] = settings.get(name) or os.path.join(settings["root"], name)
-        os.makedirs(settings[name], exist_ok=True)
+        if not os.path.isdir(settings[name]):
+            os.makedirs(settings[name])
 
 
 def print_in_utf8() -> None:

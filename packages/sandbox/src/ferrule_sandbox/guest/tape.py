@@ -9,7 +9,6 @@ Stored runs hold these entries, so their form never changes:
 
 from __future__ import annotations
 
-import os
 from _thread import RLock
 from collections import defaultdict, deque
 from typing import Any, Callable, NoReturn
@@ -18,7 +17,7 @@ MAX_READINGS = 100_000
 
 
 class Recorder:
-    """Does nothing outside a block that has a tape, or in a process that the code forked.
+    """Does nothing outside a block that has a tape.
 
     Args:
         store: Returns once the host has stored what `take` gives.
@@ -34,8 +33,6 @@ class Recorder:
         self._steps: dict[str, deque[list[Any]]] = {}
         self._unsent: list[Any] = []
         self._latest: dict[str, list[Any]] = {}
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.stop)
 
     @property
     def replaying(self) -> bool:

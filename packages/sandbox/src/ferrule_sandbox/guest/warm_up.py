@@ -1,37 +1,63 @@
-"""Does once, in the fork server, what every sandbox would do. A fork pays for each page that it first writes to."""
+"""Goes through a sandbox's motions before there is one.
+
+A fork pays for each page that it first touches. So the fork server does once what every sandbox would do, and a spare
+sandbox touches its pages while nobody waits for it.
+"""
 
 from __future__ import annotations
 
 import gc
+import linecache
+import os
 import reprlib  # noqa: F401
 import resource  # noqa: F401
+import socket
 
 from . import supervisor  # noqa: F401
-from .codec import Codec
-from .confinement import prepare_filter
-from .interpreter import Interpreter
+from .confinement import rehearse_confinement
+from .limits import Limits
 from .prints import Prints
+from .processes import Family
 from .snapshots import all_descriptors
 from .syscalls import call_names
-from .wire import LineBuffer, pack, unpack
+from .wire import CHUNK_BYTES, LineBuffer, pack, unpack
+from .worker import Worker
+
+_SETTINGS = {"imports": [], "scratch": os.devnull, "home": os.devnull, "disk_mb": 1}
+_CONVERSATION = pack("command", {"tools": {"f": None}, "code": "n = f(1) + 1\nn"}) + pack("return", 1)
 
 
 def warm_up() -> None:
-    prepare_filter()
     call_names()
     all_descriptors().poll(0)
     for _ in range(10):  # until the interpreter has stopped adapting this code
-        rehearse()
+        rehearse_supervisor()
+        rehearse_worker()
     gc.collect()
     gc.freeze()  # or a collection would touch every page
 
 
-def rehearse() -> None:
-    """Go through a block's motions. A spare worker does so too, and has then copied the pages that a block needs."""
-    interpreter, codec, lines = Interpreter({}, []), Codec(), LineBuffer()
-    interpreter.add_tool("tool", str)
-    value = interpreter.run(*interpreter.compile("n = tool(1)\n[n, {'n': (1.0, None)}]"))
-    lines.feed(pack("result", codec.encode(value)))
-    codec.decode(unpack(lines.lines.popleft())[1])
+def rehearse_supervisor() -> None:
+    settings = unpack(_pass_on(pack("settings", _SETTINGS)))[1]
+    Limits(settings, Family()).quota.excess()
     Prints(10).feed(b"text")
-    interpreter.close()
+
+
+def rehearse_worker() -> None:
+    settings = unpack(_pass_on(pack("settings", _SETTINGS)))[1]
+    os.environ.update(os.environ)
+    rehearse_confinement()
+    host, worker = socket.socketpair()
+    with host, worker:
+        host.sendall(_CONVERSATION)
+        Worker(settings, worker.fileno(), worker.fileno()).serve_one()
+    linecache.clearcache()
+
+
+def _pass_on(frame: bytes) -> bytes:
+    lines = LineBuffer()
+    sender, receiver = socket.socketpair()
+    with sender, receiver:
+        socket.send_fds(sender, [frame], [])
+        lines.feed(socket.recv_fds(receiver, CHUNK_BYTES, 1)[0])
+    return lines.lines.popleft()

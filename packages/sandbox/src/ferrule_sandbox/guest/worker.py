@@ -26,34 +26,38 @@ class Worker:
     """Whoever holds `_turn` may speak on the wire. The main thread holds it between blocks."""
 
     def __init__(self, settings: dict[str, Any], inbound: int, outbound: int, wake: int | None = None) -> None:
-        main = sys.modules["__main__"] = ModuleType("__main__")
+        self._main = ModuleType("__main__")
         self._settings = settings
         self._inbound, self._outbound = inbound, outbound
-        self._interpreter = Interpreter(vars(main), settings["imports"])
+        self._interpreter = Interpreter(vars(self._main), settings["imports"])
         self._codec = WorkerCodec(self._call_host)
         self._snapshots = None if wake is None else Snapshots(wake, outbound)
         self._recorder = Recorder(self._store_entries, self._give_up)
         self._repetition: Repetition | None = None
         self._lines = LineBuffer()
         self._turn = allocate_lock()
+        self._turn.acquire()
         self._pid = os.getpid()
         self._names: list[str] = []
         self._streams = sys.stdout, sys.stderr
 
     def serve(self) -> NoReturn:
-        self._turn.acquire()
+        sys.modules["__main__"] = self._main
         if hasattr(signal, "pthread_kill"):
             signal.signal(signal.SIGUSR2, self._end_main_thread)
         while True:
-            _, command = self._receive()
-            if self._snapshots:
-                self._snapshots.drop_older()
-            write_all(self._outbound, self._obey(command))
+            self.serve_one()
             if self._snapshots:
                 while self._snapshots.take():
                     self._pid = os.getpid()
                     self._interpreter.loop = None
                 write_all(self._outbound, pack("ready", self._snapshots.latest))
+
+    def serve_one(self) -> None:
+        _, command = self._receive()
+        if self._snapshots:
+            self._snapshots.drop_older()
+        write_all(self._outbound, self._obey(command))
 
     def _obey(self, command: dict[str, Any]) -> bytes:
         """The result frame. A result that is too large for one is replaced by its "text"."""
