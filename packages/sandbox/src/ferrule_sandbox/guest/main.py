@@ -36,7 +36,8 @@ def serve_forks() -> NoReturn:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     warm_up()
     while streams := socket.recv_fds(requests, 1, 1)[1]:
-        select.select([stream := streams[0], requests], [], [], _SPARE_DELAY_SECONDS)
+        (stream,) = streams
+        select.select([stream, requests.fileno()], [], [], _SPARE_DELAY_SECONDS)
         with _reporting_failure(stream):
             if not os.fork():
                 requests.close()
