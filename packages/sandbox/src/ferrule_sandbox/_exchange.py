@@ -1,6 +1,7 @@
 """One command's conversation with a worker."""
 
 import builtins
+import re
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
@@ -14,6 +15,9 @@ from ferrule_sandbox._channel import Channel
 from ferrule_sandbox._handles import HostCodec
 from ferrule_sandbox.guest.proxies import host_exception
 from ferrule_sandbox.guest.wire import SerializationError, pack
+
+# Each sandbox has its own, and a repeated call that names a file there is still the same call.
+SCRATCH_FOLDER = re.compile(r"/ferrule-\w{1,40}/scratch\b")
 
 _UNWIND_SECONDS = 2.0
 _MAX_TAPE_BYTES = 32 << 20
@@ -113,7 +117,8 @@ class Exchange:
         replies = self.step.replies
         if replies is None:
             return (yield from self._call(target, arguments))
-        digest = blake2b(repr((target, arguments)).encode(errors="replace"), digest_size=16).digest()
+        call = SCRATCH_FOLDER.sub("/scratch", repr((target, arguments)))
+        digest = blake2b(call.encode(errors="replace"), digest_size=16).digest()
         if self._calls == len(replies) and not self.step.command.get("replayed"):
             replies.append((digest, (yield from self._call(target, arguments))))
         if self._calls == len(replies) or replies[self._calls][0] != digest:

@@ -1,5 +1,6 @@
 """The base of executors whose worker is on another machine or in a container."""
 
+import os
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from typing import Any
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError
 from ferrule.executors import CodeOutput, Execution, Tape
 from ferrule_sandbox._bundle import bundle
+from ferrule_sandbox._exchange import SCRATCH_FOLDER
 from ferrule_sandbox._executor import WorkerExecutor
 from ferrule_sandbox.options import as_list
 
@@ -88,6 +90,8 @@ class RemotePythonExecutor(WorkerExecutor):
         result = yield from super().execute(code, tape)
         if result.is_final_answer and isinstance(result.output, Path) and self._remote_scratch:
             remote = PurePosixPath(result.output.as_posix())
+            if not os.path.exists(result.output):  # a recorded answer names a file of the sandbox that first gave it
+                remote = _moved(remote, self._remote_scratch)
             if remote.is_relative_to(self._remote_scratch) and ".." not in remote.parts:
                 result.output = self._download(remote) or result.output
         return result
@@ -97,12 +101,20 @@ class RemotePythonExecutor(WorkerExecutor):
             content = self.fetch_file(remote)
         except InterpreterError:  # a folder, or a name with no file
             return None
-        local = Path(tempfile.mkdtemp(prefix="ferrule-answer-"), Path(remote.name).name)
+        # Shaped like a scratch folder, whose random name a store overlooks when it compares a repeated block's result.
+        local = Path(tempfile.mkdtemp(prefix="ferrule-"), "scratch", Path(remote.name).name)
+        local.parent.mkdir()
         local.write_bytes(content)
         return local
 
     def _preamble(self) -> bytes:
         return bundle()
+
+
+def _moved(path: PurePosixPath, scratch: PurePosixPath) -> PurePosixPath:
+    """Where a file of an earlier sandbox's scratch folder is in this one's. Any other path stays as it is."""
+    earlier = SCRATCH_FOLDER.search(str(path))
+    return path if path.is_relative_to(scratch) or not earlier else scratch / earlier.string[earlier.end() + 1 :]
 
 
 def _third_party(imports: Iterable[str]) -> list[str]:
