@@ -66,4 +66,4 @@ def test_no_signal_goes_to_a_group_or_to_init(monkeypatch):
 
 def test_every_call_that_the_filter_names_has_a_number():
     named = {row.split(":")[0] for row in syscalls._TABLE.split()}
-    assert set(seccomp._rules(seccomp.Policy(False, True, True, True, True))) <= named
+    assert set(seccomp._rules(seccomp.Policy(True, True, True, True, True, True))) <= named

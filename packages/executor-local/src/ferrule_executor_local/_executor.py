@@ -27,7 +27,7 @@ class LocalPythonExecutor(WorkerExecutor):
         write: Files and folders that code may read and change.
         folder: Its files, except hidden ones, can be read by relative paths. If it is also in `write`, it is the
             working folder.
-        network: Allow TCP and UDP.
+        network: Allow TCP and UDP, and from Linux 7.1 the Unix sockets in the scratch folder, `read` and `write`.
         env: The code's environment variables. It gets none of the host's.
         memory_mb: For all of the code's processes together.
         disk_mb: For the scratch folder, and for any one file elsewhere.
@@ -127,6 +127,7 @@ class LocalPythonExecutor(WorkerExecutor):
             "confine": {
                 "read": [*_installation.readable(self.network), *self.read, *code.files, *visible.files],
                 "list": [*code.listable, *visible.listable],
+                "connect": self.read,
             },
         }
 

@@ -19,21 +19,18 @@ SIGNALS = "keep code from signalling other processes"
 def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str], int | None]:
     """What could not be enforced, and the descriptor on which the kernel asks the broker.
 
-    `settings["confine"]` has the paths to "read" and to "list", and may limit the kernel's "features" that are used.
-    Without it the worker is in a container, which is the boundary.
+    `settings["confine"]` has the paths to "read", to "list" and to "connect" to, and may limit the kernel's
+    "features" that are used. Without it the worker is in a container, which is the boundary.
     """
     if (plan := settings.get("confine")) is None:
         return [], None
     features = plan.get("features", {})
     if not (libc() and features.get("linux", True)):
         return [FILES, NETWORK, PROCESSES], None
-    abi = min(landlock.version(), features.get("landlock", landlock.SIGNALS_ABI))
+    abi = min(landlock.version(), features.get("landlock", landlock.UNIX_SOCKETS_ABI))
     drop_privileges(keep_file_access=abi > 0)
     if abi:
-        writable = [settings["scratch"], settings["home"], "/dev/null", *settings["write"]]
-        by_right = ((plan["read"], landlock.READ), (plan["list"], landlock.LIST), (writable, landlock.WRITE))
-        grants = [(path, right) for paths, right in by_right for path in paths]
-        landlock.restrict(landlock.ruleset(abi, grants, settings["network"]))
+        landlock.restrict(landlock.ruleset(abi, _grants(abi, settings), settings["network"]))
     filtered, listener = False, None
     if features.get("seccomp", True):
         with suppress(OSError):
@@ -55,8 +52,29 @@ def rehearse_confinement() -> None:
     if libc():
         with suppress(OSError):
             seccomp.program(_policy(abi := landlock.version()))
-            os.close(landlock.ruleset(abi, [(os.devnull, landlock.READ)], network=False))
+            if abi:
+                os.close(landlock.ruleset(abi, [(os.devnull, landlock.READ)], network=False))
+
+
+def _grants(abi: int, settings: dict[str, Any]) -> list[tuple[str, int]]:
+    plan, writable = settings["confine"], [settings["scratch"], settings["home"], *settings["write"]]
+    by_right = {landlock.READ: plan["read"], landlock.LIST: plan["list"], landlock.WRITE: [*writable, os.devnull]}
+    if _opens_unix_sockets(abi, settings["network"]):
+        by_right |= {landlock.CONNECT: plan["connect"], landlock.LISTEN: writable}
+    return [(path, right) for right, paths in by_right.items() for path in paths]
+
+
+def _opens_unix_sockets(abi: int, network: bool) -> bool:
+    """Only where they can be told apart by path: one such as Docker's is a way out."""
+    return network and abi >= landlock.UNIX_SOCKETS_ABI
 
 
 def _policy(abi: int, network: bool = False, watch_writes: bool = False, brokered: bool = True) -> seccomp.Policy:
-    return seccomp.Policy(network, abi < landlock.SIGNALS_ABI, 0 < abi < landlock.TRUNCATE_ABI, watch_writes, brokered)
+    return seccomp.Policy(
+        network=network,
+        unix_sockets=_opens_unix_sockets(abi, network),
+        guard_signals=abi < landlock.SIGNALS_ABI,
+        guard_truncation=0 < abi < landlock.TRUNCATE_ABI,
+        watch_writes=watch_writes,
+        brokered=brokered,
+    )

@@ -1,4 +1,4 @@
-"""Landlock: which files a process and its children may use, and whom they may signal."""
+"""Landlock: which files and Unix sockets a process and its children may use, and whom they may signal."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from .kernel import system_call
 
+UNIX_SOCKETS_ABI = 9
 SIGNALS_ABI = 6
 TRUNCATE_ABI = 3
 
@@ -16,14 +17,16 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
 _MAKE_CHAR, _MAKE_SOCK, _MAKE_BLOCK = 1 << 6, 1 << 9, 1 << 11
-_TRUNCATE, _IOCTL_DEV = 1 << 14, 1 << 15
-_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
-_RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}  # how many there are; 16 from then on
+_TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 14, 1 << 15, 1 << 16
+_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
+_RIGHTS_SINCE_ABI = {1: 13, 2: 14, 3: 15, 5: 16, UNIX_SOCKETS_ABI: 17}  # how many there are
 _TCP = _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
 
 READ = _EXECUTE | _READ_FILE | _READ_DIR
 LIST = _READ_DIR
-WRITE = ~(_MAKE_CHAR | _MAKE_BLOCK | _MAKE_SOCK | _IOCTL_DEV)
+CONNECT = _RESOLVE_UNIX
+LISTEN = _MAKE_SOCK | CONNECT
+WRITE = ~(_MAKE_CHAR | _MAKE_BLOCK | _IOCTL_DEV | LISTEN)
 
 
 def version() -> int:
@@ -36,7 +39,7 @@ def version() -> int:
 
 def ruleset(abi: int, grants: Iterable[tuple[str, int]], network: bool) -> int:
     """`grants` pairs real paths with rights. A path that is gone, or has become a link, grants nothing."""
-    handled = (1 << _RIGHTS_BY_ABI.get(abi, 16)) - 1
+    handled = (1 << max(count for since, count in _RIGHTS_SINCE_ABI.items() if since <= abi)) - 1
     fields = [handled, _TCP * (abi >= 4 and not network), _SIGNALS_AND_ABSTRACT_SOCKETS * (abi >= SIGNALS_ABI)]
     rules = system_call(_CREATE_RULESET, struct.pack("3Q", *fields), 24, 0)
     for path, rights in grants:
