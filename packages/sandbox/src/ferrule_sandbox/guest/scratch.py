@@ -107,7 +107,7 @@ def remove_tree(path: str) -> None:
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     try:
-        if not os.access(folder, os.R_OK | os.X_OK) and not os.path.islink(folder):
+        if not os.access(folder, os.R_OK | os.X_OK) and stat.S_ISDIR(os.lstat(folder).st_mode):
             os.chmod(folder, 0o700)
         with os.scandir(folder) as entries:
             return list(entries)

@@ -23,7 +23,7 @@ from .syscalls import call_names
 from .wire import CHUNK_BYTES, LineBuffer, pack, unpack
 from .worker import Worker
 
-_SETTINGS = {"imports": [], "scratch": os.devnull, "home": os.devnull, "disk_mb": 1}
+_SETTINGS = {"imports": [], "scratch": "", "home": "", "disk_mb": 1}  # no file has an empty name
 _CONVERSATION = pack("command", {"tools": {"f": None}, "code": "n = f(1) + 1\nn"}) + pack("return", 1)
 
 
