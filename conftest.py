@@ -1,12 +1,15 @@
 """Rules for every test in the repository."""
 
 import os
+import signal
+import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-PACKAGES = Path(__file__).parent / "packages"
+ROOT = Path(__file__).parent
+PACKAGES = ROOT / "packages"
 
 # SDKs read these at import: no telemetry and no start-up fetches.
 os.environ.update(
@@ -19,14 +22,21 @@ os.environ.update(
 
 
 def pytest_addoption(parser):
+    parser.addoption("--without-quick", action="store_true", help="leave out the tests that `hatch run test` runs")
     parser.addoption("--full", action="store_true", help="also run the tests marked `needs`")
 
 
 def pytest_configure(config):
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # a background job's children would ignore Ctrl-C too
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "needs(what): needs more than Python and pip, or is slow; runs under --full")
 
 
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("--without-quick"):
+        hatch = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["hatch"]
+        quick = tuple(f"{member}/" for member in hatch["envs"]["default"]["workspace"]["members"])
+        items[:] = [item for item in items if item.get_closest_marker("needs") or not item.nodeid.startswith(quick)]
     if config.getoption("--full"):
         return
     for item in items:

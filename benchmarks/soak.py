@@ -98,8 +98,9 @@ def holdings_after(runs: int) -> dict[str, int]:
     for kind in islice(cycle(KINDS), runs):
         if (answer := kind()) != 1:
             sys.exit(f"{kind.__name__} gave {answer!r}, not 1.")
-    gc.collect()
-    time.sleep(2)  # threads and processes end in their own time
+    for _ in range(2):  # threads and processes end in their own time, and a thread may hold the last reference
+        gc.collect()
+        time.sleep(1)
     me = psutil.Process()
     return {
         "memory, MB": me.memory_info().rss >> 20,
