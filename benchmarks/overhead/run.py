@@ -14,7 +14,7 @@ from statistics import median
 
 from work import CODE
 
-ROUNDS = 5
+ROUNDS = 3
 EVERYONE = ["ferrule", "smolagents", "pydantic_ai", "langgraph", "openai_agents"]
 WORK = [  # name, label, libraries, factor to the label's unit
     ("start", "Import and build an agent, ms", EVERYONE, 1000),

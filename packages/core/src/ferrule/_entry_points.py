@@ -1,5 +1,6 @@
 """One scan of the installed distributions, shared by plugin discovery and the site policy."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -31,10 +32,17 @@ def _all() -> list[EntryPoint]:
     found: dict[str, list[EntryPoint]] = {}
     for distribution in importlib_metadata.distributions():
         text = distribution.read_text("entry_points.txt") or ""
-        if "[ferrule" in text and (metadata := distribution.metadata):
+        if "[ferrule" in text and (name := _header(distribution, "Name")):
             # Of two copies on the path, the first is the one that Python imports.
-            found.setdefault(metadata["Name"], list(_read(text, metadata["Name"], metadata["Version"])))
+            found.setdefault(name, list(_read(text, name, _header(distribution, "Version"))))
     return [entry for entries in found.values() for entry in entries]
+
+
+def _header(distribution: Any, field: str) -> str:
+    """`distribution.metadata` would import the email package, which adds a tenth to start-up."""
+    text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+    match = re.search(rf"(?mi)^{field}: *(\S+)", text)
+    return match[1] if match else ""
 
 
 def _read(text: str, distribution: str, version: str) -> Iterator[EntryPoint]:

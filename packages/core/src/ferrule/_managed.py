@@ -16,8 +16,10 @@ def is_replaced(instance: object, *methods: str) -> bool:
 
     The loop must then call it, on a thread, in place of the flow that the built-in method would drive.
     """
-    modules = (getattr(getattr(instance, method, None), "__module__", None) or "" for method in methods)
-    return not all(module.startswith("ferrule.") for module in modules)
+    for method in methods:
+        if not (getattr(getattr(instance, method, None), "__module__", None) or "").startswith("ferrule."):
+            return True
+    return False
 
 
 class AgentTool(Tool):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ferrule._prefix import Prefix
 from ferrule.errors import AgentError
 from ferrule.events import Event, ToolCall
-from ferrule.messages import ChatMessage, MessageRole
+from ferrule.messages import ChatMessage, ChatMessageToolCall, ChatMessageToolCallFunction, MessageRole
 from ferrule.usage import Timing, TokenUsage
 
 if TYPE_CHECKING:
@@ -146,10 +146,9 @@ class ActionStep(MemoryStep):
 
     def _native_messages(self, reply: ChatMessage, calls: list[ToolCall], feedback: str) -> list[ChatMessage]:
         """Providers insist on one result for each call, straight after the calls."""
-        said = ChatMessage.from_dict(
-            {**reply.dict(), "tool_calls": [call.dict() for call in calls], "token_usage": None}
-        )
-        said.content = [{"type": "text", "text": self.model_output}] if self.model_output else []
+        content = [{"type": "text", "text": self.model_output}] if self.model_output else []
+        made = [ChatMessageToolCall(ChatMessageToolCallFunction(call.arguments, call.name), call.id) for call in calls]
+        said = ChatMessage(reply.role, content, made, reasoning=reply.reasoning, provider_data=reply.provider_data)
         results = self.call_results or [feedback or "Done.", *["See the first result."] * (len(calls) - 1)]
         messages = [said]
         for call, result in zip(calls, results, strict=False):
