@@ -238,3 +238,12 @@ def test_a_bare_name_beside_a_call_is_a_call_only_if_it_names_a_tool(driver):
     agent = json_agent([reply, answer(3)], [noon, add])
     driver.run(agent)
     assert [call.name for call in actions(agent)[0].tool_calls] == ["noon", "add"]
+
+
+def test_prose_that_ends_in_a_bare_final_answer_is_understood(driver):
+    assert driver.run(code_agent([lambda messages: "There are 55 - 30 = 25 left.\nfinal_answer(25)"])) == 25
+
+
+@pytest.mark.parametrize("reply", ["It ran.\nObservation: 7\nfinal_answer(7)", "<think>Maybe\nfinal_answer(7)"])
+def test_a_bare_final_answer_in_a_draft_or_after_an_invented_result_is_not_run(driver, reply):
+    assert driver.run(code_agent([lambda messages: reply, "final_answer(1)"])) == 1

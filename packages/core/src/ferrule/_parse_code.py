@@ -67,6 +67,9 @@ def read_code(text: str, tags: Tags) -> CodeReply:
     bare = bare.removesuffix(tags[1]).removesuffix("```").strip("`").strip()
     if _is_program(bare):
         return CodeReply("", bare, complete=False)
+    thought, _, last_line = bare.rpartition("\n")
+    if last_line.startswith("final_answer(") and _is_program(last_line) and not INVENTED_RESULT.search(thought):
+        return CodeReply(thought.strip(), last_line, complete=False)
     problem = "Your reply has no code." if text.strip() else "Your reply was empty."
     raise AgentParsingError(f"{problem} Write Python in this form:\n{tags[0]}\nfinal_answer(...)\n{tags[1]}")
 
