@@ -49,7 +49,10 @@ class Timing:
 
     @property
     def duration(self) -> float | None:
-        return None if self.end_time is None else self.end_time - self.start_time
+        """Seconds, once the work has ended."""
+        if self.end_time is None:
+            return None
+        return self.end_time - self.start_time
 
     def dict(self) -> dict[str, Any]:
         return {"start_time": self.start_time, "end_time": self.end_time, "duration": self.duration}
