@@ -50,8 +50,9 @@ def conduct(agent: BaseAgent, order: Order, stop: Stop) -> Flow[Any]:
             if continued and log.records and continued.session.position != len(journal.history()):
                 continued = None  # another process has added to the conversation
         lease = _lease(agent, continued)
-        cleanup.callback(lease.session.busy.release)
+        cleanup.callback(lease.release)
         run = Run(agent, order, lease.session, journal, stop)
+        del lease, continued  # a step's traceback keeps this frame, and must not keep the sandbox
         full = agent.return_full_result if order.return_full_result is None else order.return_full_result
         try:
             final = yield from _within(run)
@@ -72,7 +73,7 @@ def conduct_below(parent: Run, agent: BaseAgent, order: Order, journal: Journal)
 
     with ExitStack() as cleanup:
         lease = _lease(agent, None)
-        cleanup.callback(lease.session.busy.release)
+        cleanup.callback(lease.release)
         cleanup.callback(lease.session.close)
         parent.stop.listen(pass_down)
         cleanup.callback(parent.stop.ignore, pass_down)

@@ -62,6 +62,10 @@ class Lease:
     def __init__(self, session: Session) -> None:
         self.session = session
 
+    def release(self) -> None:
+        """Let another run have the session."""
+        self.session.busy.release()
+
     def __del__(self) -> None:
         if not sys.is_finalizing():
             self.session.close()

@@ -19,7 +19,7 @@ class FileLock:
     def acquire(self, timeout: float = 0) -> bool:
         while self._holder is None:
             before = self._identity()
-            connection = sqlite3.connect(self._path, timeout, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(self._path, timeout=timeout, isolation_level=None, check_same_thread=False)
             try:
                 connection.execute("PRAGMA journal_mode = OFF")
                 connection.execute("BEGIN IMMEDIATE")

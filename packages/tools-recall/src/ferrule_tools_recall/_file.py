@@ -58,7 +58,9 @@ def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
 
 
 def _begin(path: Path, write: bool) -> sqlite3.Connection:
-    database = sqlite3.connect(path if write or path.exists() else ":memory:", BUSY_SECONDS, isolation_level=None)
+    database = sqlite3.connect(
+        path if write or path.exists() else ":memory:", timeout=BUSY_SECONDS, isolation_level=None
+    )
     try:
         database.executescript("PRAGMA trusted_schema = OFF; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
         database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
