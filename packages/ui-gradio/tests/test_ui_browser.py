@@ -1,5 +1,7 @@
 """The page in real Chromium, which can reach only the loopback servers that these tests start."""
 
+import asyncio
+import functools
 import os
 import re
 import shutil
@@ -151,7 +153,18 @@ def test_an_upload_is_read_and_plotted_and_stays_its_visitors_across_a_restart(s
     assert not Path(paths[0][1:-1]).exists()
 
 
-def test_a_plan_is_edited_and_calls_are_approved_changed_and_denied(serve, visit, expect):
+def test_a_plan_is_edited_and_calls_are_approved_changed_and_denied(serve, visit, expect, monkeypatch):
+    from ferrule_ui_gradio._page import Page
+
+    follow = Page._follow
+
+    @functools.wraps(follow)
+    async def follow_late(*arguments):
+        await asyncio.sleep(0.5)  # so that the earlier follower has shown the next question, and typing has begun
+        async for update in follow(*arguments):
+            yield update
+
+    monkeypatch.setattr(Page, "_follow", follow_late)
     paid = []
 
     @tool(requires_approval=True)
@@ -182,6 +195,7 @@ def test_a_plan_is_edited_and_calls_are_approved_changed_and_denied(serve, visit
     click(page, "Approve")
     expect(editor).to_have_value(re.compile('"euros": 3'))
     page.get_by_placeholder("Why not?").fill("Too dear")
+    page.wait_for_timeout(1000)
     click(page, "Deny")
 
     expect(page.locator(".fr-answer")).to_have_text("Two paid")

@@ -35,6 +35,7 @@ class Page:
     def __init__(self, ui: "GradioUI", conversations: Conversations, app: gr.Blocks) -> None:
         self._ui, self._conversations = ui, conversations
         self._followers: dict[str | None, asyncio.Event] = {}
+        self._seen: dict[str | None, dict[str, object]] = {}  # what each tab's follower has sent
         # The secret only scrambles the browser's own storage. It is fixed so that keys outlive the server.
         self.key = gr.BrowserState("", storage_key="ferrule-visitor", secret="ferrule")
         self.current, self.question_id = gr.Textbox(visible=False), gr.Textbox(visible=False)
@@ -183,6 +184,7 @@ class Page:
         """A tab has one follower. The next waits for it to end, so that a late update cannot overwrite a newer one."""
         tab, ended = request.session_hash, asyncio.Event()
         previous, self._followers[tab] = self._followers.get(tab), ended
+        earlier = self._seen.get(tab, {})
         try:
             if previous:
                 with suppress(TimeoutError):
@@ -193,8 +195,11 @@ class Page:
                 listed = await asyncio.to_thread(self._conversations.listed, visitor)
             choices = [(_label(title), each) for title, each in listed]
             updates: Updates = {self.history: gr.update(choices=choices, value=run_id or None)}
-            # A question that the page already shows is left alone, with the visitor's edits.
-            seen: dict[str, object] = {"question": values[self.question_id] or ""}
+            # A question that the page already shows is left alone, with the visitor's edits. The previous follower
+            # may have sent one since the page said which it had.
+            seen: dict[str, object] = {"question": earlier.get("question", values[self.question_id] or "")}
+            if self._followers.get(tab) is ended:
+                self._seen[tab] = seen
             polls = 0
             while self._followers.get(tab) is ended:
                 is_running = conversation is not None and conversation.is_running
@@ -205,10 +210,12 @@ class Page:
                     break
                 updates, polls = {}, polls + 1
                 await asyncio.sleep(POLL_SECONDS)
+            yield {self.chat: gr.skip()}  # Gradio applies a generator's last update again when it ends
         finally:
             ended.set()
             if self._followers.get(tab) is ended:
                 del self._followers[tab]
+                self._seen.pop(tab, None)
 
     def _changes(self, conversation: Conversation | None, is_running: bool, seen: dict[str, object]) -> Updates:
         question = conversation and conversation.question
