@@ -341,10 +341,11 @@ class BaseAgent:
                     raise
 
 
-def require_count(name: str, value: object, minimum: int = 1) -> None:
-    """Raise `ConfigurationError` unless the argument `name` is a whole number of at least `minimum`."""
+def require_count(name: str, value: object, minimum: int = 1) -> int:
+    """The argument `name`. Raises `ConfigurationError` unless it is a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
         raise ConfigurationError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return value
 
 
 def _by_name(helpers: Iterable[Any]) -> dict[str, Any]:

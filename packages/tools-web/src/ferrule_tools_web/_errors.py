@@ -10,12 +10,6 @@ class WebError(AgentToolExecutionError):
     """A search, a page or a browser action failed. The message is written for the model."""
 
 
-def require_count(name: str, value: int, minimum: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
-        raise ConfigurationError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
-    return value
-
-
 def require_positive(name: str, value: float) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise ConfigurationError(f"{name} must be a number above 0, not {value!r}.")
