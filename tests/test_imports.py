@@ -46,7 +46,7 @@ def test_importing_the_core_loads_no_library_and_prints_and_writes_nothing(tmp_p
 
 def test_finding_the_plugins_loads_no_sdk(tmp_path):
     libraries, effects = libraries_and_effects("import ferrule.registry as r; r.installed_plugins()", tmp_path)
-    discovery, _ = libraries_and_effects("import pluggy, importlib_metadata as m; m.entry_points()", tmp_path)
+    discovery, _ = libraries_and_effects("import pluggy", tmp_path)
     assert set(libraries) <= set(discovery)
     assert effects == []
 

@@ -25,6 +25,7 @@ from ferrule.messages import (
 )
 from ferrule.registry import Registry
 from ferrule.usage import TokenUsage
+from ferrule.utils import without_secrets
 
 if TYPE_CHECKING:
     from ferrule.tools import Tool
@@ -204,8 +205,6 @@ class Model:
 
     def to_dict(self) -> dict[str, Any]:
         """Constructor keywords that rebuild this model, without any credential."""
-        from ferrule.utils import without_secrets
-
         settings: dict[str, Any] = without_secrets({"model_id": self.model_id, **self.kwargs})
         return settings
 

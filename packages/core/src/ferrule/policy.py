@@ -14,6 +14,7 @@ from typing import Any
 from ferrule._entry_points import entry_points
 from ferrule.errors import ConfigurationError, PolicyError
 from ferrule.usage import Budget
+from ferrule.utils import did_you_mean
 
 __all__ = ["Policy", "SitePolicy", "site_policy"]
 
@@ -135,8 +136,6 @@ def _may_exist(path: Path) -> bool:
 
 
 def _parse(source: str, content: Any) -> Policy:
-    from ferrule.utils import did_you_mean
-
     rules = content if isinstance(content, Mapping) else _read_yaml(Path(content))
     known = [each.name for each in fields(Policy)][1:]
     for key, value in rules.items():

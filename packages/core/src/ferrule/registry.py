@@ -8,13 +8,14 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cache, reduce
-from importlib import import_module
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ferrule._entry_points import entry_points, load_reference
 from ferrule._optional import hint_for_registered_name
 from ferrule.errors import ConfigurationError, MissingPluginError, PolicyError
 from ferrule.policy import site_policy
+from ferrule.utils import did_you_mean
 
 if TYPE_CHECKING:
     import pluggy
@@ -69,9 +70,8 @@ class Registry(Mapping[str, Any]):
         factory = owners[0].offers[self.kind][name]
         if not isinstance(factory, str):
             return factory
-        module, _, attribute = factory.partition(":")
         try:
-            return reduce(getattr, attribute.split("."), import_module(module))
+            return load_reference(factory)
         except ConfigurationError:
             raise
         except Exception as error:
@@ -91,8 +91,6 @@ class Registry(Mapping[str, Any]):
         return factory(*args, **options)
 
     def _unknown(self, name: str) -> ConfigurationError:
-        from ferrule.utils import did_you_mean
-
         installed = f"Installed: {', '.join(self) or 'none'}."
         for plugin in installed_plugins():
             if plugin.error:
@@ -152,8 +150,6 @@ def _is_allowed(distribution: str, allow_lists: tuple[tuple[str, ...], ...]) -> 
 
 @cache
 def _discover(allow_lists: tuple[tuple[str, ...], ...]) -> list[InstalledPlugin]:
-    from ferrule._entry_points import entry_points
-
     found = []
     for entry in entry_points("ferrule"):
         plugin = InstalledPlugin(entry.name, entry.distribution, entry.version, entry.target.partition(":")[0])
