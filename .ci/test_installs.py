@@ -94,4 +94,5 @@ def test_the_core_alone_is_small_and_works(python, tmp_path):
         "from ferrule import ToolCallingAgent, testing\n"
         "print(ToolCallingAgent([], testing.ScriptedModel([testing.tool_call('final_answer', answer=7)])).run('?'))"
     )
-    assert run(python, "-c", program, cwd=tmp_path).stdout == "7\n"
+    done = run(python, "-c", program, cwd=tmp_path)
+    assert (done.stdout, done.stderr) == ("7\n", "")

@@ -1,4 +1,4 @@
-"""The `ferrule` command, and what other plugins need to add commands of their own."""
+"""The `ferrule` command, the console's account of a run, and what other plugins need to add commands of their own."""
 
 from typing import TYPE_CHECKING
 
@@ -9,23 +9,28 @@ if TYPE_CHECKING:
     from ferrule_cli._data_folder import default_store
     from ferrule_cli._exit import ExitCode
     from ferrule_cli._main import main
+    from ferrule_cli._narration import narrate, replay_steps
     from ferrule_cli._preview import describe_files
     from ferrule_cli._render import RichRenderer
     from ferrule_cli._settings import add_agent_arguments, agent_settings
     from ferrule_cli._smolagents import interactive_mode, load_model, parse_arguments, run_smolagent
+    from ferrule_cli._tree import agent_tree
 
 __all__ = [
     "ExitCode",
     "RichRenderer",
     "add_agent_arguments",
     "agent_settings",
+    "agent_tree",
     "build_agent",
     "default_store",
     "describe_files",
     "interactive_mode",
     "load_model",
     "main",
+    "narrate",
     "parse_arguments",
+    "replay_steps",
     "run_smolagent",
 ]
 __getattr__ = lazy_exports(
@@ -35,13 +40,16 @@ __getattr__ = lazy_exports(
         "RichRenderer": "._render",
         "add_agent_arguments": "._settings",
         "agent_settings": "._settings",
+        "agent_tree": "._tree",
         "build_agent": "._agents",
         "default_store": "._data_folder",
         "describe_files": "._preview",
         "interactive_mode": "._smolagents",
         "load_model": "._smolagents",
         "main": "._main",
+        "narrate": "._narration",
         "parse_arguments": "._smolagents",
+        "replay_steps": "._narration",
         "run_smolagent": "._smolagents",
     },
 )

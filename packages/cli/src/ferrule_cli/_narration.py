@@ -1,0 +1,67 @@
+"""Tells a person what an agent is doing, through the agent's logger."""
+
+import json
+from collections.abc import Iterable
+from functools import partial
+
+from ferrule.events import Event, ModelFinished, ModelStarted, RunStarted, StepStarted, ToolCall
+from ferrule.memory import ActionStep, FinalAnswerStep, MemoryStep, PlanningStep, SystemPromptStep, TaskStep
+from ferrule.messages import ChatMessage, ChatMessageStreamDelta
+from ferrule.monitoring import AgentLogger, LogLevel
+from ferrule.utils import text_of, truncate_content
+
+LONGEST_ARGUMENTS = 2000
+LONGEST_RESULT = 4000
+
+
+def narrate(event: Event, logger: AgentLogger) -> None:
+    """Show an event of a run, as far as the logger's level allows."""
+    match event:
+        case ChatMessageStreamDelta(content=str(text)):
+            logger.log_as("delta", text)
+        case RunStarted(agent=agent, task=task) if task:
+            logger.log_task(task, getattr(getattr(agent, "model", None), "model_id", None) or "", agent.name)
+        case StepStarted():
+            logger.log_rule(": ".join([*event.path[-1:], f"Step {event.step_number}"]))
+        case ModelStarted():
+            logger.log_messages(event.request.messages[-1:])
+        case ModelFinished(reply=ChatMessage() as reply):
+            logger.log_markdown(reply.text, "Reply", LogLevel.DEBUG)
+        case ToolCall(name="python_interpreter", arguments=str(code)):
+            logger.log_code("Code", code)
+        case ToolCall() if logger.level >= LogLevel.INFO:
+            as_json = partial(json.dumps, ensure_ascii=False, default=str)
+            logger.log_as("text", f"{event.name} {text_of(event.arguments, LONGEST_ARGUMENTS, as_json)}", "Call")
+        case PlanningStep():
+            logger.log_markdown(event.plan, "Plan")
+        case ActionStep():
+            _show_outcome(event, logger)
+        case FinalAnswerStep() if logger.level >= LogLevel.INFO:
+            logger.log_as("answer", text_of(event.output, LONGEST_RESULT), "Answer")
+
+
+def replay_steps(steps: Iterable[MemoryStep], logger: AgentLogger) -> None:
+    """Show finished steps much as they were shown while they happened."""
+    for step in steps:
+        if isinstance(step, SystemPromptStep):
+            logger.log_markdown(step.system_prompt, "System prompt", LogLevel.DEBUG)
+        elif isinstance(step, TaskStep):
+            logger.log_task(step.task, "")
+        elif isinstance(step, ActionStep):
+            logger.log_rule(f"Step {step.step_number}")
+            logger.log_messages(step.model_input_messages or ())
+            logger.log_markdown(step.model_output or "")
+            if step.code_action is None:  # code is already in the model's output
+                for call in step.tool_calls or ():
+                    logger.on_event(call)
+        logger.on_event(step)
+
+
+def _show_outcome(step: ActionStep, logger: AgentLogger) -> None:
+    if step.observations:
+        logger.log_as("text", truncate_content(step.observations, LONGEST_RESULT), "Output")
+    if step.error:
+        logger.log_error(str(step.error))
+    usage = step.token_usage
+    tokens = f", {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out" if usage else ""
+    logger.log_as("note", f"Step {step.step_number} took {step.timing.duration or 0:.2f} s{tokens}")
