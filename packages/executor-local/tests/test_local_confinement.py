@@ -10,7 +10,7 @@ import pytest
 from local_helpers import attempt, lacking
 
 from ferrule.errors import ExecutorError, InterpreterError
-from ferrule_executor_local import LocalPythonExecutor, _executor
+from ferrule_executor_local import LocalPythonExecutor, _launcher
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 
@@ -206,7 +206,7 @@ def test_an_editable_install_exposes_only_its_package(sandbox, tmp_path, monkeyp
     ],
 )
 def test_a_missing_feature_is_said_once_or_refused(sandbox, features, gap):
-    _executor._warn_once.cache_clear()
+    _launcher._warn_once.cache_clear()
     with pytest.warns(RuntimeWarning, match=gap):
         assert sandbox(lacking(**features))("1 + 1").output == 2
     with warnings.catch_warnings(action="error"), pytest.raises(InterpreterError, match="out of memory"):

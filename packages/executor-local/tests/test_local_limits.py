@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -133,7 +132,6 @@ def test_nothing_is_left_behind(ending):
     if ending == "cleanup":
         executor.cleanup()
     del executor
-    gc.collect()
     eventually(lambda: not any(process.is_running() for process in processes))
     assert not root.exists()
 

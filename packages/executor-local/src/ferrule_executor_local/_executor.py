@@ -1,19 +1,22 @@
-"""The default executor: CPython in a process that the kernel confines."""
+"""The default executor: CPython in a process that the kernel confines.
+
+Building an agent builds one of these to check its options, so the machinery is in `_launcher`, imported on first use.
+"""
+
+from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ferrule.errors import ConfigurationError, ExecutorError
+from ferrule.errors import ConfigurationError
 from ferrule.executors import Execution, Tape, TapeEntries
-from ferrule_executor_local import _installation
-from ferrule_executor_local._bytecode import compile_in_background
-from ferrule_executor_local._folders import MAX_ENTRIES, Survey, is_within, mirror, real_path, survey
-from ferrule_executor_local._workspace import Workspace
-from ferrule_sandbox import WorkerExecutor, WorkerStream, options
+from ferrule_sandbox import WorkerExecutor, options
+
+if TYPE_CHECKING:
+    from ferrule_executor_local._launcher import Launcher
+    from ferrule_sandbox import WorkerStream
 
 PathName = str | os.PathLike[str]
 
@@ -56,15 +59,14 @@ class LocalPythonExecutor(WorkerExecutor):
         require_confinement: bool = False,
     ) -> None:
         read, write = options.as_list("read", read), options.as_list("write", write)
-        self.read = [real_path("read", path) for path in read]
-        self.write = [real_path("write", path) for path in write]
-        self.folder = None if folder is None else real_path("folder", folder)
+        self.read = [_real_path("read", path) for path in read]
+        self.write = [_real_path("write", path) for path in write]
+        self.folder = None if folder is None else _real_path("folder", folder)
         if self.folder and not os.path.isdir(self.folder):
             raise ConfigurationError(f"folder names {self.folder!r}, which is a file: put it in read instead.")
         relative = any(not os.path.isabs(os.path.expanduser(path)) for path in (*read, *write))
         self._base = self.folder or (os.path.realpath(".") if relative else None)  # of the code's relative paths
-        self._workspace: Workspace | None = None
-        self._workspace_is_on_tape = False
+        self._launcher: Launcher | None = None
         super().__init__(
             additional_authorized_imports,
             max_print_outputs_length,
@@ -82,95 +84,51 @@ class LocalPythonExecutor(WorkerExecutor):
     @property
     def scratch(self) -> Path:
         """The code's own folder. It lasts until `cleanup`, or for good if a final answer names a path in it."""
-        return Path(self._open_workspace().scratch)
+        return Path(self._open_launcher().workspace.scratch)
 
     def execute(self, code: str, tape: Tape | None = None) -> Execution:
         if tape is not None:
-            noted = [entry[1] for entry in tape.entries[:1] if entry[0] == "workspace"]
-            workspace = self._open_workspace(*noted)
-            if not (self._workspace_is_on_tape or tape.entries or tape.finished):
-                yield TapeEntries([["workspace", workspace.name]])
+            launcher = self._open_launcher(_workspace_named_in(tape))
+            if not (launcher.is_on_tape or tape.entries or tape.finished):
+                yield TapeEntries([["workspace", launcher.workspace.name]])
         result = yield from super().execute(code, tape)
-        self._workspace_is_on_tape |= tape is not None  # not before: a block that fails may never be repeated
-        if result.is_final_answer and self._workspace:
-            self._workspace.keep_if_named_in(result.output)
+        if self._launcher:
+            self._launcher.is_on_tape |= tape is not None  # not before: a block that fails may never be repeated
+            if result.is_final_answer:
+                self._launcher.workspace.keep_if_named_in(result.output)
         return result
 
-    def start_worker(self) -> WorkerStream:
-        compile_in_background(self.authorized_imports)
-        if not self.forks:
-            from ferrule_executor_local._lone_process import LoneProcess
-
-            limits = self.memory_mb, self.disk_mb, self.max_processes, self.max_print_outputs_length
-            return LoneProcess(self._open_workspace(), *limits)
-        from ferrule_executor_local._fork_server import FORK_SERVER
-
-        return FORK_SERVER.open_sandbox(self._open_workspace())
-
     def worker_settings(self) -> dict[str, Any]:
-        workspace = self._open_workspace()
-        if workspace.is_used and self.restore_state:  # the repeated blocks will make their files again
-            workspace.empty()
-        modules, code = _installation.own_modules(self.authorized_imports)
-        works_in_place = self._base is not None and is_within(self._base, self.write)
-        visible = Survey() if works_in_place else self._mirror_base(workspace)
-        workspace.is_used = True
-        return super().worker_settings() | {
-            "root": workspace.root,
-            "scratch": workspace.scratch,
-            "home": workspace.home,
-            "cwd": self._base if works_in_place else None,
-            "read": [*self.read, *filter(None, [self.folder])],
-            "write": self.write,
-            "path": _installation.search_path(),
-            "modules": modules,
-            "confine": {
-                "read": [*_installation.readable(self.network), *self.read, *code.files, *visible.files],
-                "list": [*code.listable, *visible.listable],
-                "connect": self.read,
-            },
-        }
+        return super().worker_settings() | self._open_launcher().prepare(self)
+
+    def start_worker(self) -> WorkerStream:
+        return self._open_launcher().start(self)
 
     def worker_started(self, greeting: dict[str, Any]) -> None:
         if gaps := greeting["gaps"]:
-            problem = f"This system cannot {', or '.join(gaps)}"
-            remedy = 'use Linux 5.13 or later with Landlock and seccomp on, or executor_type="docker"'
-            if self.require_confinement:
-                raise ExecutorError(f"{problem}, and require_confinement is set: {remedy}.")
-            _warn_once(f"{problem}. The code still has its limits. To confine it, {remedy}.")
+            self._open_launcher().report_gaps(gaps, self.require_confinement)
 
     def cleanup(self) -> None:
         super().cleanup()
-        workspace, self._workspace, self._workspace_is_on_tape = self._workspace, None, False
-        if workspace:
-            workspace.close()
+        launcher, self._launcher = self._launcher, None
+        if launcher:
+            launcher.workspace.close()
 
-    def _open_workspace(self, earlier: object = None) -> Workspace:
-        try:
-            self._workspace = self._workspace or Workspace(self.write, earlier)
-        except OSError as error:
-            raise ExecutorError(
-                f"The scratch folder cannot be made ({error}): point TMPDIR at another place."
-            ) from error
-        return self._workspace
+    def _open_launcher(self, earlier_name: object = None) -> Launcher:
+        if self._launcher is None:
+            from ferrule_executor_local._launcher import Launcher
 
-    def _mirror_base(self, workspace: Workspace) -> Survey:
-        visible = survey(self.folder) if self.folder else Survey()
-        if not visible.complete:
-            _warn_once(
-                f"{self.folder} has over {MAX_ENTRIES:,} entries, and code sees only those nearest its top: "
-                "choose a smaller folder, or name the rest in read."
-            )
-        try:
-            if self._base and not workspace.is_used:  # or code may have planted links there
-                mirror(self._base, visible, workspace.scratch, [*self.read, *self.write])
-        except OSError as error:
-            raise ExecutorError(
-                f"{self._base} cannot be linked into the sandbox ({error}): check its rights."
-            ) from error
-        return visible
+            self._launcher = Launcher(self.write, self._base, earlier_name)
+        return self._launcher
 
 
-@cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=1)
+def _workspace_named_in(tape: Tape) -> object:
+    return tape.entries[0][1] if tape.entries and tape.entries[0][0] == "workspace" else None
+
+
+def _real_path(option: str, path: Any) -> str:
+    if not (isinstance(path, str | os.PathLike) and isinstance(text := os.fspath(path), str) and text):
+        raise ConfigurationError(f"{option} takes paths, and was given {path!r}.")
+    if not os.path.exists(expanded := os.path.expanduser(text)):
+        raise ConfigurationError(f"{option} names {text!r}, which does not exist: create it, or correct the path.")
+    return os.path.realpath(expanded)

@@ -1,4 +1,4 @@
-"""The caller's folders: checking the options that name them, and granting one without its hidden files."""
+"""Grants one of the caller's folders without its hidden files."""
 
 import os
 import re
@@ -7,22 +7,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
-
-from ferrule.errors import ConfigurationError
 
 MAX_ENTRIES = 5000
 WORKSPACE_NAME = re.compile(r"ferrule-[0-9a-f]{20}")
 
 _NOT_DATA = ("__pycache__", "node_modules")
-
-
-def real_path(option: str, path: Any) -> str:
-    if not (isinstance(path, str | os.PathLike) and isinstance(text := os.fspath(path), str) and text):
-        raise ConfigurationError(f"{option} takes paths, and was given {path!r}.")
-    if not os.path.exists(expanded := os.path.expanduser(text)):
-        raise ConfigurationError(f"{option} names {text!r}, which does not exist: create it, or correct the path.")
-    return os.path.realpath(expanded)
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:

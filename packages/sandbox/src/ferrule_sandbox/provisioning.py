@@ -85,13 +85,9 @@ class ProvisionedExecutor(RemotePythonExecutor):
         self.network = True
 
     def execute(self, code: str, tape: Tape | None = None) -> Execution:
-        if not self._has_files:
+        if not self._worker_client.is_provisioned:
             self._send_files()
         return (yield from super().execute(code, tape))
-
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
-        self._has_files = False
 
     def _send_files(self) -> None:
         try:
@@ -99,7 +95,7 @@ class ProvisionedExecutor(RemotePythonExecutor):
                 self.send_file(source, name)
         except (OSError, InterpreterError) as error:
             raise ExecutorError(f"The files could not be sent to the sandbox: {error}") from error
-        self._has_files = True
+        self._worker_client.is_provisioned = True
 
     def _listed_files(self) -> dict[str, Path]:
         found = list(islice((pair for path in self.files for pair in _named_files(path)), MAX_FILES + 1))
