@@ -129,6 +129,23 @@ final_answer([frame, np.eye(2, dtype="int8"), figure])
 
 
 @HEAVY
+def test_a_shown_figure_is_closed_and_kept_for_the_host(sandbox):
+    executor = sandbox(imports=["matplotlib.*"])
+
+    def shown_widths():
+        return [image.width for image in executor.ask_worker("shown_figures")]
+
+    executor("import matplotlib\nmatplotlib.use('Agg')\nimport matplotlib.pyplot as plt")
+    result = executor("for width in (1, 2):\n    plt.figure(figsize=(width, 1))\n    plt.plot([1])\n    plt.show()")
+    assert (shown_widths(), result.logs) == ([100, 200], "")
+    assert executor("plt.plot([2])\nlen(plt.gca().lines)").output == 1
+    assert shown_widths() == []
+    executor("plt.figure(figsize=(3, 1))\nplt.figure(1)\nplt.show(block=False)\nplt.show(block=False)")
+    assert shown_widths() == [640, 300]
+    assert executor("plt.get_fignums(), plt.gcf().number").output == ([1, 2], 1)
+
+
+@HEAVY
 def test_numpy_and_pandas_repeat_from_the_tape(sandbox, tmp_path):
     source = f"""
 import numpy as np, pandas as pd

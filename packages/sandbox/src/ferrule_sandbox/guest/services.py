@@ -9,6 +9,7 @@ from importlib import invalidate_caches
 from importlib.util import find_spec
 from typing import Any, Callable
 
+from . import figures
 from .interpreter import Interpreter
 
 FILE_CHUNK_BYTES = 2 << 20
@@ -57,5 +58,6 @@ _SERVICES: dict[str, Callable[..., Any]] = {
     "write_file": _write_file,
     "missing_modules": _missing_modules,
     "install": _install,
+    "shown_figures": lambda: figures.shown,
     "nothing": lambda: None,
 }

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from typing import Any
 
+from .figures import close_when_shown
 from .import_hooks import when_imported
 from .kernel import libc
 from .semaphores import start_by_forking, use_private_semaphores
@@ -57,6 +58,7 @@ def prepare(settings: dict[str, Any]) -> None:
     sys.path[:] = [*(settings.get("path") or sys.path), ""]
     if settings.get("modules"):
         sys.meta_path.insert(0, _GrantedModules(settings["modules"]))
+    when_imported("matplotlib.pyplot", close_when_shown)
     if "confine" in settings and libc():
         when_imported("multiprocessing", start_by_forking)
         when_imported("multiprocessing.synchronize", use_private_semaphores)

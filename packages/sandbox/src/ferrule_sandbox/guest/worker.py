@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-from . import services
+from . import figures, services
 from .codec import Placeholder
 from .interpreter import MAX_NAMES, BlockEnded, Interpreter
 from .prints import shorten
@@ -93,6 +93,7 @@ class Worker:
             self._interpreter.namespace[name] = self._codec.decode(tree)
 
     def _run(self, command: dict[str, Any], result: dict[str, Any]) -> None:
+        figures.shown.clear()
         code = self._interpreter.compile(command["code"])
         if "tape" in command:
             self._begin_tape(*command["tape"])
