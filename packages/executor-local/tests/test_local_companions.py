@@ -42,6 +42,12 @@ def test_in_process_code_leaves_the_hosts_prints_alone(capsys):
     assert sys.stdout is before
 
 
+def test_in_process_code_that_writes_lines_is_captured(capsys):
+    with InProcessExecutor(["sys"]) as executor:
+        assert executor("import sys\nsys.stdout.writelines(['a', 'b'])").logs == "ab"
+    assert capsys.readouterr().out == ""
+
+
 def test_a_call_from_an_in_process_thread_passes_the_gate():
     asked = []
 

@@ -65,6 +65,23 @@ def test_patching_the_standard_library_does_not_cut_the_wire(sandbox):
     assert executor("1 + 1").output == 2
 
 
+def test_each_exception_group_in_a_chain_lists_what_it_contains(sandbox):
+    source = """
+try:
+    raise ExceptionGroup("first", [KeyError("a")])
+except Exception:
+    raise ExceptionGroup("second", [ValueError("b")])
+"""
+    with pytest.raises(InterpreterError) as raised:
+        sandbox()(source)
+    assert [line for line in str(raised.value).splitlines() if line.startswith(("ExceptionGroup", "It contains"))] == [
+        "ExceptionGroup: first (1 sub-exception)",
+        "It contains: KeyError: 'a'",
+        "ExceptionGroup: second (1 sub-exception)",
+        "It contains: ValueError: b",
+    ]
+
+
 def test_input_fails_instead_of_waiting(sandbox):
     with pytest.raises(InterpreterError, match="EOFError"):
         sandbox()("input()")

@@ -22,5 +22,5 @@ _MODULES = {
     "StoreConformance": ".stores",
     "ToolConformance": ".tools",
 }
-pytest.register_assert_rewrite(*(__name__ + module for module in _MODULES.values()))
+pytest.register_assert_rewrite(*(__name__ + module for module in (*_MODULES.values(), ".clouds")))
 __getattr__ = lazy_exports(__name__, _MODULES)

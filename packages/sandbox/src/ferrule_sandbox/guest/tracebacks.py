@@ -21,7 +21,6 @@ def describe(error: BaseException, sources: Mapping[str, Sequence[str]], current
         link = "That caused the error below." if error.__cause__ else "While it was handled, the error below occurred."
         parts[:0] = [_describe_one(earlier, sources, current), link]
         error = earlier
-    parts += [f"It contains: {_summary(inner)}" for inner in _grouped(error)[:_MAX_LINKED]]
     return "\n".join(parts)
 
 
@@ -47,13 +46,15 @@ def _describe_one(error: BaseException, sources: Mapping[str, Sequence[str]], cu
     for (filename, number, function), repeats in groupby(frames):
         where = f"  Line {number}" + ("" if filename == current else " of an earlier block")
         where += "" if function == "<module>" else f", in {function}"
-        count = sum(1 for _ in repeats)
+        if (count := sum(1 for _ in repeats)) > 1:
+            where += f" ({count} times)"
         line = "".join(sources[filename][number - 1 : number]).strip()[:500]
-        entries.append(f"{where}{f' ({count} times)' if count > 1 else ''}:\n    {line}")
+        entries.append(f"{where}:\n    {line}")
     if len(entries) > _MAX_FRAMES:
         entries[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2] = [f"  [{len(entries) - _MAX_FRAMES} more calls]"]
     heading = ["Traceback (most recent call last):"] if entries else []
-    return "\n".join([*heading, *entries, _summary(error)])
+    contents = [f"It contains: {_summary(inner)}" for inner in _grouped(error)[:_MAX_LINKED]]
+    return "\n".join([*heading, *entries, _summary(error), *contents])
 
 
 def _summary(error: BaseException) -> str:
