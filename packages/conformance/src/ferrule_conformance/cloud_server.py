@@ -124,7 +124,9 @@ class Machine:
     def start(self, command: Sequence[str], building: bool = False) -> Program:
         """pip finds the cloud's `wheels` while the network is on or the image is being built, and nothing else ever."""
         packages = str(self.folder / "packages")
-        path = [str(self.folder / "bin"), *[os.path.dirname(sys.executable)] * self.cloud.has_python]
+        path = [str(self.folder / "bin")]
+        if self.cloud.has_python:
+            path.append(os.path.dirname(sys.executable))
         environment = {"PATH": os.pathsep.join(path), "HOME": str(self.folder), "TMPDIR": str(self.folder)}
         environment |= {
             "PIP_CONFIG_FILE": os.devnull,

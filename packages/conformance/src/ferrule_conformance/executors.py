@@ -246,8 +246,9 @@ class ExecutorConformance:
             return reference
 
         readings = "random.random(), time.time(), datetime.datetime.now(), uuid.uuid4(), [*set('abcdef')]"
+        noted = readings if self.repeats_readings else ""
         blocks = [
-            f"import datetime, random, time, uuid\ndef note():\n    return str([{readings * self.repeats_readings}])",
+            f"import datetime, random, time, uuid\ndef note():\n    return str([{noted}])",
             "first = note()",
             "final_answer([pay(n, first + note()) for n in (1, 2, 3)])",
         ]

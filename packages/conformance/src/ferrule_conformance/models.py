@@ -375,7 +375,9 @@ async def _awhole(result: Any) -> ChatMessage:
 
 def _entries(value: Any) -> Iterator[tuple[object, Any]]:
     """Every key or index in nested JSON, with its value."""
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+    if not isinstance(value, dict | list):
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         yield key, item
         yield from _entries(item)
 

@@ -105,5 +105,7 @@ class DockerExecutor(ProvisionedExecutor):
                 f"The Docker image has no {shlex.quote(self.python)} that can be run: choose one with Python 3.9 or "
                 f"later, such as {_images.DEFAULT_IMAGE}, or set python= to its path."
             )
-        elsewhere = " read and write need an engine that shares this machine's files: use files=[...] instead."
-        return f"Docker could not start the container: {problem}.{elsewhere * ('bind source path' in problem)}"
+        report = f"Docker could not start the container: {problem}."
+        if "bind source path" in problem:
+            return f"{report} read and write need an engine that shares this machine's files: use files=[...] instead."
+        return report

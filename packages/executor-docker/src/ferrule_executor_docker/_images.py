@@ -106,7 +106,8 @@ def _show_download(events: Iterable[dict[str, Any]]) -> None:
         if status == "Pull complete" or (live and status == "Downloading"):
             line = f"{sum(received.values()) / 1e6:,.0f} MB received; layers to come: {len(layers)}"
             _tell(f"\r{line}\x1b[K" if live else f"{line}\n")
-    _tell("\n" * live)
+    if live:
+        _tell("\n")
 
 
 def _tell(text: str) -> None:

@@ -44,7 +44,8 @@ def evaluate_python_code(
     executor.authorized_imports = sorted(imports)
     earlier = None if state is None else state.pop(_SANDBOX, None)
     if earlier and earlier.authorized_imports == executor.authorized_imports:
-        executor, earlier.timeout_seconds = earlier, timeout_seconds
+        executor = earlier
+        executor.timeout_seconds = timeout_seconds
     elif earlier:
         earlier.cleanup()
     try:

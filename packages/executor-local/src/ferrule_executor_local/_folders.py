@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -39,7 +40,8 @@ def survey(root: str) -> Survey:
             for entry in islice(entries, room):
                 room -= 1
                 if _is_hidden(entry):
-                    hiding.update(() if entry.name == "__pycache__" else [folder])
+                    if entry.name != "__pycache__":  # the names of bytecode files give nothing away
+                        hiding.add(folder)
                 elif entry.is_symlink():
                     found.links.append(entry.path)
                 elif entry.is_dir():
@@ -92,7 +94,5 @@ def _link(path: str, place: str) -> None:
     except OSError:
         if os.name != "nt":
             raise
-        import shutil
-
         if os.path.isfile(path):  # Windows allows links only in developer mode
             shutil.copyfile(path, place)

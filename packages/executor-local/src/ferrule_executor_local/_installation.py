@@ -85,9 +85,12 @@ def own_modules(imports: Iterable[str]) -> tuple[dict[str, str], Survey]:
     found = Survey()
     for place in places.values():
         root = os.path.dirname(place) if os.path.basename(place) == "__init__.py" else place
-        part = survey(root) if os.path.isdir(root) else Survey(files=[root])
-        found.files += part.files
-        found.listable += part.listable + ([root] if os.path.isdir(root) else [])
+        if os.path.isdir(root):
+            part = survey(root)
+            found.files += part.files
+            found.listable += [*part.listable, root]
+        else:
+            found.files.append(root)
     return places, found
 
 

@@ -27,7 +27,7 @@ class LoneProcess:
     """Prints go to a file, where they are complete by the time that the result arrives."""
 
     def __init__(self, workspace: Workspace, memory_mb: int, disk_mb: int, max_processes: int, prints: int) -> None:
-        self._workspace = workspace
+        self._workspace = workspace  # which must not be collected, and so removed, while code can still change it
         self._job_limits, self._print_limit = (memory_mb, max_processes), prints
         self._job: WindowsJob | None = None
         self._quota = Quota([workspace.root], disk_mb)
@@ -81,10 +81,11 @@ class LoneProcess:
     def _pass_on(self, line: bytes) -> None:
         verb = verb_of(line)
         if verb == b"stop":
-            return self._stop("stopped", str(unpack(line)[1]))
+            self._stop("stopped", str(unpack(line)[1]))
+            return
         if verb == b"started" and sys.platform == "win32" and not self._job:  # no code has run yet, so the id is true
             self._job = WindowsJob(unpack(line)[1]["pid"], *self._job_limits)
-        return self._frames.append(pack("logs", self._logs()) + line if verb == b"result" else line)
+        self._frames.append(pack("logs", self._logs()) + line if verb == b"result" else line)
 
     def _stop(self, verb: str, reason: str | None = None) -> None:
         self._kill()

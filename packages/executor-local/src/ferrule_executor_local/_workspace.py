@@ -16,9 +16,9 @@ class Workspace:
     """Holds the scratch folder and the home folder. It is removed when it is closed or collected, unless it is kept.
 
     Args:
+        writable: Code could replace the workspace if it were in one of these, so it goes elsewhere.
         earlier: The name that it had before a restart. It is taken again unless it is in use, so that the paths in a
             repeated block are the same.
-        writable: Code could replace the workspace if it were in one of these, so it goes elsewhere.
     """
 
     def __init__(self, writable: list[str], earlier: object = None) -> None:
@@ -52,9 +52,13 @@ class Workspace:
 
 
 def _release(root: str, keep: str, owner: int) -> None:
-    if os.getpid() == owner:
-        for name in ("home", "owner") if os.path.exists(keep) and not os.path.islink(root) else ("",):
-            remove_tree(os.path.join(root, name).rstrip(os.sep))
+    if os.getpid() != owner:  # a forked child must not remove its parent's
+        return
+    if os.path.exists(keep) and not os.path.islink(root):
+        for name in ("home", "owner"):
+            remove_tree(os.path.join(root, name))
+    else:
+        remove_tree(root)
 
 
 def _reclaim(root: str) -> bool:

@@ -38,11 +38,12 @@ class Channel:
         try:
             with suppress(WorkerLost):  # what it printed before it died is still to be read
                 self.send(preamble + pack("settings", settings))
-            while line := self._next_line(deadline, bool):
+            while line := self._next_line(deadline):
                 verb = verb_of(line)
                 if verb == b"started":
                     return dict(unpack(line)[1])
-                said = (said + (str(unpack(line)[1]) if verb == b"failed" else line.decode(errors="replace")))[-1000:]
+                text = str(unpack(line)[1]) if verb == b"failed" else line.decode(errors="replace")
+                said = (said + text)[-1000:]
             reason = f"it did not answer within {_START_SECONDS} seconds"
         except (WorkerLost, SerializationError) as error:
             if isinstance(error.__cause__, ExecutorError):
@@ -69,12 +70,12 @@ class Channel:
         deadline = time.monotonic() + _ABORT_SECONDS
         with suppress(WorkerLost, SerializationError):
             self.send(pack("abort"))
-            while line := self._next_line(deadline, bool):
+            while line := self._next_line(deadline):
                 if verb_of(line) == b"aborted" and isinstance(report := unpack(line)[1], dict):
                     return report
         return {}
 
-    def _next_line(self, deadline: float, cancelled: Callable[[], bool]) -> bytes | None:
+    def _next_line(self, deadline: float, cancelled: Callable[[], bool] = lambda: False) -> bytes | None:
         while not self._buffer.lines:
             remaining = deadline - time.monotonic()
             if remaining <= 0 or cancelled():

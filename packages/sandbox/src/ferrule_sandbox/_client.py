@@ -7,7 +7,7 @@ from base64 import b64encode
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ferrule.errors import ExecutorError, InterpreterError
 from ferrule.executors import CodeOutput, Execution, HostCall, Tape, TapeEntries
@@ -37,7 +37,7 @@ class WorkerClient:
     """
 
     def __init__(self, executor: WorkerExecutor) -> None:
-        self._executor: WorkerExecutor = weakref.proxy(executor)  # so that dropping it ends the worker at once
+        self._executor = cast("WorkerExecutor", weakref.proxy(executor))  # so that dropping it ends the worker at once
         self._tools = options.tools({"final_answer": options.final_answer, **executor.additional_functions})
         self._variables: dict[str, Any] = {}
         self._journal: list[Step] = []

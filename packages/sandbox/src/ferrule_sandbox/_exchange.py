@@ -21,6 +21,7 @@ SCRATCH_FOLDER = re.compile(r"/ferrule-\w{1,40}/scratch\b")
 
 _UNWIND_SECONDS = 2.0
 _MAX_TAPE_BYTES = 32 << 20
+_FINISH = pack("finish")
 
 
 @dataclass
@@ -149,9 +150,6 @@ class Exchange:
             case ["call" | "get" | "set" as kind, int(number), str(name)], [list(args), dict(kwargs)]:
                 return self.codec.operation(kind, number, name, tuple(args), kwargs)
         raise _rubbish()
-
-
-_FINISH = pack("finish")
 
 
 def _rubbish() -> Stopped:

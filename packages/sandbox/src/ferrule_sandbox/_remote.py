@@ -114,7 +114,9 @@ class RemotePythonExecutor(WorkerExecutor):
 def _moved(path: PurePosixPath, scratch: PurePosixPath) -> PurePosixPath:
     """Where a file of an earlier sandbox's scratch folder is in this one's. Any other path stays as it is."""
     earlier = SCRATCH_FOLDER.search(str(path))
-    return path if path.is_relative_to(scratch) or not earlier else scratch / earlier.string[earlier.end() + 1 :]
+    if path.is_relative_to(scratch) or not earlier:
+        return path
+    return scratch / str(path)[earlier.end() + 1 :]
 
 
 def _third_party(imports: Iterable[str]) -> list[str]:

@@ -14,13 +14,13 @@ class SafeSerializer:
     @staticmethod
     def dumps(obj: Any, allow_pickle: bool = False, *, placeholders: bool = False) -> str:
         """With `placeholders`, each part whose type cannot be encoded is stored as a `Placeholder`."""
-        refuse_pickle(allow_pickle)
+        _refuse_pickle(allow_pickle)
         return dump_json((_LenientCodec() if placeholders else Codec()).encode(obj))
 
     @staticmethod
     def loads(data: str | bytes, allow_pickle: bool = False, *, classes: Iterable[type] = ()) -> Any:
         """Dataclasses, named tuples and enums come back as look-alikes, unless their class is among `classes`."""
-        refuse_pickle(allow_pickle)
+        _refuse_pickle(allow_pickle)
         if not isinstance(data, str | bytes):
             raise SerializationError(f"loads takes the text that dumps gave, not a {type(data).__name__}.")
         try:
@@ -35,6 +35,6 @@ class _LenientCodec(Codec):
         return super().encode_other(placeholder_for(value))
 
 
-def refuse_pickle(allow_pickle: bool) -> None:
+def _refuse_pickle(allow_pickle: bool) -> None:
     if allow_pickle:
         raise SerializationError("Ferrule never uses pickle, which runs code when it is read: remove allow_pickle.")

@@ -133,4 +133,5 @@ class SQLLog(RunLog):
 
 
 def _checksum(*fields: object) -> str:
-    return f"{zlib.crc32(chr(10).join(map(str, fields)).encode()):08x}"
+    text = "\n".join(map(str, fields))
+    return f"{zlib.crc32(text.encode()):08x}"

@@ -118,7 +118,8 @@ class SQLiteConnection(Connection):
     def diagnose(self, error: BaseException) -> str:
         if isinstance(error, OSError):
             return FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else FORBIDDEN
-        return _PROBLEMS.get(getattr(error, "sqlite_errorname", "_").split("_")[1], DAMAGED)
+        name = getattr(error, "sqlite_errorname", "")  # such as SQLITE_IOERR_WRITE
+        return _PROBLEMS.get(name.removeprefix("SQLITE_").partition("_")[0], DAMAGED)
 
     def close(self) -> None:
         try:

@@ -43,7 +43,10 @@ class _StoreCodec(Codec):
 def encode(kind: str, data: dict[str, Any]) -> str:
     """ASCII JSON. Raises `SerializationError` only if the record is too large even without its large values."""
     codec = _StoreCodec(replayed=kind in _REPLAYED_KINDS)
-    return _text(codec, data) or dump_json(codec.encode(_salvaged(codec, data, MAX_RECORD_BYTES, levels=2)[0]))
+    if text := _text(codec, data):
+        return text
+    kept, _ = _salvaged(codec, data, MAX_RECORD_BYTES, levels=2)
+    return dump_json(codec.encode(kept))
 
 
 def decode(text: str) -> Any:
@@ -103,12 +106,15 @@ def _canonical(tree: Any) -> Any:
             return {"$": "unstored", "v": type_name}
         case {"$": "set" | "frozenset", "v": members}:
             return {"$": "set", "v": sorted(members, key=_sorted_json)}
-        case {"$": "dict" | "counter" | "namespace", "v": [keys, values]} | {
-            "$": "defaultdict",
-            "v": [_, [keys, values]],
-        }:
-            return {"$": "dict", "v": sorted(zip(keys, values, strict=True), key=lambda pair: _sorted_json(pair[0]))}
+        case {"$": "dict" | "counter" | "namespace", "v": [keys, values]}:
+            return _sorted_pairs(keys, values)
+        case {"$": "defaultdict", "v": [_, [keys, values]]}:
+            return _sorted_pairs(keys, values)
         case {"$": "image", "v": [mode, size, pixels, *rest]}:
             raw = zlib.decompress(binascii.a2b_base64(pixels))
             return {"$": "image", "v": [mode, size, hashlib.sha256(raw).hexdigest(), *rest]}
     return tree
+
+
+def _sorted_pairs(keys: list[Any], values: list[Any]) -> dict[str, Any]:
+    return {"$": "dict", "v": sorted(zip(keys, values, strict=True), key=lambda pair: _sorted_json(pair[0]))}

@@ -90,7 +90,7 @@ class Broker:
     def _check_write(self, caller: _Caller, arguments: list[int]) -> None:
         """A repeated block's own writes go to copies, so this one is from C code, and would be made a second time."""
         if self._repeating:
-            folder, address = [_CURRENT_FOLDER, *arguments][-2:]
+            folder, address = arguments if len(arguments) == 2 else (_CURRENT_FOLDER, arguments[0])
             if (os.path.realpath(caller.path(_signed(folder), address)) + "/").startswith(self._outputs):
                 raise OSError(errno.EROFS, "")
 
@@ -133,7 +133,9 @@ class _Caller:
         path = self._proc + ("/cwd" if folder == _CURRENT_FOLDER else f"/fd/{folder}")
         if address:
             name = os.fsdecode(self.read(address, _MAX_PATH).partition(b"\0")[0])
-            path = os.path.join(path, name.replace("/proc/self/", f"{self._proc}/", name.startswith("/proc/self/")))
+            if name.startswith("/proc/self/"):
+                name = self._proc + name.removeprefix("/proc/self")
+            path = os.path.join(path, name)
         return path
 
     def open(self, folder: int, address: int, follow: bool) -> int:

@@ -150,9 +150,8 @@ class Decoder:
 
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
-        self.unpacked_left = MAX_UNPACKED_BYTES
         self.classes_made = 0
-        self._depth = 0
+        self._depth = self._unpacked = 0
 
     def __call__(self, tree: Any) -> Any:
         kind = type(tree)
@@ -174,6 +173,11 @@ class Decoder:
         if type(trees) is not list:
             raise TypeError("expected a list")
         return list(map(self, trees))
+
+    def spend_unpacked(self, size: int) -> None:
+        self._unpacked += size
+        if self._unpacked > MAX_UNPACKED_BYTES:
+            raise too_large()
 
     def _tagged(self, tag: str, payload: Any) -> Any:
         if tag == "handle":

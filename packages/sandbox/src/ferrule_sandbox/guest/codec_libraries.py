@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Callable
 
 from .codec_standard import decode_zone, encode_zone, to_base64
-from .wire import MAX_ITEMS, too_large
+from .wire import MAX_FRAME_BYTES, MAX_ITEMS, too_large
 
 if TYPE_CHECKING:
     from .codec import Decoder, Encoder
@@ -21,7 +21,7 @@ def _encode_array(array: Any, encode: Encoder) -> tuple[str, Any] | None:
         return "objectarray", [list(array.shape), encode.each(array.ravel())]
     if array.dtype.hasobject:
         return None
-    if array.nbytes > 1 << 26:
+    if array.nbytes > MAX_FRAME_BYTES:
         raise too_large()
     dtype = import_module("numpy.lib.format").dtype_to_descr(array.dtype)
     return "array", [list(array.shape), encode(dtype), to_base64(array.tobytes(), encode)]
@@ -117,9 +117,7 @@ def _decode_index(payload: Any, decode: Decoder) -> Any:
 def _decode_range_index(payload: Any, decode: Decoder) -> Any:
     *bounds, name = decode.each(payload)
     # It costs no bytes on the wire, and eight for each row as soon as anything is built from it.
-    decode.unpacked_left -= 4 * len(range(*bounds))
-    if decode.unpacked_left < 0:
-        raise too_large()
+    decode.spend_unpacked(4 * len(range(*bounds)))
     return import_module("pandas").RangeIndex(*bounds, name=name)
 
 
@@ -169,9 +167,7 @@ def _decode_image(payload: Any, decode: Decoder) -> Any:
 
     mode, (width, height), pixels, palette, transparency = payload
     size = 4 * max(width, 1) * max(height, 1)
-    decode.unpacked_left -= size
-    if decode.unpacked_left < 0:
-        raise too_large()
+    decode.spend_unpacked(size)
     data = zlib.decompressobj().decompress(binascii.a2b_base64(pixels), size)
     image = import_module("PIL.Image").frombytes(mode, (width, height), data)
     if palette:

@@ -56,7 +56,8 @@ def drop_privileges(keep_file_access: bool) -> None:
     if libc().prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0):
         raise OSError("the kernel refused no_new_privs")
     header = struct.pack("Ii", _CAPABILITY_VERSION_3, 0)
-    for kept in (_CAP_DAC_OVERRIDE * (keep_file_access and os.geteuid() == 0), 0):
+    wanted = _CAP_DAC_OVERRIDE if keep_file_access and os.geteuid() == 0 else 0
+    for kept in (wanted, 0):
         if not libc().capset(header, struct.pack("6I", kept, kept, 0, 0, 0, 0)):
             return
     raise OSError("the kernel refused to drop capabilities")

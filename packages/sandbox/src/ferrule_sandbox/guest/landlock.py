@@ -13,6 +13,7 @@ UNIX_SOCKETS_ABI = 9
 SIGNALS_ABI = 6
 TRUNCATE_ABI = 3
 
+_TCP_ABI = 4
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
@@ -40,8 +41,9 @@ def version() -> int:
 def ruleset(abi: int, grants: Iterable[tuple[str, int]], network: bool) -> int:
     """`grants` pairs real paths with rights. A path that is gone, or has become a link, grants nothing."""
     handled = (1 << max(count for since, count in _RIGHTS_SINCE_ABI.items() if since <= abi)) - 1
-    fields = [handled, _TCP * (abi >= 4 and not network), _SIGNALS_AND_ABSTRACT_SOCKETS * (abi >= SIGNALS_ABI)]
-    rules = system_call(_CREATE_RULESET, struct.pack("3Q", *fields), 24, 0)
+    refused_traffic = _TCP if abi >= _TCP_ABI and not network else 0
+    scoped = _SIGNALS_AND_ABSTRACT_SOCKETS if abi >= SIGNALS_ABI else 0
+    rules = system_call(_CREATE_RULESET, struct.pack("3Q", handled, refused_traffic, scoped), 24, 0)
     for path, rights in grants:
         try:
             target = os.open(path, os.O_PATH | os.O_NOFOLLOW)

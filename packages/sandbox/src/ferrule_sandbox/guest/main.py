@@ -9,12 +9,12 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable, NoReturn, Optional
 
 from . import startup
 from .wire import LineBuffer, pack, unpack, write_all
 
-Idle = Callable[[], object]  # what a process does until its settings come
+Idle = Optional[Callable[[], object]]  # what a process does until its settings come
 
 _SPARE_DELAY_SECONDS = 0.005  # a sandbox that nobody wants yet must not slow down the one that is starting
 
@@ -66,13 +66,14 @@ def serve_alone() -> NoReturn:
     os._exit(0)
 
 
-def _supervise(from_host: int, to_host: int, rehearse: Idle = bool, rehearse_worker: Idle = bool) -> NoReturn:
+def _supervise(from_host: int, to_host: int, rehearse: Idle = None, rehearse_worker: Idle = None) -> NoReturn:
     try:
         with _reporting_failure(to_host):
             from .supervisor import Supervisor
 
             with Supervisor(rehearse_worker) as supervisor:
-                rehearse()
+                if rehearse:
+                    rehearse()
                 supervisor.serve(_read_settings(from_host), from_host, to_host)
     finally:
         os._exit(0)

@@ -108,6 +108,7 @@ def _search(rules: list[tuple[int, list[Instruction]]], last_reviewed: int) -> l
 def _rules(policy: Policy) -> dict[str, list[Instruction]]:
     network, unix_sockets, guard_signals, guard_truncation, watch_writes, brokered = policy
     ask = _NOTIFY if brokered else _ALLOW
+    families = (_INTERNET if network else ()) + (_UNIX if unix_sockets else ())
     rules = {
         **dict.fromkeys(_REFUSED.split(), _give(_REFUSE)),
         **dict.fromkeys(_ATTRIBUTES.split(), _give(_FAIL | errno.ENOTSUP)),
@@ -117,7 +118,7 @@ def _rules(policy: Policy) -> dict[str, list[Instruction]]:
         **dict.fromkeys(STARTS, _give(ask)),
         "clone": _choose(0, (0,), ask, _REFUSE, mask=_NEW_NAMESPACES),
         "setpriority": [*_choose(0, (0,), _ALLOW, _REFUSE)[:-1], *_choose(1, (0,), _ALLOW, _REFUSE)],
-        "socket": _choose(0, _INTERNET * network + _UNIX * unix_sockets, _ALLOW, _REFUSE),
+        "socket": _choose(0, families, _ALLOW, _REFUSE),
         # One end of a datagram pair could still send to any socket on the host.
         "socketpair": [*_choose(0, _UNIX, _ALLOW, _REFUSE)[:-1], *_choose(1, _STREAM, _ALLOW, _REFUSE, mask=0xF)],
         "fcntl": _choose(1, _SET_OWNER_OR_LEASE, _REFUSE, _ALLOW),

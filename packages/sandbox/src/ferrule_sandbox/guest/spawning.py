@@ -31,7 +31,7 @@ class Pipes:
 class NewWorker:
     """A forked worker that waits for its settings. It calls `meanwhile` first."""
 
-    def __init__(self, pipes: Pipes, meanwhile: Callable[[], object] = bool) -> None:
+    def __init__(self, pipes: Pipes, meanwhile: Callable[[], object] | None = None) -> None:
         self._control, theirs = socket.socketpair()
         self.pid = os.fork()
         if not self.pid:
@@ -54,7 +54,7 @@ class NewWorker:
         return body, listeners[0] if listeners else None
 
 
-def _become_worker(pipes: Pipes, control: socket.socket, meanwhile: Callable[[], object]) -> NoReturn:
+def _become_worker(pipes: Pipes, control: socket.socket, meanwhile: Callable[[], object] | None) -> NoReturn:
     try:
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -64,7 +64,8 @@ def _become_worker(pipes: Pipes, control: socket.socket, meanwhile: Callable[[],
         os.dup2(pipes.print_sink, 1)
         os.dup2(pipes.print_sink, 2)
         _close_all_but(pipes.worker_in, pipes.worker_out, pipes.wake, control.fileno())
-        meanwhile()
+        if meanwhile:
+            meanwhile()
         settings = unpack(LineBuffer().read_line(control.fileno()) or os._exit(0))[1]
         startup.prepare(settings)
         gaps, listener = confine(settings)

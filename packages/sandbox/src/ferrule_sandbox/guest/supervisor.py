@@ -23,15 +23,14 @@ from .scratch import remove_tree
 from .spawning import NewWorker, Pipes
 from .wire import CHUNK_BYTES, LineBuffer, SerializationError, pack, unpack, verb_of, write_all
 
-RUBBISH = "The code wrote something to the sandbox's wire that is not a valid frame, or is too large."
-
+_RUBBISH = "The code wrote something to the sandbox's wire that is not a valid frame, or is too large."
 _NO_SNAPSHOT_NEEDED = -1
 
 
 class Supervisor:
     """Forks its worker at once, which calls `meanwhile`. Leaving the `with` block kills and reaps all its processes."""
 
-    def __init__(self, meanwhile: Callable[[], object]) -> None:
+    def __init__(self, meanwhile: Callable[[], object] | None) -> None:
         adopt_orphans()
         self._signals, signalled = os.pipe()
         os.set_blocking(signalled, False)
@@ -160,7 +159,7 @@ class Supervisor:
         except BlockingIOError:
             pass
         except SerializationError:
-            self._stop(RUBBISH)
+            self._stop(_RUBBISH)
 
     def _handle_worker(self, line: bytes) -> None:
         verb, its_turn = verb_of(line), self._busy and self._host_waits
@@ -175,7 +174,7 @@ class Supervisor:
             self._next_snapshot = pid if type(pid) is int and pid > 0 else 0
             self._begin_command()
         else:
-            self._stop(RUBBISH)
+            self._stop(_RUBBISH)
 
     def _end_command(self, result: bytes) -> None:
         if self._limits.quota.is_quick and (excess := self._limits.quota.excess()):

@@ -14,6 +14,8 @@ _NANOSECONDS = 1_000_000_000
 _STOPWATCHES = ("monotonic", "perf_counter", "process_time")
 _TIME_IS_OPTIONAL = {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}  # its position
 
+_replaced: list[Any] = []  # methods that the interpreter's caches point at without owning them
+
 
 class Clock:
     """Each module has its own series of readings, so that a library's cannot shift the model's."""
@@ -98,9 +100,6 @@ def _replace_now(module: Any, wall: Clock) -> None:
         _replaced.append(attributes.get(method.__name__))
         attributes[method.__name__] = classmethod(method)
         _forget_lookups(kind)
-
-
-_replaced: list[Any] = []  # the interpreter's caches point at these without owning them
 
 
 def _forget_lookups(kind: type) -> None:

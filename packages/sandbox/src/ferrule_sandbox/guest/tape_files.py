@@ -118,7 +118,8 @@ class Files:
         return real if (real + os.sep).startswith(self._inputs) and not real.startswith(self._private) else None
 
     def _open(self, file: Any, *args: Any, **options: Any) -> Any:
-        if len(args) < 7 and options.get("opener") is None and self._resolve(file):
+        has_opener = len(args) >= 7 or options.get("opener") is not None
+        if not has_opener and self._resolve(file):
             options["opener"] = partial(self._os_open, mode=0o666)
         return _open(file, *args, **options)
 
@@ -148,7 +149,7 @@ class Files:
         return descriptor
 
     def _change(self, name: str, real: Callable[..., Any], positions: tuple[int, ...], /, *args: Any, **kw: Any) -> Any:
-        given = [args[n] if n < len(args) else next(filter(None, map(kw.get, _PATH_KEYWORDS[n])), None) for n in (0, 1)]
+        given = [_path_argument(n, args, kw) for n in (0, 1)]
         folders = [kw.get("dir_fd", kw.get(f"{end}_dir_fd")) for end in ("src", "dst")]
         paths = [self.output_path(given[n], folders[n], follow=name in _FOLLOW_LINKS) for n in positions]
         if not any(paths):
@@ -209,6 +210,12 @@ class Files:
         if error:
             raise OSError(*error)
         return unpack(value)
+
+
+def _path_argument(position: int, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if position < len(args):
+        return args[position]
+    return next((keywords[name] for name in _PATH_KEYWORDS[position] if keywords.get(name)), None)
 
 
 def _adjust_old_pathlib(pathlib: Any) -> None:

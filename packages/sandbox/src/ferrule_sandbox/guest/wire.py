@@ -33,7 +33,7 @@ def dump_json(tree: Any) -> str:
 def load_json(text: str) -> Any:
     _check_size(text)
     # Python refuses to parse long integers, which takes quadratic time, unless the application has switched that off.
-    unguarded = not getattr(sys, "get_int_max_str_digits", int)()
+    unguarded = not getattr(sys, "get_int_max_str_digits", lambda: 0)()
     try:
         return _load_guarded(text) if unguarded else _load(text)
     except (ValueError, RecursionError) as error:

@@ -80,9 +80,11 @@ class Worker:
         try:
             return pack("result", result)
         except SerializationError as error:
-            text = result.get("text")
-            result.update({"value": self._codec.encode(Placeholder("object", text))} if text else {"value": None})
-            return pack("result", result if text else {**result, "error": str(error)})
+            if text := result.get("text"):
+                result["value"] = self._codec.encode(Placeholder("object", text))
+            else:
+                result.update(value=None, error=str(error))
+            return pack("result", result)
 
     def _define(self, command: dict[str, Any]) -> None:
         for name, description in command.get("tools", {}).items():
@@ -121,11 +123,11 @@ class Worker:
         """A block does not fail because its last expression cannot be copied: the host gets its text instead."""
         try:
             result["value"] = tree = self._codec.encode(value)
-            if not isinstance(tree, (list, dict, str)) or (isinstance(tree, str) and len(tree) < 100_000):
-                return
         except Exception:
             result["value"] = self._codec.encode(Placeholder(type(value).__name__, self._text_of(value)))
-        else:
+            return
+        may_be_too_large = isinstance(tree, (list, dict)) or (isinstance(tree, str) and len(tree) >= 100_000)
+        if may_be_too_large:
             result["text"] = self._text_of(value, brief=True)
 
     def _text_of(self, value: Any, brief: bool = False) -> str:
