@@ -230,3 +230,8 @@ def test_the_sdk_is_not_imported_with_the_class():
 
 def test_base_url_is_taken_for_api_base(server):
     assert OpenAIModel("m", base_url=server.url).to_dict() == {"model_id": "m", "api_base": server.url}
+
+
+def test_base_url_beside_api_base_is_no_parameter_of_the_request(server):
+    OpenAIModel("m", server.url, base_url=server.url)(HELLO)
+    assert server.requests[0].body == {"model": "m", "messages": HELLO}

@@ -119,6 +119,15 @@ def test_cleanup_stops_the_engine_once(model, recital):
         model.generate(ask("Hi"))
 
 
+def test_each_copy_has_a_seed_of_its_own_unless_one_is_given(model):
+    def seed_of(saved):
+        with VLLMModel.from_dict(saved) as copy:
+            return copy.model.llm_engine.model_config.seed
+
+    assert seed_of(model.to_dict()) != model.model.llm_engine.model_config.seed
+    assert seed_of({"model_id": MODEL_ID, "model_kwargs": {"max_model_len": CONTEXT, "seed": 7}}) == 7
+
+
 def test_to_dict_rebuilds_it(model):
     with VLLMModel.from_dict(json.loads(json.dumps(model.to_dict()))) as rebuilt:
         assert rebuilt.model.llm_engine.model_config.max_model_len == CONTEXT

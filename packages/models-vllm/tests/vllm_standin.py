@@ -109,9 +109,9 @@ def _replace_library(recital, monkeypatch):
     class LLM:
         get_tokenizer = Tokenizer
 
-        def __init__(self, model, *, max_model_len):
+        def __init__(self, model, *, max_model_len, seed=0):
             self.llm_engine = LLMEngine()
-            self.llm_engine.model_config = SimpleNamespace(max_model_len=max_model_len)
+            self.llm_engine.model_config = SimpleNamespace(max_model_len=max_model_len, seed=seed)
 
     @dataclass
     class StructuredOutputsParams:

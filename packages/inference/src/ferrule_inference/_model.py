@@ -10,15 +10,15 @@ from collections.abc import AsyncGenerator, Generator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
+from ferrule.base_agent import require_count
 from ferrule.errors import ConfigurationError, ModelError
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
 from ferrule.models import REMOVE_PARAMETER, Model, get_tool_json_schema
 from ferrule.utils import without_secrets
+from ferrule_inference._loading import one_line
+from ferrule_inference._reply import Piece, Reply
+from ferrule_inference._request import Request
 from ferrule_providers import as_turns
-
-from ._loading import one_line
-from ._reply import Piece, Reply
-from ._request import Request
 
 if TYPE_CHECKING:
     from ferrule.tools import Tool
@@ -61,7 +61,8 @@ class LocalModel(Model):
                 'leave it out, or reach a server with the model "openai:MODEL_ID".'
             )
         kwargs |= {name: REMOVE_PARAMETER for name, value in kwargs.items() if str(value) == repr(REMOVE_PARAMETER)}
-        super().__init__(flatten_messages_as_text is not False, model_id=model_id, **_with_checked_cap(kwargs))
+        flatten = flatten_messages_as_text is not False
+        super().__init__(flatten_messages_as_text=flatten, model_id=model_id, **_with_checked_cap(kwargs))
         self.custom_role_conversions = custom_role_conversions
         self._settings = {
             **(settings or {}),
@@ -224,8 +225,8 @@ def _with_checked_cap(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The cap on the reply goes by several names. Under one, the usual priority applies to it."""
     renamed = {"max_tokens" if name in _REPLY_CAP_ALIASES else name: value for name, value in parameters.items()}
     cap = renamed.get("max_tokens")
-    if cap is not None and cap is not REMOVE_PARAMETER and (type(cap) is not int or cap < 1):
-        raise ConfigurationError(f"max_tokens must be a whole number above 0, not {cap!r}.")
+    if cap is not None and cap is not REMOVE_PARAMETER:
+        require_count("max_tokens", cap)
     return renamed
 
 

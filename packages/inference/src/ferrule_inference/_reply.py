@@ -7,16 +7,16 @@ from collections.abc import Callable
 from ferrule.errors import ModelError
 from ferrule.messages import ChatMessageStreamDelta, ChatMessageToolCallFunction, ChatMessageToolCallStreamDelta
 from ferrule.usage import TokenUsage
+from ferrule_inference._request import Request
 from ferrule_providers import StopCutter, ThinkingSplitter
-
-from ._request import Request
 
 Piece = ChatMessageStreamDelta | BaseException
 """The last piece of a reply is an error, or a delta with a finish reason."""
 
 
 class Reply:
-    """
+    """What an engine writes into. Thinking, stop sequences and tool calls are read from its text as it comes.
+
     Attributes:
         usage: The tokens read and written so far.
         cut_off: Whether the cap on the reply, or the end of the context, ended it.

@@ -15,7 +15,8 @@ _CALL_INSTRUCTION = (
 
 @dataclass
 class Request:
-    """
+    """What an engine is asked to complete.
+
     Attributes:
         messages: `role` and `content` mappings; the content is text, or parts for a model that sees images.
         schema: The JSON schema to which the engine must hold the reply.
@@ -41,11 +42,12 @@ class Request:
     ) -> "Request":
         if functions := _chosen_functions(tools or (), tool_choice):
             schema = _call_schema(functions)
-            return cls(_with_tool_list(messages, functions), [], schema, True, parameters)
+            return cls(_with_tool_list(messages, functions), schema=schema, calls_tool=True, parameters=parameters)
         if response_format and response_format.get("type") != "text":
             # No stop sequences: inside a string of the JSON, one would cut it short.
-            return cls(messages, [], _format_schema(response_format), False, parameters)
-        return cls(messages, list(filter(None, [stop] if isinstance(stop, str) else stop or ())), parameters=parameters)
+            return cls(messages, schema=_format_schema(response_format), parameters=parameters)
+        sequences = [stop] if isinstance(stop, str) else stop or ()
+        return cls(messages, [sequence for sequence in sequences if sequence], parameters=parameters)
 
     def room_for_reply(self, prompt_tokens: int, context_tokens: int | None) -> int:
         """How many tokens the reply may have. Raises `ContextOverflowError` if the prompt leaves none."""

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ferrule.errors import ConfigurationError, ModelError
-
-from ._loading import one_line
-from ._request import Request
+from ferrule_inference._loading import one_line
+from ferrule_inference._request import Request
 
 
 class ChatTemplate:

@@ -54,7 +54,8 @@ class AmazonBedrockModel(Adapter):
         self.client_kwargs = dict(client_kwargs or {})
         self.api_base = checked_url(api_base)
         self.prompt_caching = prompt_caching
-        self._api_key = find_key(api_key, *([] if "aws_access_key_id" in self.client_kwargs else [_KEY_VARIABLE]))
+        has_credentials = "aws_access_key_id" in self.client_kwargs
+        self._api_key = find_key(api_key) if has_credentials else find_key(api_key, _KEY_VARIABLE)
         super().__init__(model_id, custom_role_conversions, client, **kwargs)
         address = getattr(getattr(self.client, "meta", None), "endpoint_url", None)
         self.endpoint = address if isinstance(address, str) else None
@@ -72,8 +73,8 @@ class AmazonBedrockModel(Adapter):
             max_pool_connections=_CONNECTIONS,
         )
         options = {"service_name": "bedrock-runtime", "endpoint_url": self.api_base, **self.client_kwargs}
-        if region := os.environ.get("AWS_REGION"):  # which the AWS command line reads, and boto3 does not
-            options.setdefault("region_name", None if os.environ.get("AWS_DEFAULT_REGION") else region)
+        if not os.environ.get("AWS_DEFAULT_REGION"):  # boto3 reads only this one, and the AWS command line both
+            options.setdefault("region_name", os.environ.get("AWS_REGION") or None)
         if self._api_key:
             config = config.merge(Config(signature_version=UNSIGNED))
         options["config"] = config.merge(options["config"]) if options.get("config") else config

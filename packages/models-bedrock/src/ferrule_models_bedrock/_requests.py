@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ferrule.errors import ConfigurationError
+from ferrule.tools import Tool
 from ferrule_models_bedrock._replies import REASONING
 from ferrule_providers import Fallback, Prompt, Turn
 
@@ -41,17 +42,7 @@ def from_chat_parameters(parameters: dict[str, Any], prompt: Prompt) -> dict[str
         request["inferenceConfig"] = inference | request.get("inferenceConfig", {})
     choice = request.pop("tool_choice", None)
     if prompt.tools:
-        tools = [
-            {
-                "toolSpec": {
-                    "name": t.name,
-                    "description": t.description or t.name,
-                    "inputSchema": {"json": t.parameters},
-                }
-            }
-            for t in prompt.tools
-        ]
-        request.setdefault("toolConfig", {"tools": tools, **({"toolChoice": _tool_choice(choice)} if choice else {})})
+        request.setdefault("toolConfig", _tool_config(prompt.tools, choice))
     if response_format := request.pop("response_format", None):
         request["outputConfig"] = {"textFormat": _text_format(response_format), **request.get("outputConfig", {})}
     return request
@@ -77,6 +68,17 @@ def _image(part: Mapping[str, Any]) -> dict[str, Any]:
     if not header.startswith("data:image/"):
         raise ConfigurationError("Bedrock takes only text and the images themselves: pass a PIL image, not a link.")
     return {"image": {"format": header.removeprefix("data:image/"), "source": {"bytes": b64decode(data)}}}
+
+
+def _tool_config(tools: Iterable[Tool], choice: Any) -> dict[str, Any]:
+    specs = [
+        {"name": tool.name, "description": tool.description or tool.name, "inputSchema": {"json": tool.parameters}}
+        for tool in tools
+    ]
+    config: dict[str, Any] = {"tools": [{"toolSpec": spec} for spec in specs]}
+    if choice:
+        config["toolChoice"] = _tool_choice(choice)
+    return config
 
 
 def _tool_choice(choice: Any) -> Any:

@@ -47,7 +47,7 @@ class InferenceClientModel(ChatCompletionsModel):
             "bill_to": bill_to,
         }
         self._settings = {**shared, "timeout": timeout, "base_url": address, "client_kwargs": given}
-        target = {"base_url": address} if address else {} if "base_url" in given else {"model": model_id}
+        target = {"base_url": address} if address or "base_url" in given else {"model": model_id}
         self.client_kwargs = {**target, **shared, "timeout": (_CONNECT_SECONDS, timeout), **given}
         super().__init__(model_id, custom_role_conversions, **kwargs)
         served_at = str(getattr(self.client, "model", None) or model_id)

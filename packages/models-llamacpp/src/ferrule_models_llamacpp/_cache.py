@@ -7,10 +7,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ferrule.errors import ModelError
-
-from ._source import HubSource
+from ferrule_models_llamacpp._source import HubSource
 
 _CONVERTED_SHARE = 0.54  # 8.5 bits for each weight of 16, and the vocabulary
+_SMALLEST_SHARE_WITH_A_BAR = 0.05
 _RESERVE = 2**20
 
 
@@ -28,7 +28,7 @@ def _first_gguf(folder: Path) -> Path | None:
 def _fetch_once(source: HubSource, folder: Path, token: str | None) -> Path:
     from filelock import FileLock, Timeout
 
-    from ._progress import say
+    from ferrule_models_llamacpp._progress import say
 
     lock = FileLock(f"{folder}.lock")
     try:
@@ -53,7 +53,7 @@ def _fetch(source: HubSource, folder: Path, token: str | None) -> None:
     from huggingface_hub import HfApi, constants
     from huggingface_hub.hf_api import RepoFile
 
-    from ._progress import Progress, say, size_in_words
+    from ferrule_models_llamacpp._progress import Progress, say, size_in_words
 
     hub = HfApi(token=token)
     # Unlike the calls below, this one does not retry for half a minute when there is no network.
@@ -62,27 +62,28 @@ def _fetch(source: HubSource, folder: Path, token: str | None) -> None:
     sizes = {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
     files = source.choose(sizes)
     total = sum(sizes[file] for file in files)
-    converted = total * _CONVERTED_SHARE if source.needs_conversion else 0
+    converted_size = total * _CONVERTED_SHARE if source.needs_conversion else 0
 
     work = Path(f"{folder}.partial")
     downloads, result = work / "downloads", work / "result"
     _clear_unfinished(downloads, result)
     missing = [file for file in files if not (downloads / file).exists()]
-    needed, free = sum(sizes[file] for file in missing) + converted, shutil.disk_usage(work).free
+    needed = sum(sizes[file] for file in missing) + converted_size
+    free = shutil.disk_usage(work).free
     if needed + _RESERVE > free:
         raise ModelError(
             f"{source.repository} needs {size_in_words(needed)} in {folder.parent}, and the disk has "
             f"{size_in_words(free)} free: make room, or set XDG_CACHE_HOME to a folder on another disk."
         )
-    kept = f"; it is kept as an 8-bit file of {size_in_words(converted)}" if converted else ""
+    kept = f"; it is kept as an 8-bit file of {size_in_words(converted_size)}" if source.needs_conversion else ""
     say(f"Downloading {source.repository} ({size_in_words(total)}), once, to {folder.parent}{kept}.")
     for file in files:
-        bar = Progress if sizes[file] * 20 >= total else None
+        bar = Progress if sizes[file] >= total * _SMALLEST_SHARE_WITH_A_BAR else None
         hub.hf_hub_download(source.repository, file, revision=revision, local_dir=downloads, tqdm_class=bar)
-    if converted:
+    if source.needs_conversion:
         _convert(downloads, result)
     shutil.rmtree(folder, ignore_errors=True)  # the user may have deleted only the file
-    (result if converted else downloads).rename(folder)
+    (result if source.needs_conversion else downloads).rename(folder)
     shutil.rmtree(work)
 
 
@@ -95,7 +96,7 @@ def _clear_unfinished(downloads: Path, result: Path) -> None:
 
 
 def _convert(downloads: Path, result: Path) -> None:
-    from ._convert import convert
+    from ferrule_models_llamacpp._convert import convert
 
     result.mkdir()
     target = result / "model-Q8_0.gguf"

@@ -10,7 +10,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from ._progress import Progress
+from ferrule_models_llamacpp._progress import Progress
 
 _Q8 = gguf.GGMLQuantizationType.Q8_0
 

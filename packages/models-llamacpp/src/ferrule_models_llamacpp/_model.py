@@ -8,10 +8,9 @@ from typing import Any
 from ferrule.errors import ConfigurationError, ModelError
 from ferrule.usage import TokenUsage
 from ferrule_inference import LocalModel, Reply, Request, context_overflow, loading_errors
-
-from ._cache import cached_gguf
-from ._engine import Engine, default_threads
-from ._source import HubSource, parse_model_id
+from ferrule_models_llamacpp._cache import cached_gguf
+from ferrule_models_llamacpp._engine import Engine, default_threads
+from ferrule_models_llamacpp._source import HubSource, parse_model_id
 
 DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 

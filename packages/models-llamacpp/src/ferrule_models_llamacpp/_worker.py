@@ -25,10 +25,13 @@ def start_server(path: str, settings: dict[str, Any]) -> Any:
         raise ValueError(f"llama.cpp cannot be imported ({error}): {fix}.") from error
 
     params = xllamacpp.CommonParams()
-    params.model.path, params.verbosity, params.ui = path, ERRORS_ONLY, False
+    params.model.path = path
+    params.verbosity = ERRORS_ONLY
+    params.ui = False
     for name, value in settings.items():
+        targets = [params.cpuparams, params.cpuparams_batch] if name == "n_threads" else [params]
         try:
-            for target in (params.cpuparams, params.cpuparams_batch) if name == "n_threads" else (params,):
+            for target in targets:
                 setattr(target, name, value)
         except (AttributeError, TypeError, OverflowError) as error:
             raise ValueError(f"llama.cpp has no setting {name} that takes {value!r}: correct model_kwargs.") from error
@@ -44,8 +47,9 @@ def main() -> None:
     os.dup2(2, 1)  # whatever llama.cpp prints must stay off the wire
 
     def receive() -> Any:
-        # Leaving in order would wait for llama.cpp to finish its batch.
-        return json.loads(sys.stdin.readline() or os._exit(0))
+        if not (line := sys.stdin.readline()):
+            os._exit(0)  # leaving in order would wait for llama.cpp to finish its batch
+        return json.loads(line)
 
     def send(value: object) -> None:
         try:
@@ -60,7 +64,8 @@ def main() -> None:
     try:
         server = start_server(**receive())
     except ValueError as error:
-        return send(str(error))
+        send(str(error))
+        return
     except RuntimeError:
         sys.exit(1)  # llama.cpp has logged the cause, and the exception does not hold it
     while True:

@@ -76,7 +76,8 @@ class OpenAIModel(_SdkModel):
         **kwargs: Any,
     ) -> None:
         # `base_url` is the SDK's name, and would otherwise be sent to OpenAI as a parameter of each request.
-        api_base = api_base or kwargs.pop("base_url", None) or (client_kwargs or {}).get("base_url")
+        base_url = kwargs.pop("base_url", None)
+        api_base = api_base or base_url or (client_kwargs or {}).get("base_url")
         address = _address(api_base, "api_base", "OPENAI_BASE_URL")
         needs_key = not address or address.startswith("https://api.openai.com")
         key = find_key(api_key, "OPENAI_API_KEY") or (None if needs_key else "none")

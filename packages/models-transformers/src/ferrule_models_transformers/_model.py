@@ -16,8 +16,7 @@ from ferrule.errors import ConfigurationError
 from ferrule.usage import TokenUsage
 from ferrule_inference import ChatTemplate, LocalModel, Reply, Request, control_token_pattern, loading_errors
 from ferrule_inference.grammar import Vocabulary
-
-from ._generation import KeepToSchema, PromptCache, WriteReply
+from ferrule_models_transformers._generation import KeepToSchema, PromptCache, WriteReply
 
 DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 

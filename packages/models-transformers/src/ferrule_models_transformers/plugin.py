@@ -1,3 +1,5 @@
+"""Offers the model by name."""
+
 from ferrule.hookspecs import Factories, hookimpl
 
 

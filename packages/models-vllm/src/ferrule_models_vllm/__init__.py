@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ferrule.utils import lazy_exports
 
 if TYPE_CHECKING:
-    from ._model import VLLMModel
+    from ferrule_models_vllm._model import VLLMModel
 
 __all__ = ["VLLMModel"]
 __getattr__ = lazy_exports(__name__, {"VLLMModel": "._model"})

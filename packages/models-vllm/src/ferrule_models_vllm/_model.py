@@ -2,6 +2,7 @@
 
 import gc
 import os
+import secrets
 import uuid
 from collections.abc import Mapping
 from importlib import import_module
@@ -39,8 +40,10 @@ class VLLMModel(LocalModel):
             )
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # standard output is for the answer
+        # vLLM's own seed is always 0, so every copy of a model would draw the same samples.
+        options = {"seed": secrets.randbits(31), **(model_kwargs or {})}
         with loading_errors(model_id):
-            self.model: Any = import_module("vllm").LLM(model=model_id, **(model_kwargs or {}))
+            self.model: Any = import_module("vllm").LLM(model=model_id, **options)
         self.tokenizer = self.model.get_tokenizer()
         self.control_tokens = control_token_pattern(self.tokenizer)
         self._template = ChatTemplate(model_id, self.tokenizer, apply_chat_template_kwargs)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
 from ferrule_providers._api_model import ApiModel
-from ferrule_providers._asynchronous import call_in_thread, iterate_in_thread, pause
+from ferrule_providers._asynchronous import call_in_thread, iterate_in_thread, overrides_without_twin, pause
 from ferrule_providers._exchange import Exchange, broken_off
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._turns import Turn, as_turns
@@ -49,10 +49,10 @@ class Adapter(ApiModel):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """An async run must not go round a subclass's own `generate` or `generate_stream`."""
         super().__init_subclass__(**kwargs)
-        for name, in_thread in [("generate", _generate_in_thread), ("generate_stream", _stream_in_thread)]:
-            owner = next(base for base in cls.__mro__ if name in vars(base) or f"a{name}" in vars(base))
-            if f"a{name}" not in vars(owner):
-                setattr(cls, f"a{name}", in_thread)
+        if overrides_without_twin(cls, "generate", "agenerate"):
+            cls.agenerate = _generate_in_thread  # type: ignore[assignment]
+        if overrides_without_twin(cls, "generate_stream", "agenerate_stream"):
+            cls.agenerate_stream = _stream_in_thread  # type: ignore[assignment]
 
     def create_client(self) -> Any:
         return None
@@ -123,7 +123,8 @@ class Adapter(ApiModel):
         tools_to_call_from: list[Tool] | None = None,
         **kwargs: Any,
     ) -> Generator[ChatMessageStreamDelta, None, None]:
-        exchange = Exchange(self, Prompt(messages, stop_sequences, response_format, tools_to_call_from, kwargs, True))
+        prompt = Prompt(messages, stop_sequences, response_format, tools_to_call_from, kwargs, stream=True)
+        exchange = Exchange(self, prompt)
         while True:
             for seconds in exchange.waits():
                 time.sleep(seconds)
@@ -143,7 +144,8 @@ class Adapter(ApiModel):
         tools_to_call_from: list[Tool] | None = None,
         **kwargs: Any,
     ) -> AsyncGenerator[ChatMessageStreamDelta, None]:
-        exchange = Exchange(self, Prompt(messages, stop_sequences, response_format, tools_to_call_from, kwargs, True))
+        prompt = Prompt(messages, stop_sequences, response_format, tools_to_call_from, kwargs, stream=True)
+        exchange = Exchange(self, prompt)
         while True:
             await pause(exchange.waits())
             try:

@@ -24,7 +24,8 @@ class LoopClients:
                 if other.is_closed():
                     self._held.pop(other, None)
             client = create()
-            self._held[loop] = client, (keeper := _close_with_loop(client))
+            keeper = _close_with_loop(client)
+            self._held[loop] = client, keeper
             await anext(keeper)
         return self._held[loop][0]
 
@@ -83,6 +84,12 @@ async def call_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: An
 
     (result,) = [result async for result in iterate_in_thread(once())]
     return result
+
+
+def overrides_without_twin(cls: type, method: str, async_twin: str) -> bool:
+    """Whether the class that last defined `method` left `async_twin` as it had inherited it."""
+    nearest = next(base for base in cls.__mro__ if method in vars(base) or async_twin in vars(base))
+    return async_twin not in vars(nearest)
 
 
 async def pause(waits: Iterable[float]) -> None:

@@ -7,13 +7,12 @@ from typing import Any
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
 from ferrule.models import get_tool_json_schema
 from ferrule_providers._adapter import Adapter, Prompt
-from ferrule_providers._asynchronous import LoopClients, close
+from ferrule_providers._asynchronous import LoopClients, close, overrides_without_twin
 from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
 from ferrule_providers._chat_requests import CHAT_FALLBACKS, chat_messages
 from ferrule_providers._fallbacks import Fallback
 
 _MOST_STOP_SEQUENCES = 4
-_CLIENT_MAKERS = {"create_client", "create_async_client"}
 
 
 class ChatCompletionsModel(Adapter):
@@ -28,8 +27,8 @@ class ChatCompletionsModel(Adapter):
         self, model_id: str, custom_role_conversions: Mapping[str, str] | None = None, client: Any = None, **kwargs: Any
     ) -> None:
         super().__init__(model_id, custom_role_conversions, client, **kwargs)
-        maker = next(vars(base) for base in type(self).__mro__ if vars(base).keys() & _CLIENT_MAKERS)
-        self._twinned_client = self.client if client is None and "create_async_client" in maker else None
+        has_twin = client is None and not overrides_without_twin(type(self), "create_client", "create_async_client")
+        self._twinned_client = self.client if has_twin else None
         self._async_clients = LoopClients()
 
     def create_async_client(self) -> Any:
@@ -99,4 +98,6 @@ class ChatCompletionsModel(Adapter):
         yield reader.last()
 
     async def _async_client(self) -> Any:
-        return await self._async_clients.get(self.create_async_client) if self.client is self._twinned_client else None
+        if self.client is not self._twinned_client:  # it has no twin, or the user has replaced it
+            return None
+        return await self._async_clients.get(self.create_async_client)

@@ -62,7 +62,9 @@ def with_extra_body(payload: dict[str, Any], known: Container[str]) -> dict[str,
     """Move the parameters that an SDK does not know, such as a server's own `top_k`, into its `extra_body`."""
     others = {name: value for name, value in payload.items() if name not in known}
     kept = {name: value for name, value in payload.items() if name in known}
-    return kept | {"extra_body": others | (kept.get("extra_body") or {})} if others else kept
+    if others:
+        kept["extra_body"] = others | (kept.get("extra_body") or {})
+    return kept
 
 
 def _with_newer_token_limit(payload: dict[str, Any]) -> dict[str, Any]:
@@ -70,7 +72,10 @@ def _with_newer_token_limit(payload: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_reasoning(payload: dict[str, Any]) -> dict[str, Any]:
-    messages = [{name: value for name, value in m.items() if name not in REASONING_FIELDS} for m in payload["messages"]]
+    messages = [
+        {name: value for name, value in message.items() if name not in REASONING_FIELDS}
+        for message in payload["messages"]
+    ]
     return {**payload, "messages": messages}
 
 

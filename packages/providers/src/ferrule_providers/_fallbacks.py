@@ -20,8 +20,8 @@ _UNSUPPORTED = re.compile(
 class Fallback:
     """If a refusal matches the pattern `mention`, the request is sent again as `change` returns it.
 
-    `change` must leave its argument as it is. What the user `chose` is given up only if the provider calls it
-    unsupported, and with a warning: a value that is out of range is for the user to fix.
+    `change` must leave its argument as it is. A parameter that is `chosen` by the user is given up only if the
+    provider calls it unsupported, and with a warning: a value that is out of range is for the user to fix.
     """
 
     name: str
@@ -44,6 +44,9 @@ class Fallback:
 
 def _without(payload: Mapping[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
     first, rest = path[0], path[1:]
-    if rest and isinstance(payload.get(first), Mapping):
-        return {**payload, first: _without(payload[first], rest)}
-    return {name: value for name, value in payload.items() if rest or name != first}
+    changed = dict(payload)
+    if not rest:
+        changed.pop(first, None)
+    elif isinstance(payload.get(first), Mapping):
+        changed[first] = _without(payload[first], rest)
+    return changed

@@ -19,6 +19,7 @@ from ferrule.utils import encode_image_base64
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EMPTY = "(empty)"
 _UNSEEN = "[an image, which this model cannot see]"
+_IMAGE_SIGNATURES = {b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 
 
 @dataclass
@@ -136,8 +137,9 @@ def _image_url(image: Any) -> str:
         return image
     if not isinstance(image, bytes) and not hasattr(image, "save"):
         raise ConfigurationError(f"An image must be a PIL image, a file's bytes or a URL, not {type(image).__name__}.")
-    signatures = {b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp"} if isinstance(image, bytes) else {}
-    kind = next((kind for signature, kind in signatures.items() if image.startswith(signature)), "png")
+    kind = "png"
+    if isinstance(image, bytes):
+        kind = next((name for signature, name in _IMAGE_SIGNATURES.items() if image.startswith(signature)), kind)
     return f"data:image/{kind};base64,{encode_image_base64(image)}"
 
 

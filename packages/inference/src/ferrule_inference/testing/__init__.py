@@ -2,8 +2,8 @@
 
 import pytest
 
-pytest.register_assert_rewrite(f"{__name__}._engines")
+pytest.register_assert_rewrite(f"{__name__}._engines")  # which must come before the import
 
-from ._engines import MODEL_ID, EngineConformance, ask  # noqa: E402 - pytest must be told of the module first
+from ferrule_inference.testing._engines import MODEL_ID, EngineConformance, ask  # noqa: E402
 
 __all__ = ["MODEL_ID", "EngineConformance", "ask"]

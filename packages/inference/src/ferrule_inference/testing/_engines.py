@@ -1,3 +1,5 @@
+"""What every engine must do with SmolLM2-135M-Instruct."""
+
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +11,9 @@ from ferrule.errors import ContextOverflowError, ModelError
 from ferrule.messages import ChatMessage, MessageRole, agglomerate_stream_deltas
 from ferrule.tools import tool
 from ferrule.usage import TokenUsage
-
-from .._model import LocalModel
-from .._reply import Reply
-from .._request import Request
+from ferrule_inference._model import LocalModel
+from ferrule_inference._reply import Reply
+from ferrule_inference._request import Request
 
 MODEL_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _QUESTION = "Capital of France?"
@@ -50,6 +51,11 @@ class EngineConformance:
     def test_a_stop_sequence_ends_the_generation(self, model: LocalModel) -> None:
         reply = asyncio.run(model.agenerate(ask(_QUESTION), stop_sequences=["ance is"]))
         assert (reply.text, reply.finish_reason, _usage(reply).output_tokens) == ("The capital of Fr", "stop", 5)
+
+    def test_samples_differ_without_a_seed(self, model: LocalModel) -> None:
+        samples = (model.generate(ask("Name a thing."), temperature=2, max_tokens=4).text for _ in range(12))
+        first = next(samples)
+        assert any(sample != first for sample in samples)
 
     def test_a_repeated_prompt_is_not_read_again(self, model: LocalModel) -> None:
         model.generate(ask(_QUESTION), max_tokens=2)
