@@ -282,13 +282,35 @@ def test_awkward_and_huge_content_stays_small_valid_json(traces):
     assert json.loads(arguments) == {"index": 0, "password": "[hidden]"}
 
 
+@pytest.mark.parametrize("secret", ["hunter2", 1234, ["hunter2"], {"user": "me", "pin": "hunter2"}])
+def test_a_credential_of_any_type_is_hidden(traces, secret):
+    def sign_in(credentials: object, key: str) -> str:
+        """Sign in."""
+        return "Welcome"
+
+    replies = [tool_call("sign_in", credentials=secret, key="door"), DONE]
+    agent_with(traces.plugin(capture_content=True), replies, sign_in).run("task")
+    arguments = traces.named("execute_tool sign_in")[0].attributes["gen_ai.tool.call.arguments"]
+    assert json.loads(arguments) == {"credentials": "[hidden]", "key": "door"}
+
+
+def test_a_notice_is_short_and_can_be_encoded(traces):
+    replies = [TransientModelError("caf\udce9 " + "x" * 10_000), DONE]
+    agent = agent_with(traces.plugin(capture_content=True, max_content_length=200), replies)
+    agent.model.retry_policy = RetryPolicy(first_wait=0)
+    agent.run("task")
+    (notice,) = traces.named("step")[0].events
+    assert notice.attributes["message"].startswith("caf\\udce9 ")
+    assert len(notice.attributes["message"].encode()) < 300
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"endpoint": "localhost:4318"}, "write it like http://localhost:4318"),
         ({"endpoint": "http://localhost:4318", "tracer_provider": trace.NoOpTracerProvider()}, "not both"),
         ({"capture_content": "false"}, "True or False"),
-        ({"max_content_length": 0}, "above 0"),
+        ({"max_content_length": 0}, "at least 1"),
     ],
 )
 def test_wrong_options_are_refused(options, message):

@@ -1,7 +1,7 @@
 """What was said and done, in the JSON forms of the GenAI conventions. It is recorded only on request."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ferrule.events import (
@@ -22,6 +22,9 @@ from ferrule_otel._conventions import encodable
 MAX_DEPTH = 8
 MAX_VALUES = 1000
 
+_SHORT_TEXT = 100
+_LARGEST_NUMBER = 1e300  # the comparison also fails for NaN and the infinities, which JSON lacks
+_MORE = "..."
 _ROLES = {MessageRole.TOOL_CALL: "assistant", MessageRole.TOOL_RESPONSE: "tool"}
 _FINISH_REASONS = {"tool_calls": "tool_call", "refusal": "content_filter"}
 
@@ -75,33 +78,51 @@ def _message(message: ChatMessage, limit: int) -> dict[str, Any]:
 
 
 def _bounded(value: Any, limit: int) -> Any:
-    """Any value as JSON values of a bounded size, without the entries whose names suggest a credential."""
-    values_left, characters_left = MAX_VALUES, limit
+    return _Allowance(limit).convert(value, depth=0)
 
-    def is_full() -> bool:
-        return values_left <= 0 or characters_left <= 0
 
-    def convert(item: Any, depth: int) -> Any:
-        nonlocal values_left, characters_left
-        values_left -= 1
-        if item is None or (isinstance(item, int | float) and abs(item) < 1e300):
-            return item
-        if not isinstance(item, Mapping | list | tuple):
-            text = truncate_content(_as_text(item), max(characters_left, min(limit, 100)))
-            characters_left -= len(text)
+class _Allowance:
+    """Makes JSON values of anything until its values or characters are spent, and hides credentials."""
+
+    def __init__(self, characters: int) -> None:
+        self._values_left = MAX_VALUES
+        self._characters_left = characters
+        self._shortest_cut = min(characters, _SHORT_TEXT)
+
+    def convert(self, value: Any, depth: int) -> Any:
+        self._values_left -= 1
+        if value is None or (isinstance(value, int | float) and abs(value) < _LARGEST_NUMBER):
+            return value
+        if not isinstance(value, Mapping | list | tuple):
+            text = truncate_content(_as_text(value), max(self._characters_left, self._shortest_cut))
+            self._characters_left -= len(text)
             return text
         if depth == MAX_DEPTH:
-            return "..."
-        kept: list[tuple[str, Any]] = []
-        for key, inner in item.items() if isinstance(item, Mapping) else (("", inner) for inner in item):
-            if is_full() and (depth or len(kept) >= MAX_VALUES or not isinstance(item, Mapping)):
-                kept.append(("...", "..."))
-                break
-            hidden = is_secret_name(key) and key != "key" and isinstance(inner, str)
-            kept.append((truncate_content(_as_text(key), 100), "[hidden]" if hidden else convert(inner, depth + 1)))
-        return dict(kept) if isinstance(item, Mapping) else [inner for _, inner in kept]
+            return _MORE
+        return self._mapping(value, depth) if isinstance(value, Mapping) else self._list(value, depth)
 
-    return convert(value, 0)
+    @property
+    def _is_spent(self) -> bool:
+        return self._values_left <= 0 or self._characters_left <= 0
+
+    def _list(self, values: Iterable[Any], depth: int) -> list[Any]:
+        kept: list[Any] = []
+        for value in values:
+            if self._is_spent:
+                return [*kept, _MORE]
+            kept.append(self.convert(value, depth + 1))
+        return kept
+
+    def _mapping(self, entries: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
+        for count, (key, value) in enumerate(entries.items()):
+            # The outermost entries are a call's arguments, and a long one must not crowd out the others.
+            if self._is_spent and (depth > 0 or count >= MAX_VALUES):
+                return kept | {_MORE: _MORE}
+            is_credential = is_secret_name(key) and key != "key" and not isinstance(value, bool | None)
+            name = truncate_content(_as_text(key), _SHORT_TEXT)
+            kept[name] = "[hidden]" if is_credential else self.convert(value, depth + 1)
+        return kept
 
 
 def _as_text(value: Any) -> str:

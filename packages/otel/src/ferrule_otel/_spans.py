@@ -46,7 +46,7 @@ def record(plugin: OpenTelemetryPlugin, event: Event) -> None:
     elif current is None or current.plugin is not plugin:
         return
     elif isinstance(event, Notice):
-        message = {"message": event.message} if plugin.records_content else {}
+        message = {"message": _recordable(event.message, plugin)} if plugin.records_content else {}
         current.span.add_event(f"ferrule.{event.kind}", message)
     elif isinstance(event, ActionStep) and isinstance(current.started, StepStarted):
         _close(current, event)
@@ -96,14 +96,16 @@ def _end(opened: _Open, error: BaseException | None) -> None:
 
 def _mark_failed(opened: _Open, error: BaseException) -> None:
     """Messages quote arguments and code, so they count as content."""
-    span, kind, limit = opened.span, _conventions.error_type(error), opened.plugin.max_content_length
+    span, kind = opened.span, _conventions.error_type(error)
     span.set_attribute("error.type", kind)
     if not opened.plugin.records_content:
         span.set_status(trace.StatusCode.ERROR, kind)
         return
-    message, stack = (
-        _conventions.encodable(truncate_content(text, limit))
-        for text in (str(error), "".join(traceback.format_exception(error)))
-    )
+    message = _recordable(str(error), opened.plugin)
+    stack = _recordable("".join(traceback.format_exception(error)), opened.plugin)
     span.set_status(trace.StatusCode.ERROR, message)
     span.add_event("exception", {"exception.type": kind, "exception.message": message, "exception.stacktrace": stack})
+
+
+def _recordable(text: str, plugin: OpenTelemetryPlugin) -> str:
+    return _conventions.encodable(truncate_content(text, plugin.max_content_length))

@@ -7,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from ferrule.base_agent import require_count
 from ferrule.errors import ConfigurationError
 from ferrule.events import Event
 from ferrule.hookspecs import hookimpl
@@ -45,9 +46,9 @@ class OpenTelemetryPlugin:
             raise ConfigurationError("endpoint is not an HTTP address: write it like http://localhost:4318.")
         if not isinstance(capture_content, bool | None):
             raise ConfigurationError(f"capture_content must be True or False, not {capture_content!r}.")
-        if type(max_content_length) is not int or max_content_length < 1:
-            raise ConfigurationError(f"max_content_length must be a whole number above 0, not {max_content_length!r}.")
-        self.endpoint, self.capture_content, self.max_content_length = endpoint, capture_content, max_content_length
+        self.endpoint = endpoint
+        self.capture_content = capture_content
+        self.max_content_length = require_count("max_content_length", max_content_length)
         self._provider = tracer_provider
 
     @property
