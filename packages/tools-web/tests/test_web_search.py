@@ -140,6 +140,20 @@ def test_a_key_follows_no_redirect(site, private_site, name):
     assert private_site.connections == 0
 
 
+@pytest.mark.parametrize(
+    ("status", "message", "advice"),
+    [
+        (400, "Not enough credits", "must add credit"),
+        (402, "Pay first", "must add credit"),
+        (403, "Unauthorized.", "must check the key"),
+        (400, "Bad query", "try another query"),
+    ],
+)
+def test_a_fault_of_the_account_is_not_blamed_on_the_query(site, status, message, advice):
+    with pytest.raises(WebError, match=advice):
+        service(site, "serper", reply({"message": message, "statusCode": status}, status=status))("tides")
+
+
 def test_a_search_that_failed_is_not_an_empty_one(site):
     with pytest.raises(WebError, match=r"SerpApi failed \(Upstream is down\)"):
         service(site, "serpapi", {"search_metadata": {"status": "Error"}, "error": "Upstream is down."})("tides")

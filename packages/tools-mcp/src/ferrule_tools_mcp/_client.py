@@ -43,9 +43,9 @@ class MCPClient:
             raise ConfigurationError(
                 f"adapter_kwargs has no {next(iter(options))!r}: use timeout= or connect_timeout=."
             )
-        for seconds in [self.connect_timeout] if self.timeout is None else [self.connect_timeout, self.timeout]:
-            if not isinstance(seconds, int | float) or not seconds > 0:
-                raise ConfigurationError(f"An MCP timeout must be a positive number of seconds, not {seconds!r}.")
+        _check_timeout(self.connect_timeout)
+        if self.timeout is not None:
+            _check_timeout(self.timeout)
         self.structured_output = bool(structured_output)
         self._servers = read_servers(server_parameters)
         self._connections: dict[int, Connection] = {}
@@ -96,11 +96,13 @@ class MCPClient:
             connection.close()
 
     def _make_tools(self) -> list[Tool]:
-        listings = [(index, connection, connection.tools()) for index, connection in self._connections.items()]
-        names = iter(
-            tool_names([(each.server_name or "server", [tool.name for tool in tools]) for _, each, tools in listings])
-        )
-        return [self._make_tool(next(names), tool, index) for index, _, tools in listings for tool in tools]
+        listings = {index: connection.tools() for index, connection in self._connections.items()}
+        servers = [
+            (self._connections[index].server_name or "server", [tool.name for tool in tools])
+            for index, tools in listings.items()
+        ]
+        names = iter(tool_names(servers))
+        return [self._make_tool(next(names), tool, index) for index, tools in listings.items() for tool in tools]
 
     def _make_tool(self, name: str, definition: types.Tool, index: int) -> Tool:
         try:
@@ -113,3 +115,8 @@ class MCPClient:
 
     def _send(self, index: int, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         return self._connections[index].call(name, arguments, self.timeout)
+
+
+def _check_timeout(seconds: object) -> None:
+    if not (isinstance(seconds, int | float) and seconds > 0):
+        raise ConfigurationError(f"An MCP timeout must be a positive number of seconds, not {seconds!r}.")

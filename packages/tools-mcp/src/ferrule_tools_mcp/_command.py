@@ -52,7 +52,8 @@ def _serve(args: argparse.Namespace) -> int:
             if sys.stdin.isatty():
                 print("Waiting for an MCP client on standard input. For HTTP, add --port 8000.", file=sys.stderr)
             # A read of standard input cannot be cancelled, so Python's own Ctrl-C would wait for the next line.
-            resources.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_DFL))
+            previous_handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+            resources.callback(signal.signal, signal.SIGINT, previous_handler)
             serve_stdio(server)
     return ExitCode.OK
 

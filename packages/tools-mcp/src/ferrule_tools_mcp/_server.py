@@ -1,11 +1,11 @@
 """An agent, or its tools, as an MCP server."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import aclosing
 from functools import partial
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from mcp import types
 from mcp.server import Server, ServerRequestContext
@@ -14,6 +14,7 @@ from ferrule.base_agent import BaseAgent, require_count
 from ferrule.errors import AgentError, AgentToolCallError, ConfigurationError, RunPaused
 from ferrule.flow import Flow
 from ferrule.memory import ActionStep, FinalAnswerStep
+from ferrule.monitoring import LogLevel
 from ferrule.runs import Run
 from ferrule.tools import Tool
 from ferrule.utils import did_you_mean
@@ -21,7 +22,6 @@ from ferrule_tools_mcp._content import to_json, to_result
 
 Exposure = Literal["agent", "tools", "both"]
 Context = ServerRequestContext[Any]
-Handler = Callable[[Context, dict[str, Any]], Awaitable[Any]]
 
 MAX_CONCURRENT = 8
 
@@ -32,6 +32,11 @@ _TASK_SCHEMA = {
 }
 # The first means nothing outside a run, and the second would read a terminal that the client does not have.
 _NOT_SERVED = ("final_answer", "user_input")
+
+
+class _Offer(NamedTuple):
+    definition: types.Tool
+    handle: Callable[[Context, dict[str, Any]], Awaitable[Any]]
 
 
 def agent_server(agent: BaseAgent, expose: Exposure = "agent", *, max_concurrent: int = MAX_CONCURRENT) -> Server[Any]:
@@ -46,14 +51,14 @@ def agent_server(agent: BaseAgent, expose: Exposure = "agent", *, max_concurrent
     turns = asyncio.Semaphore(max_concurrent)
 
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[definition for definition, _ in offers.values()])
+        return types.ListToolsResult(tools=[offer.definition for offer in offers.values()])
 
     async def take_turn(context: Context, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         if name not in offers:
             return _failure(f"There is no tool {name[:80]!r}.{did_you_mean(name, offers)}")
         try:
             async with turns:
-                return to_result(await offers[name][1](context, arguments))
+                return to_result(await offers[name].handle(context, arguments))
         except RunPaused as pause:
             return _failure(
                 f"The run waits for approval of {pause.request}. "
@@ -75,29 +80,38 @@ def agent_server(agent: BaseAgent, expose: Exposure = "agent", *, max_concurrent
     )
 
 
-def _offers(agent: BaseAgent, expose: Exposure) -> dict[str, tuple[types.Tool, Handler]]:
+def _offers(agent: BaseAgent, expose: Exposure) -> dict[str, _Offer]:
     if expose not in ("agent", "tools", "both"):
         raise ConfigurationError(f'expose must be "agent", "tools" or "both", not {expose!r}.')
     tools = {name: tool for name, tool in getattr(agent, "tools", {}).items() if name not in _NOT_SERVED}
-    offers: dict[str, tuple[types.Tool, Handler]] = {}
-    if expose != "tools":
-        name = agent.name or "run_agent"
-        equipment = f" Its tools: {', '.join(tools)}." if tools else ""
-        description = agent.description or f"Hand a task to an agent, and get its answer.{equipment}"
-        offers[name] = types.Tool(name=name, description=description, input_schema=_TASK_SCHEMA), partial(_solve, agent)
-    for name, tool in tools.items() if expose != "agent" else ():
-        if name in offers:
-            raise ConfigurationError(f"The agent and one of its tools are both named {name!r}: rename one.")
-        definition = types.Tool(
-            name=name,
-            description=tool.description,
-            input_schema=to_json(tool.parameters),
-            annotations=types.ToolAnnotations(idempotent_hint=tool.idempotent),
-        )
-        offers[name] = definition, partial(_call, agent, tool)
-    if not offers:
+    offered = [] if expose == "tools" else [_agent_offer(agent, tools)]
+    if expose != "agent":
+        offered += [_tool_offer(agent, name, tool) for name, tool in tools.items()]
+    if not offered:
         raise ConfigurationError("The agent has no tools to serve: name some with --tools or in its config file.")
+    offers: dict[str, _Offer] = {}
+    for offer in offered:
+        if (name := offer.definition.name) in offers:
+            raise ConfigurationError(f"The agent and one of its tools are both named {name!r}: rename one.")
+        offers[name] = offer
     return offers
+
+
+def _agent_offer(agent: BaseAgent, tool_names: Collection[str]) -> _Offer:
+    equipment = f" Its tools: {', '.join(tool_names)}." if tool_names else ""
+    description = agent.description or f"Hand a task to an agent, and get its answer.{equipment}"
+    definition = types.Tool(name=agent.name or "run_agent", description=description, input_schema=_TASK_SCHEMA)
+    return _Offer(definition, partial(_solve, agent))
+
+
+def _tool_offer(agent: BaseAgent, name: str, tool: Tool) -> _Offer:
+    definition = types.Tool(
+        name=name,
+        description=tool.description,
+        input_schema=to_json(tool.parameters),
+        annotations=types.ToolAnnotations(idempotent_hint=tool.idempotent),
+    )
+    return _Offer(definition, partial(_call, agent, tool))
 
 
 async def _solve(agent: BaseAgent, context: Context, arguments: dict[str, Any]) -> Any:
@@ -124,7 +138,7 @@ class _OneCall(BaseAgent):
     """A run without a model, so that a client's call meets the same checks, plugins and approver as a model's."""
 
     def __init__(self, owner: BaseAgent, tool: Tool, arguments: dict[str, Any]) -> None:
-        super().__init__(name=owner.name, plugins=owner.plugins, approver=owner.approver, verbosity_level=-1)
+        super().__init__(name=owner.name, plugins=owner.plugins, approver=owner.approver, verbosity_level=LogLevel.OFF)
         self._tool, self._arguments = tool, arguments
 
     def solve(self, run: Run) -> Flow[Any]:

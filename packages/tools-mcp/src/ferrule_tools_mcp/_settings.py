@@ -77,14 +77,17 @@ def _read_file(path: Path) -> Any:
     """Editors save these files with byte-order marks, comments and trailing commas."""
     try:
         data = path.read_bytes()
-        text = _COMMENT.sub(
-            lambda match: match[1] or "\n" * match[0].count("\n"), data.decode(json.detect_encoding(data))
-        )
-        return json.loads(_TRAILING_COMMA.sub(lambda match: match[1] or " ", text))
+        return json.loads(_as_strict_json(data.decode(json.detect_encoding(data))))
     except OSError as error:
         raise ConfigurationError(f"The MCP file {path} cannot be read ({error.strerror}): check its path.") from error
     except (ValueError, RecursionError) as error:
         raise ConfigurationError(f"The MCP file {path} is not JSON ({error}): correct it.") from error
+
+
+def _as_strict_json(text: str) -> str:
+    """Strings are matched too, and kept, since they may hold "//". Line numbers stay right for error messages."""
+    text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+    return _TRAILING_COMMA.sub(lambda match: match[1] or " ", text)
 
 
 def _table(document: Any, expand: bool = False) -> list[ServerSettings]:

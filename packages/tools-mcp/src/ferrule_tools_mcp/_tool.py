@@ -14,6 +14,8 @@ from ferrule_tools_mcp._schemas import Schema, is_wrapper, json_types, parameter
 
 Send = Callable[[str, dict[str, Any]], types.CallToolResult]
 
+_RESERVED_PARAMETERS = ("self", "sanitize_inputs_outputs")  # those of `Tool.__call__`
+
 
 class MCPTool(Tool):
     """Made by `MCPClient`. `definition` is the tool as its server lists it, under its original name."""
@@ -31,9 +33,7 @@ class MCPTool(Tool):
 
         self._properties, self._required = parameters_of(self_contained(definition.input_schema))
         originals = sorted(self._properties, key=lambda original: original not in self._required)
-        self._originals = dict(
-            zip(python_names(originals, ("self", "sanitize_inputs_outputs")), originals, strict=True)
-        )
+        self._originals = dict(zip(python_names(originals, _RESERVED_PARAMETERS), originals, strict=True))
         self.inputs = {name: self._input(original) for name, original in self._originals.items()}
 
         result = self_contained(definition.output_schema or {}) if structured_output else {}

@@ -96,9 +96,8 @@ def _supervised(server: StdioServerParameters) -> StdioServerParameters:
     env, command = server.env or {}, os.path.expanduser(server.command)
     if os.name != "posix" or not all(map(str.isidentifier, env)):  # a shell would drop such variables
         return server
-    if not shutil.which(
-        os.path.join(server.cwd or "", command) if os.sep in command else command, path=env.get("PATH")
-    ):
+    program = os.path.join(server.cwd or "", command) if os.sep in command else command
+    if not shutil.which(program, path=env.get("PATH")):
         raise FileNotFoundError(f'there is no program {command!r}; install it, and give its arguments as "args"')
     return server.model_copy(
         update={"command": "/bin/sh", "args": ["-c", _RUN_THEN_END_GROUP, "sh", command, *server.args]}

@@ -13,9 +13,10 @@ from ferrule.base_agent import require_count
 from ferrule.errors import MissingPluginError
 from ferrule.runs import current_run
 from ferrule.tools import FunctionTool, Tool, ToolPack
-from ferrule_tools_web._errors import WebError, require_positive
+from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._guard import AddressGuard, web_url
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, page_of
+from ferrule_tools_web._settings import require_positive
 
 if TYPE_CHECKING:
     from ferrule_tools_web._tab import Tab

@@ -10,7 +10,7 @@ from ferrule_tools_web._html import page_markdown
 
 _UNSPECIFIC = ("", "application/octet-stream", "binary/octet-stream")
 _HTML_START = re.compile(r"\s*<(!doctype html|html|head|body|!--)", re.IGNORECASE)
-_BINARY = re.compile(rb"[\x00-\x07\x0e-\x19]")
+_CONTROL_BYTE = re.compile(rb"[\x00-\x07\x0e-\x19]")
 
 
 def as_text(download: Download, timeout: float, whole: bool) -> str:
@@ -21,8 +21,7 @@ def as_text(download: Download, timeout: float, whole: bool) -> str:
         from ferrule_tools_web._pdf import pdf_text
 
         return pdf_text(download.body, timeout)
-    is_wide = read_bom(start)[0] or "utf-16" in content_type.lower()
-    if not is_wide and len(_BINARY.findall(start)) > len(start) // 100 + media_type.startswith("text/"):
+    if _is_binary(start, content_type.strip().lower()):
         raise WebError(
             f"This is a binary file ({media_type[:80] or 'of no stated type'}, {len(download.body):,} bytes). "
             "Only web pages, PDF, JSON and other text can be read."
@@ -33,3 +32,10 @@ def as_text(download: Download, timeout: float, whole: bool) -> str:
         markdown = page_markdown(text, download.url, whole)
         return markdown or "The page has no text. It may need JavaScript, and so a browser."
     return text if text.strip() else "The document is empty."
+
+
+def _is_binary(start: bytes, content_type: str) -> bool:
+    if read_bom(start)[0] or "utf-16" in content_type:  # wide characters are full of zero bytes
+        return False
+    tolerated = len(start) // 100 + (1 if content_type.startswith("text/") else 0)
+    return len(_CONTROL_BYTE.findall(start)) > tolerated

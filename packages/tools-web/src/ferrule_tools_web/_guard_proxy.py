@@ -21,17 +21,19 @@ _CONNECT_SECONDS = 10
 
 
 class GuardProxy:
-    """`failures` holds the latest (host, port, reason) that got no connection: the browser is told only that."""
-
     def __init__(self, guard: AddressGuard) -> None:
         self._guard = guard
         self._relays: set[asyncio.Task[None]] = set()
-        self.failures: deque[tuple[str, int, str]] = deque(maxlen=100)
+        self._refusals: deque[tuple[str, int, str]] = deque(maxlen=100)
 
     async def start(self) -> str:
         """Listen on loopback, and return the proxy's URL."""
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
         return f"socks5://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+
+    def why_refused(self, host: str, port: int) -> str | None:
+        """The reason for a recent refusal, which SOCKS has no way to tell the browser."""
+        return next((reason for *place, reason in reversed(self._refusals) if place == [host, port]), None)
 
     def close(self) -> None:
         self._server.close()
@@ -48,7 +50,7 @@ class GuardProxy:
             try:
                 remote_reader, remote_writer = await self._connect(host, port)
             except WebError as error:
-                self.failures.append((host, port, error.message))
+                self._refusals.append((host, port, error.message))
                 writer.write(_REFUSED)
                 return
             with closing(remote_writer):

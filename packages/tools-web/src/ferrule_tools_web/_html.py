@@ -32,11 +32,15 @@ def page_markdown(source: str, url: str, whole: bool) -> str:
     # Where <body> is left out, lxml keeps HTML5 elements in the head, which the converter would skip.
     etree.strip_elements(page, "title", with_tail=False)
     etree.strip_tags(page, "head", "body")
-    marked = [element for element in page.iter("main", "div", "section", "article") if _is_main(element)]
-    parts = [] if whole else [*marked, page] if len(marked) == 1 else [page]
-    attempts = [*((part, _WITHOUT_NAVIGATION) for part in parts), (page, _EVERYTHING)]
-    text = next(filter(None, (_markdown(part, url, cleaning) for part, cleaning in attempts)), "")
+    text = "" if whole else _main_content(page, url)
+    text = text or _markdown(page, url, _EVERYTHING)
     return f"# {title}\n\n{text}" if text and title and not text.startswith("# ") else text
+
+
+def _main_content(page: html.HtmlElement, url: str) -> str:
+    marked = [element for element in page.iter("main", "div", "section", "article") if _is_main(element)]
+    text = _markdown(marked[0], url, _WITHOUT_NAVIGATION) if len(marked) == 1 else ""
+    return text or _markdown(page, url, _WITHOUT_NAVIGATION)
 
 
 def _is_main(element: html.HtmlElement) -> bool:

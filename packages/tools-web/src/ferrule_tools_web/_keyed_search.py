@@ -10,9 +10,9 @@ from typing import Any
 
 from ferrule.errors import ConfigurationError
 from ferrule.utils import is_secret_name
-from ferrule_tools_web._errors import WebError, require_choice
+from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._search import Hit, SearchTool
-from ferrule_tools_web._service import checked_endpoint
+from ferrule_tools_web._settings import checked_endpoint, require_choice
 
 BRAVE = "https://api.search.brave.com/res/v1/web/search"
 GOOGLE_PROVIDERS = {"serpapi": "https://serpapi.com/search.json", "serper": "https://google.serper.dev/search"}
@@ -92,7 +92,8 @@ class ApiWebSearchTool(SearchTool):
         self.params = dict(params or {})
         count = self.params.get("count", 10) if max_results is None else max_results
         super().__init__(int(count) if str(count).isdecimal() else count, rate_limit)
-        self.endpoint, self.service = checked_endpoint(endpoint or BRAVE), "The search API" if endpoint else "Brave"
+        self.endpoint = checked_endpoint(endpoint or BRAVE)
+        self.service = "The search API" if endpoint else "Brave"
         self.api_key_name = api_key_name or "BRAVE_API_KEY"
         self.headers = {name: _header_value(value, f"The header {name!r}") for name, value in (headers or {}).items()}
         self.api_key = api_key if headers else _find_key(api_key, self.api_key_name)
@@ -100,9 +101,9 @@ class ApiWebSearchTool(SearchTool):
     def _search(self, query: str) -> Iterator[Hit]:
         headers = self.headers or {"X-Subscription-Token": self.api_key}
         params = {"count": min(self.max_results, _BRAVE_MAX_COUNT), **self.params, "q": query}
-        secret = next((value for name, value in headers.items() if is_secret_name(name)), next(iter(headers.values())))
+        keys = [value for name, value in headers.items() if is_secret_name(name)] or list(headers.values())
         body = self._request(
-            self.endpoint, secret=secret, params=params, headers={"Accept": "application/json", **headers}
+            self.endpoint, secret=keys[0], params=params, headers={"Accept": "application/json", **headers}
         )
         for result in (json.loads(body).get("web") or {}).get("results") or ():
             title, snippet = (

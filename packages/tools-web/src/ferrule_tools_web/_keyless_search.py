@@ -7,9 +7,9 @@ from typing import Any
 from lxml import etree
 
 from ferrule.errors import ConfigurationError
-from ferrule_tools_web._errors import WebError, require_choice
+from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._search import Hit, SearchTool
-from ferrule_tools_web._service import checked_endpoint
+from ferrule_tools_web._settings import checked_endpoint, require_choice
 
 BING = "https://www.bing.com/search"
 

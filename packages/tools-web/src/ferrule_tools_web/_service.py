@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ferrule.errors import ConfigurationError
 from ferrule.tools import Tool
-from ferrule_tools_web._errors import WebError, require_positive
+from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._fetch import MAX_REDIRECTS, Download, Fetcher
-from ferrule_tools_web._guard import web_url
+from ferrule_tools_web._settings import require_positive
 from ferrule_tools_web._waiting import sleep
 
 MAX_QUERY_LENGTH = 2000
@@ -61,11 +60,14 @@ class ServiceTool(Tool):
         said = said.replace(secret, "***") if secret else said
         if reply.status == 429:
             advice = "its rate limit or quota is spent, so wait before the next search"
+        elif reply.status == 402 or "credits" in said.lower():  # Serper says so with the status 400
+            advice = "the user must add credit, so use another source"
         elif secret and (reply.status in (401, 403) or "token" in said.lower()):
             advice = "the user must check the key"
         else:
             advice = "try again later" if reply.status >= 500 else "try another query or another source"
-        return WebError(f"{self.service} answered {reply.status_text}{said and f' ({said[:200]})'}: {advice}.")
+        answer = f"{reply.status_text} ({said[:200]})" if said else reply.status_text
+        return WebError(f"{self.service} answered {answer}: {advice}.")
 
     @contextmanager
     def _reading_reply(self) -> Iterator[None]:
@@ -73,13 +75,6 @@ class ServiceTool(Tool):
             yield
         except (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
             raise WebError(f"{self.service} sent a reply that cannot be read: try later, or another source.") from error
-
-
-def checked_endpoint(endpoint: str) -> str:
-    try:
-        return str(web_url(str(endpoint)))
-    except WebError:
-        raise ConfigurationError("endpoint must be a URL that starts with http:// or https://.") from None
 
 
 def _explanation(body: bytes) -> str:

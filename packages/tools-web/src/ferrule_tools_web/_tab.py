@@ -146,14 +146,17 @@ class Tab:
         if not (target := target.strip()):
             raise WebError("Say which element: give its ref, such as e5, or its text.")
         if reference := _REFERENCE.fullmatch(target):
+            found = self._page.locator(f"aria-ref={reference[1]}")
             with suppress(playwright.Error):  # its frame may be gone
-                if await (found := self._page.locator(f"aria-ref={reference[1]}")).count():
+                if await found.count():
                     return found
-        for candidates in [] if reference else by_text(target):
-            if (count := await (found := candidates.filter(visible=True)).count()) == 1:
-                return found
-            if count:
-                raise WebError(f"{count} elements match {target[:80]!r}: give the ref of one, such as e5.")
+        else:
+            for candidates in by_text(target):
+                found = candidates.filter(visible=True)
+                if (count := await found.count()) == 1:
+                    return found
+                if count:
+                    raise WebError(f"{count} elements match {target[:80]!r}: give the ref of one, such as e5.")
         raise WebError(f"No element matches {target[:80]!r}: call browser_read, and give a ref that it shows.")
 
     async def _responds(self) -> bool:
@@ -189,7 +192,8 @@ class Tab:
                 await oldest.close()
 
     def _document_arrived(self, frame: playwright.Frame) -> None:
-        self._awaits_document &= frame.parent_frame is not None
+        if frame.parent_frame is None:
+            self._awaits_document = False
 
     def _crashed(self, page: playwright.Page) -> None:
         self.is_lost = True
@@ -205,24 +209,29 @@ class Tab:
             self._loading.add(request)
 
     def _request_ended(self, request: playwright.Request) -> None:
-        self._activity += request in self._loading
-        self._loading.discard(request)
+        if request in self._loading:
+            self._loading.remove(request)
+            self._activity += 1
 
     def _request_failed(self, request: playwright.Request) -> None:
         self._request_ended(request)
         if request.failure == "net::ERR_ABORTED":  # a download, or a request that was replaced: no error page follows
-            self._awaits_document &= not _loads_window(request)
+            if _loads_window(request):
+                self._awaits_document = False
             return
-        reason = f"{request.url[:200]} could not be loaded ({request.failure}): check the address, or try later."
-        with suppress(WebError):
-            url = web_url(request.url)
-            place = url.raw_host.decode(), port_of(url)
-            reasons = {(host, port): why for host, port, why in self._proxy.failures}
-            reason = reasons.get(place, reason) if "SOCKS" in str(request.failure) else reason
+        reason = self._cause_of_failure(request)
         if _loads_window(request):
             self._failure = reason
         elif "blocked" in reason and (note := f"Part of the page did not load. {reason}") not in self._notes:
             self._notes.append(note)
+
+    def _cause_of_failure(self, request: playwright.Request) -> str:
+        if "SOCKS" in str(request.failure):
+            with suppress(WebError):
+                url = web_url(request.url)
+                if reason := self._proxy.why_refused(url.raw_host.decode(), port_of(url)):
+                    return reason
+        return f"{request.url[:200]} could not be loaded ({request.failure}): check the address, or try later."
 
     def _note_response(self, response: playwright.Response) -> None:
         if not _loads_window(response.request):

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from ferrule.base_agent import require_count
 from ferrule.tools import Tool
 from ferrule_tools_web._documents import as_text
-from ferrule_tools_web._errors import WebError, require_positive
+from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._fetch import MAX_BYTES, TIMEOUT, Download, Fetcher
 from ferrule_tools_web._guard import AddressGuard
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, page_of
+from ferrule_tools_web._settings import require_positive
 
 KEPT_DOCUMENTS = 8
 

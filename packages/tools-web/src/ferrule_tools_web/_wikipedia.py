@@ -6,10 +6,11 @@ from typing import Any
 
 from ferrule.base_agent import require_count
 from ferrule.errors import ConfigurationError
-from ferrule_tools_web._errors import WebError, require_choice
+from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._fetch import USER_AGENT
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, page_of
-from ferrule_tools_web._service import ServiceTool, checked_endpoint
+from ferrule_tools_web._service import ServiceTool
+from ferrule_tools_web._settings import checked_endpoint, require_choice
 
 _NOT_IN_TITLES = re.compile(r"[#|<>\[\]{}]")
 _MATCHES = 6
