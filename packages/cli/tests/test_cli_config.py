@@ -1,5 +1,6 @@
 import argparse
 import json
+import re
 import sys
 
 import pytest
@@ -49,6 +50,36 @@ def test_a_flag_changes_one_option_and_leaves_its_neighbours(config):
         assert (agent.executor_kwargs["timeout_seconds"], agent.executor_kwargs["memory_mb"]) == (2, 900)
         assert (agent.budget.tokens, agent.budget.seconds, agent.max_steps) == (9, 500, 6)
         assert agent.instructions == "Be brief."
+
+
+@pytest.fixture
+def read_notes(ferrule, folder, server, model):
+    """What code reads in "notes.txt", and what the model is shown of it. Three folders have such a file."""
+    for place in (folder, folder / "one", folder / "two"):
+        place.mkdir(exist_ok=True)
+        (place / "notes.txt").write_text(f"notes of {place.name}")
+    server.default = code("final_answer(open('notes.txt').read())")
+
+    def read(*flags):
+        answer = ferrule("run", "Read notes.txt", *model, *flags).out.strip()
+        return answer, re.findall(r"notes of \w+", server.requests[-1].raw.decode())
+
+    return read
+
+
+def test_the_folder_is_the_flag_s_else_the_file_s(folder, read_notes):
+    (folder / "agent.yaml").write_text("executor: {name: local, folder: one}")
+    assert read_notes("--config", "agent.yaml") == ("notes of one", ["notes of one"])
+    assert read_notes("--config", "agent.yaml", "--folder", "two") == ("notes of two", ["notes of two"])
+
+
+def test_a_folder_that_a_policy_fixes_takes_the_place_of_the_current_one(
+    ferrule, folder, model, read_notes, monkeypatch
+):
+    (policy := folder / "policy.json").write_text(json.dumps({"executor_options": {"folder": str(folder / "one")}}))
+    monkeypatch.setenv("FERRULE_POLICY", str(policy))
+    assert read_notes() == ("notes of one", [])
+    assert "fixes folder" in ferrule("run", "Go", *model, "--folder", "two").err
 
 
 @pytest.mark.parametrize("variable_is_set", [True, False])

@@ -184,3 +184,9 @@ def test_an_unreachable_server_is_one_sentence(ferrule, monkeypatch):
         result = ferrule("run", "Go", "-q", "--model", "openai:m", "--api-base", f"http://{address}/v1")
     assert (result.code, result.err.count("\n")) == (ExitCode.FAILED, 1)
     assert address in result.err
+
+
+def test_a_reply_of_endless_blank_lines_is_shown_shortened(ferrule, server, model):
+    server.queue("Hm." + "\n" * 1_000_000 + "So. " + code("final_answer(1)"))
+    result = ferrule("run", "Go", "--no-store", *model)
+    assert (result.out, "characters truncated" in result.err) == ("1\n", True)

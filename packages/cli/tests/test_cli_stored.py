@@ -1,3 +1,4 @@
+import argparse
 import stat
 import subprocess
 import sys
@@ -7,7 +8,8 @@ import pytest
 from ferrule import CodeAgent, RunPaused, tool
 from ferrule.testing import ScriptedModel, code
 from ferrule_cli import ExitCode
-from ferrule_conformance.chat_server import Fault, Reply
+from ferrule_cli._outcome import command_for
+from ferrule_conformance.chat_server import ChatServer, Fault, Reply
 
 DONE = code("final_answer('done')")
 
@@ -117,6 +119,31 @@ def test_a_failed_run_goes_on_with_its_variables(ferrule, server, model):
     assert "waits for no approval" in ferrule("resume", "r", "--approve", *store).err
     assert ferrule("resume", "r", *store, "--model-id", "better").out == "42\n"
     assert server.requests[-1].body["model"] == "better"
+
+
+def test_another_kind_of_model_gets_none_of_the_first_one_s_options(ferrule, server, model, monkeypatch):
+    server.queue(Fault(400), Fault(400))
+    ferrule("run", "Go", "--run-id", "r", *model, "--model-option", "top_p=0.5")
+    ferrule("resume", "r", "--model", "openai:better")
+    assert (server.requests[1].body["model"], server.requests[1].body["top_p"]) == ("better", 0.5)
+
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "key-of-azure")
+    with ChatServer(DONE) as azure:
+        monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", azure.url)
+        assert ferrule("resume", "r", "--model", "azure:m", "--model-option", "api_version=v1").out == "done\n"
+    assert len(server.requests) == 2
+    assert "top_p" not in azure.requests[0].body
+
+
+def test_a_folder_is_granted_on_resuming(ferrule, server, model):
+    server.queue(Fault(400), code("final_answer(open('sales.csv').readline())"))
+    ferrule("run", "Go", "--run-id", "r", "--no-folder", *model)
+    assert ferrule("resume", "r", "--folder", ".").out == "item,amount\n"
+
+
+def test_advice_names_the_store_without_its_password():
+    args = argparse.Namespace(store="postgresql://me:hunter2@host/db", config=None)
+    assert command_for(["resume"], "r", args) == "ferrule resume r --store postgresql://me@host/db"
 
 
 @pytest.mark.needs("a process to kill")

@@ -8,7 +8,7 @@ from ferrule.base_agent import BaseAgent
 from ferrule.code_agent import CodeAgent
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.registry import Registry
-from ferrule_cli._config_file import read_except, read_name
+from ferrule_cli._config_file import is_of_another_kind, kind_of, read_except
 from ferrule_cli._data_folder import default_store
 from ferrule_cli._executors import grant_files, is_remote
 from ferrule_cli._imports import STANDARD, default_imports, imports_for_prompt
@@ -43,10 +43,10 @@ def build_described(description: Settings, **overrides: Any) -> BaseAgent:
 
 def describe_agent(settings: Settings, ignore: Collection[str] = ()) -> Settings:
     """The agent as a config file would have it. Parts are changed in place, so that errors keep the file's lines."""
-    given = _renamed(settings, _AGENT_KEYS)
+    path, given = settings.get("config"), _renamed(settings, _AGENT_KEYS)
     unread = {*given, *ignore, *(["store"] if settings.get("no_store") else [])}
-    unread |= {key for key in ("model", "executor") if _is_of_another_kind(settings, key)}
-    agent = read_except(settings.get("config"), unread)
+    unread |= {key for key in ("model", "executor") if is_of_another_kind(path, key, settings.get(key))}
+    agent = read_except(path, unread)
     agent.update(given)
     kind = Registry("agent").resolve(agent.get("type", "code"))
     writes_code = isinstance(kind, type) and issubclass(kind, CodeAgent)
@@ -78,7 +78,7 @@ def _choose_model(agent: Settings, settings: Settings) -> None:
     if "model" in settings:
         model["name"] = settings["model"]
     if "model_id" in settings:
-        model["name"] = f"{model['name'].partition(':')[0]}:{settings['model_id']}"
+        model["name"] = f"{kind_of(model['name'])}:{settings['model_id']}"
     if settings.keys() & {"model", "model_id"} and ":" in model["name"]:
         model.pop("model_id", None)
     model.update(options)
@@ -103,12 +103,6 @@ def _choose_executor(agent: Settings, settings: Settings) -> None:
         executor["name"] = settings["executor"]
     executor.update(_renamed(settings, _EXECUTOR_KEYS))
     grant_files(executor, settings)
-
-
-def _is_of_another_kind(settings: Settings, key: str) -> bool:
-    """The file's options for its model or executor stay only with their own kind: one of them may be a key."""
-    in_file = read_name(settings.get("config"), key) if key in settings else None
-    return in_file is not None and in_file.partition(":")[0] != settings[key].partition(":")[0]
 
 
 def _renamed(settings: Settings, keys: Mapping[str, str]) -> Settings:

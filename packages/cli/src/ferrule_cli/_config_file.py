@@ -25,5 +25,17 @@ def read_name(path: str | None, key: str) -> str | None:
     return part["name"] if part else None
 
 
+def is_of_another_kind(path: str | None, key: str, name: str | None) -> bool:
+    """Whether `name` replaces the file's model or executor. Its options then go too: one of them may be a key."""
+    if name is None or (in_file := read_name(path, key)) is None:
+        return False
+    return kind_of(in_file) != kind_of(name)
+
+
+def kind_of(name: str) -> str:
+    """The NAME of a NAME:ID."""
+    return name.partition(":")[0]
+
+
 def _other_keys(key: str) -> set[str]:
     return set(ferrule_config.json_schema()["properties"]) - {key}

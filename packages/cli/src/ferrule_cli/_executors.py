@@ -22,12 +22,13 @@ def is_remote(name: str) -> bool:
 def grant_files(executor: dict[str, Any], settings: Settings) -> None:
     """Add the folder and the attached files to an executor's options, in whichever way it takes them."""
     options = _options_of(executor["name"])
+    folder = settings.get("folder") or executor.get("folder") or os.curdir
     if settings.get("no_folder"):
         executor.pop("folder", None)
-    elif not os.path.isdir(folder := settings.get("folder", os.curdir)):
+    elif not os.path.isdir(folder):
         raise ConfigurationError(f"There is no folder {folder}: choose another with --folder.")
     elif "folder" in options:
-        executor.setdefault("folder", os.path.abspath(folder))
+        executor["folder"] = os.path.abspath(folder)
     way = "files" if "files" in options else "read"
     if settings.get("files") and way in options:
         executor[way] = [*executor.get(way, ()), *settings["files"]]

@@ -40,11 +40,11 @@ def explain(error: BaseException) -> str:
         case AgentError() | ConfigurationError():
             return str(error)
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
-            return (
-                f"The disk is full{f' at {error.filename}' if error.filename else ''}: free some space and try again."
-            )
+            where = f" at {error.filename}" if error.filename else ""
+            return f"The disk is full{where}: free some space and try again."
         case OSError():
-            return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
+            where = f": {error.filename}" if error.filename else ""
+            return f"{error.strerror or error}{where}."
     import traceback
 
     return "".join(traceback.format_exception(error)).rstrip()

@@ -79,19 +79,19 @@ def _run_command(name: str, arguments: list[str]) -> int:
 def _unknown_command(name: str, installed: list[str]) -> ConfigurationError:
     if name.startswith("-"):
         return ConfigurationError(f"Put a command before {option_name(name)}, as in `ferrule run TASK --model ...`.")
-    unusable = [
-        f" {plugin.distribution} is broken: {plugin.error}."
-        if plugin.error
-        else f" {plugin.distribution} is left out by FERRULE_PLUGINS or the site policy."
-        for plugin in installed_plugins()
-        if plugin.error or not plugin.allowed
-    ]
-    if name in FIRST_PARTY_COMMANDS:
-        return MissingPluginError(
-            f'The command {name!r} is not available: install "{FIRST_PARTY_COMMANDS[name]}".{"".join(unusable)}'
-        )
+    if extra := FIRST_PARTY_COMMANDS.get(name):
+        return MissingPluginError(f'The command {name!r} is not available: install "{extra}".{_unusable_plugins()}')
     advice = did_you_mean(name, installed) or ' To solve a task, use `ferrule run "TASK"`.'
-    return ConfigurationError(f"There is no command {name[:80]!r}.{advice}{''.join(unusable)}")
+    return ConfigurationError(f"There is no command {name[:80]!r}.{advice}{_unusable_plugins()}")
+
+
+def _unusable_plugins() -> str:
+    """Sentences, each with a leading space, on the plugins that may have offered a missing command."""
+    plugins = installed_plugins()
+    sentences = [f" {plugin.distribution} is broken: {plugin.error}." for plugin in plugins if plugin.error]
+    if left_out := sorted({plugin.distribution for plugin in plugins if not plugin.allowed}):
+        sentences.append(f" Left out by FERRULE_PLUGINS or the site policy: {', '.join(left_out)}.")
+    return "".join(sentences)
 
 
 def _overview() -> str:

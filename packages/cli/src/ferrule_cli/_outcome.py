@@ -13,7 +13,7 @@ from ferrule.usage import TokenUsage
 from ferrule.utils import truncate_content
 from ferrule_cli._answers import print_answer, print_json
 from ferrule_cli._exit import ExitCode, explain, tell
-from ferrule_cli._secrets import hide_secrets
+from ferrule_cli._secrets import hide_secrets, without_credentials
 
 ANSWERED = ("success", "max_steps_error")
 
@@ -86,11 +86,16 @@ class Outcome:
             return f"\nDecide with `{command} --approve`, or with --deny."
         if self.state == "budget_exceeded":
             return f"\nGo on with `{command}` and a larger --budget-tokens, --budget-cost or --budget-seconds."
-        # A run that spent nothing is as well started again
-        return f"\nGo on with `{command}`." if self.token_usage.total_tokens or self.state != "failed" else ""
+        if self.state == "failed" and not self.token_usage.total_tokens:
+            return ""  # it is as well started again
+        return f"\nGo on with `{command}`."
 
 
 def command_for(words: list[str], run_id: str, args: argparse.Namespace) -> str:
     """A command line about this run, with the flags that lead to its store."""
-    place = ["--store", args.store] if args.store else ["--config", args.config] if args.config else []
-    return shlex.join(["ferrule", *words, run_id, *place])
+    command = ["ferrule", *words, run_id]
+    if args.store:
+        command += ["--store", without_credentials(args.store)]
+    elif args.config:
+        command += ["--config", args.config]
+    return shlex.join(command)

@@ -13,7 +13,7 @@ from ferrule.utils import printable, truncate_content, without_thinking
 if TYPE_CHECKING:
     from ferrule_cli._render import LiveReply
 
-_ACTION_STARTS = re.compile(r"<code>|```|^\s*\{", re.MULTILINE)
+_ACTION_STARTS = re.compile(r"<code>|```|^[ \t]*\{", re.MULTILINE)
 
 
 def thought_of(reply: str) -> str:

@@ -50,8 +50,14 @@ def _go_on(args: argparse.Namespace) -> int:
     run = load_run(args.id, args)
     if (outcome := Outcome.of_stored(run)).has_answer:
         return outcome.report(args)
-    verdict = Verdict.allow() if args.approve else None if args.deny is None else Verdict.deny(args.deny)
+    verdict = _verdict(args)
     if verdict is not None and run.pending is None:
         raise ConfigurationError(f"The run {args.id!r} waits for no approval: leave out --approve and --deny.")
     with Session(settings_to_go_on(run, args), args) as session:
         return session.resume(args.id, verdict).report(args)
+
+
+def _verdict(args: argparse.Namespace) -> Verdict | None:
+    if args.approve:
+        return Verdict.allow()
+    return None if args.deny is None else Verdict.deny(args.deny)

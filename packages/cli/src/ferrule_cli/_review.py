@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from contextlib import suppress
 from typing import Any
 
 from ferrule.approvals import ActionRequest, Verdict
@@ -69,11 +70,11 @@ class Reviewer:
             return {"code": self._keyboard.edit(arguments["code"], ".py").rstrip() or arguments["code"]}
         shown = {name: value for name, value in arguments.items() if _is_json(value)}
         text = self._keyboard.edit(json.dumps(shown, indent=2, ensure_ascii=False), ".json")
-        try:
-            return arguments | dict(json.loads(text).items())
-        except (ValueError, AttributeError, RecursionError):
-            tell("That is not a JSON object, so the arguments are as they were.")
-            return arguments
+        with suppress(ValueError, RecursionError):
+            if isinstance(edited := json.loads(text), dict):
+                return arguments | edited
+        tell("That is not a JSON object, so the arguments are as they were.")
+        return arguments
 
     def _show_request(self, request: ActionRequest, arguments: dict[str, Any]) -> None:
         asker = f" for {'/'.join(request.path)}" if request.path else ""

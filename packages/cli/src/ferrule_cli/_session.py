@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self, cast
 
+from ferrule.approvals import Verdict
 from ferrule.errors import AgentError
 from ferrule.events import RunFinished
 from ferrule.memory import PlanningStep
@@ -62,8 +63,8 @@ class Session:
         metadata = {METADATA_KEY: public(self._settings)}
         return self._drive(lambda: self.agent.run(task, metadata=metadata, return_full_result=False, **options))
 
-    def resume(self, run_id: str, approve: Any, **options: Any) -> Outcome:
-        return self._drive(lambda: self.agent.resume(run_id, approve, return_full_result=False, **options))
+    def resume(self, run_id: str, verdict: Verdict | None) -> Outcome:
+        return self._drive(lambda: self.agent.resume(run_id, verdict, return_full_result=False))
 
     def _attend(self, terminal: Terminal | None) -> None:
         reviewer = Reviewer(terminal or Keyboard(), self.progress, can_pause=self.agent.store is not None)

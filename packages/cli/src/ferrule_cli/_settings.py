@@ -10,7 +10,9 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from ferrule.errors import ConfigurationError
+from ferrule.policy import site_policy
 from ferrule.utils import without_secrets
+from ferrule_cli._config_file import is_of_another_kind, kind_of, read_name, read_only
 from ferrule_cli._secrets import without_credentials
 
 Settings: TypeAlias = dict[str, Any]
@@ -22,6 +24,7 @@ _PLAIN = (
     *("budget_tokens", "budget_cost", "budget_seconds", "context_tokens", "context_strategy"),
 )
 _URLS = ("api_base", "store")
+_OF_ONE_PROVIDER = {"api_base", "provider", "model_options"}
 
 
 def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +92,8 @@ def settings_of(described: Described) -> Settings:
         return dict(described)
     variables = {"model": os.environ.get("FERRULE_MODEL"), "store": os.environ.get("FERRULE_STORE")}
     defaults = {name: value.strip() for name, value in variables.items() if value and value.strip()}
-    return overridden(defaults | {"folder": os.getcwd()}, described)
+    settings = overridden(defaults, described)
+    return settings if "folder" in settings else settings | _usual_folder(settings)
 
 
 def overridden(settings: Mapping[str, Any], args: argparse.Namespace) -> Settings:
@@ -99,10 +103,33 @@ def overridden(settings: Mapping[str, Any], args: argparse.Namespace) -> Setting
     changes |= {name: absolute(given[name]) for name in ("config", "folder") if name in given}
     changes |= {name: [absolute(path) for path in given[name]] for name in ("read", "write") if name in given}
     changes |= {name: _names(given[name]) for name in ("tools", "plugins", "imports") if name in given}
+    outdated = _outdated_by(changes, settings)
+    kept = {name: value for name, value in settings.items() if name not in outdated}
     if "model_option" in given:
-        changes["model_options"] = settings.get("model_options", {}) | dict(given["model_option"])
-    replaced = ("model_id",) if "model" in changes else ()
-    return {name: value for name, value in settings.items() if name not in replaced} | changes
+        changes["model_options"] = kept.get("model_options", {}) | dict(given["model_option"])
+    return kept | changes
+
+
+def _outdated_by(changes: Settings, settings: Mapping[str, Any]) -> set[str]:
+    """A new provider must not get the old one's address, which would then be sent its key."""
+    outdated = {"no_folder"} if "folder" in changes else set()
+    if "model" in changes:
+        outdated.add("model_id")
+    if "model" in changes and settings.keys() & _OF_ONE_PROVIDER:
+        before = settings.get("model") or read_name(changes.get("config") or settings.get("config"), "model") or ""
+        if kind_of(before) != kind_of(changes["model"]):
+            outdated |= _OF_ONE_PROVIDER
+    return outdated
+
+
+def _usual_folder(settings: Settings) -> Settings:
+    """That of the config file, else the current one. A policy that fixes the folder gives it to the executor itself."""
+    if any("folder" in policy.executor_options for policy in site_policy().policies):
+        return {"no_folder": True}
+    path = settings.get("config")
+    is_replaced = is_of_another_kind(path, "executor", settings.get("executor"))
+    executor = None if is_replaced else read_only(path, "executor")
+    return {"folder": (executor or {}).get("folder") or os.getcwd()}
 
 
 def _chosen_model(given: Mapping[str, Any]) -> Settings:

@@ -9,7 +9,6 @@ from ferrule import models
 from ferrule_cli._agents import build_agent
 from ferrule_cli._parser import Parser
 from ferrule_cli._run import run
-from ferrule_cli._settings import settings_of
 
 
 def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
@@ -25,9 +24,8 @@ def load_model(
     model_type: str, model_id: str, api_base: str | None = None, api_key: str | None = None, provider: str | None = None
 ) -> models.Model:
     """A registered model, by its name or that of its class."""
-    return models.load_model(
-        f"{model_type}:{model_id}", **_given(api_base=api_base, api_key=api_key, provider=provider)
-    )
+    options = _given(api_base=api_base, api_key=api_key, provider=provider)
+    return models.load_model(f"{model_type}:{model_id}", **options)
 
 
 def run_smolagent(
@@ -44,7 +42,7 @@ def run_smolagent(
     """Solve one task, storing nothing, and return the answer."""
     options = _given(api_base=api_base, api_key=api_key, provider=provider, imports=imports, tools=tools)
     args = argparse.Namespace(model_type=model_type, model_id=model_id, action_type=action_type, **options)
-    with build_agent(settings_of(args), store=None) as agent:
+    with build_agent(args, store=None) as agent:
         return agent.run(prompt)
 
 

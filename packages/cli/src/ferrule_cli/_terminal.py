@@ -52,10 +52,9 @@ class Terminal(Keyboard):
         try:
             if sys.stdin.isatty():
                 return cls(open(sys.stdin.fileno(), closefd=False))
-            terminal = cls(open("CONIN$" if sys.platform == "win32" else "/dev/tty"))  # noqa: SIM115
+            return cls(open("CONIN$" if sys.platform == "win32" else "/dev/tty"))
         except OSError:
             return None
-        return terminal
 
     def ask(self, question: str) -> str | None:
         print(question, end=" ", file=sys.stderr, flush=True)
@@ -96,7 +95,8 @@ class Terminal(Keyboard):
             path = Path(folder, f"edit{suffix}")
             path.write_text(f"{text}\n", encoding="utf-8", errors="backslashreplace")
             subprocess.run([*editor, path], stdin=self._device, stdout=sys.stderr, check=True)
-            return (decode(path.read_bytes()) or ("", ""))[0].replace("\r\n", "\n")
+            edited, _ = decode(path.read_bytes()) or ("", "")
+            return edited.replace("\r\n", "\n")
 
     def _edit_here(self, text: str) -> str:
         from prompt_toolkit import PromptSession
