@@ -1,11 +1,13 @@
 """A real Gradio app on loopback."""
 
 import runpy
+import tempfile
 import threading
 import wave
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx2
 import hub_sample_tools as samples
 import pytest
 from PIL import Image, ImageOps
@@ -55,6 +57,7 @@ def app():
         button.click(read, gr.File(file_count="multiple"), gr.Textbox())
         button.click(halve, gr.Audio(), gr.Audio())
         button.click(show, gr.JSON(), gr.Textbox())
+        button.click(lambda value: value, gr.JSON(), gr.JSON(), api_name="echo")
         button.click(hang, None, gr.Checkbox())
         button.click(header, None, gr.Textbox())
     yield blocks.launch(server_name="127.0.0.1", prevent_thread_lock=True, quiet=True, ssr_mode=False)[1]
@@ -80,6 +83,35 @@ def test_images_and_sounds_go_up_and_come_back(app):
     sound = Tool.from_space(app, "halve", api_name="/halve")(AgentAudio([0.5] * 800, samplerate=8000))
     with wave.open(sound.to_string()) as file:
         assert (file.getframerate(), file.getnframes()) == (8000, 400)
+
+
+@pytest.fixture
+def temporary(app, tmp_path, monkeypatch):
+    """The system's temporary folder, empty. The app, which is in this process, keeps its own."""
+    from gradio.utils import get_upload_folder
+
+    monkeypatch.setenv("GRADIO_TEMP_DIR", get_upload_folder())
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path
+
+
+def test_only_downloads_stay_in_the_temporary_folder_and_they_can_be_sent_back(app, temporary):
+    assert Tool.from_space(app, "hail")("Tern", 1) == "Ahoy Tern"
+    assert list(temporary.iterdir()) == []
+
+    halve = SpaceTool(app, "halve", api_name="/halve", read=[])
+    half = Path(halve(AgentAudio([0.5] * 800, samplerate=8000)).to_string())
+    assert [folder for folder in temporary.iterdir() if folder.is_dir()] == [half.parent]
+    with wave.open(halve(str(half)).to_string()) as file:
+        assert file.getnframes() == 200
+
+
+def test_a_download_that_fails_leaves_nothing(app, temporary):
+    echo = Tool.from_space(app, "echo", api_name="/echo")
+    assert echo({"path": "a/b"}) == {"path": "a/b"}
+    with pytest.raises(httpx2.HTTPStatusError):
+        echo({"path": "absent.txt", "url": None})
+    assert list(temporary.iterdir()) == []
 
 
 def test_the_model_can_upload_only_visible_files_of_the_folders_given(app, tmp_path, monkeypatch):

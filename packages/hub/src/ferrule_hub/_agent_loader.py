@@ -69,14 +69,7 @@ class _Loader:
         self, cls: type[MultiStepAgent], saved: Saved, overrides: Mapping[str, Any]
     ) -> tuple[MultiStepAgent, list[Omission]]:
         kind = _agent_class(cls, saved["class"])
-        supplied = {*overrides, *(["executor"] if "executor_type" in overrides else [])}
-        supplied |= {"class"} if kind is cls and kind.__name__ not in AGENT_REGISTRY else set()
-        lacking = [each for each in saved.get("not_saved", ()) if not self._is_supplied(each["what"], supplied)]
-        if any(each["what"] == "executor" for each in lacking):
-            # Falling back to the default could run code with less isolation than the agent was given.
-            raise ConfigurationError(
-                f"The executor of {saved.get('name') or 'the agent'} was not saved: pass executor= or executor_type=."
-            )
+        lacking = self._lacking(saved, overrides, has_own_class=kind is cls and kind.__name__ not in AGENT_REGISTRY)
         arguments = {key: value for key, value in saved.items() if key in OPTIONS}
         if overrides.get("executor_type", saved.get("executor_type")) != saved.get("executor_type"):
             arguments.pop("executor_kwargs", None)  # they are the options of another executor
@@ -97,6 +90,21 @@ class _Loader:
             if isinstance(error, ConfigurationError):
                 raise
             raise ConfigurationError(f"The {kind.__name__} cannot be built: {error}.") from error
+
+    def _lacking(self, saved: Saved, overrides: Mapping[str, Any], *, has_own_class: bool) -> list[Omission]:
+        """What was not saved, and is not supplied now."""
+        supplied = set(overrides)
+        if "executor_type" in overrides:
+            supplied.add("executor")
+        if has_own_class:
+            supplied.add("class")
+        lacking = [each for each in saved.get("not_saved", ()) if not self._is_supplied(each["what"], supplied)]
+        if any(each["what"] == "executor" for each in lacking):
+            # Falling back to the default could run code with less isolation than the agent was given.
+            raise ConfigurationError(
+                f"The executor of {saved.get('name') or 'the agent'} was not saved: pass executor= or executor_type=."
+            )
+        return lacking
 
     def _is_supplied(self, what: str, supplied: set[str]) -> bool:
         match what.split("."):

@@ -54,10 +54,13 @@ def _of_earlier_save(folder: Folder, names: list[str]) -> list[str]:
         manifest = folder.read_json(MANIFEST)
         current_form(manifest, MANIFEST)
     except ConfigurationError:
-        manifest = {"format_version": None} if folder.has(MANIFEST) and folder.is_generated("app.py") else None
-    if manifest is None:
-        return []
-    return [name for name in names if "format_version" not in manifest or not name.endswith(".py")]
+        is_damaged_save = folder.has(MANIFEST) and folder.is_generated("app.py")
+        if not is_damaged_save:
+            return []
+    else:
+        if "format_version" not in manifest:  # smolagents saved it, and marked nothing
+            return names
+    return [name for name in names if not name.endswith(".py")]
 
 
 def _all_omissions(saved: Mapping[str, Any]) -> Iterator[Omission]:

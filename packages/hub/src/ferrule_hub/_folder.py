@@ -27,6 +27,9 @@ class Folder:
     def has(self, name: str) -> bool:
         return os.path.lexists(self.path / name)
 
+    def is_generated(self, name: str) -> bool:
+        return (self.path / name).is_file() and GENERATED.encode() in self._read(name)[:100]
+
     def read_text(self, name: str) -> str:
         """Decoded as Python does its source: UTF-8, unless the file says otherwise."""
         try:
@@ -88,9 +91,6 @@ class Folder:
         if not any(real.is_relative_to(root) for root in roots):
             raise ConfigurationError(f"{self.describe(name)} leads out of its folder: put a copy in the link's place.")
         return real
-
-    def is_generated(self, name: str) -> bool:
-        return (self.path / name).is_file() and GENERATED.encode() in self._read(name)[:100]
 
     def _damaged(self, name: str, error: Exception) -> ConfigurationError:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else " ".join(str(error).split())

@@ -21,7 +21,7 @@ def readable_file(path: str | os.PathLike[str], folders: Iterable[Path]) -> Path
     """The file, if it is within one of the folders and is not hidden there. The errors are written for the model."""
     real = Path(os.path.realpath(path))
     within = (real.relative_to(root) for root in map(os.path.realpath, folders) if real.is_relative_to(root))
-    if not any(not any(part.startswith(".") for part in inside.parts) for inside in within):
+    if not any(map(_is_visible, within)):
         raise PermissionError(f"{os.fspath(path)!r:.200} is hidden, or is outside the folders in the tool's `read`.")
     if not real.is_file():
         raise FileNotFoundError(f"There is no file {os.fspath(path)!r:.200}.")
@@ -32,3 +32,7 @@ def readable_file(path: str | os.PathLike[str], folders: Iterable[Path]) -> Path
 
 def is_url(value: object) -> bool:
     return isinstance(value, str) and value.startswith(("http://", "https://"))
+
+
+def _is_visible(relative: Path) -> bool:
+    return not any(part.startswith(".") for part in relative.parts)

@@ -52,8 +52,7 @@ class ModuleWriter:
         self._searched_for_keys: set[object] = set()
 
     def source(self) -> str:
-        first = ("from __future__", "import", "from")
-        imports = sorted(self._imports, key=lambda line: ([line.startswith(each) for each in first].index(True), line))
+        imports = sorted(self._imports, key=_import_order)
         return "\n\n\n".join(filter(None, ["\n".join(imports), *self._blocks]))
 
     def binds(self, name: str) -> bool:
@@ -103,8 +102,9 @@ class ModuleWriter:
             is_tool = _public_name(value.function) is None and function_source(value.function).is_tool
             return function if is_tool else f"{inner(ferrule.tool)}({function})"
         if public := _public_name(value):
+            module, attribute = public
             self.modules.add(value.__module__)
-            return self._import(public[1], value, *public)
+            return self._import(attribute, value, module, attribute)
         if isinstance(value, type) or inspect.isroutine(value) or hasattr(value, "__wrapped__"):
             return self._define(value)
         raise Unsaveable(f"a {kind.__name__} cannot be written as code")
@@ -133,7 +133,8 @@ class ModuleWriter:
                 raise Unsaveable(f"{name} and {each} each need the other first: import one from an installed package")
             self._supply(each, snippet)
         self._unwritten.discard(name or "")
-        self._blocks += [snippet.text] if name else []
+        if name:
+            self._blocks.append(snippet.text)
         for each in later:
             self._supply(each, snippet)
         self._note_imports(snippet)
@@ -231,6 +232,10 @@ class ModuleWriter:
         is_new = not self._has(name, value)
         self._bound.setdefault(name, value)
         return is_new
+
+
+def _import_order(line: str) -> tuple[bool, bool, str]:
+    return not line.startswith("from __future__"), line.startswith("from"), line
 
 
 def _essence(value: Any) -> Any:

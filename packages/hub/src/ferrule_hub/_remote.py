@@ -91,9 +91,8 @@ def _api(token: Token) -> HfApi:
 
 def _download(repo_id: str, token: Token, patterns: list[str], options: Mapping[str, Any]) -> Folder:
     with _explained(f"The Space {repo_id!r} cannot be downloaded"):
-        return Folder(
-            str(_api(token).snapshot_download(repo_id, repo_type="space", allow_patterns=patterns, **options))
-        )
+        snapshot = _api(token).snapshot_download(repo_id, repo_type="space", allow_patterns=patterns, **options)
+    return Folder(str(snapshot))
 
 
 def _push(

@@ -1,19 +1,20 @@
 """One endpoint of a Gradio app, on the Hub or anywhere else, as a tool."""
 
-import os
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gradio_client import Client, handle_file  # type: ignore[import-untyped]
+from gradio_client import Client  # type: ignore[import-untyped]
 
-from ferrule.agent_types import AgentAudio, handle_agent_output_types, is_image
+from ferrule.agent_types import handle_agent_output_types
 from ferrule.errors import ConfigurationError
 from ferrule.tools import Tool
 from ferrule.utils import did_you_mean, printable, truncate_content
 from ferrule_hub._foreign import Schema, as_input, python_names
-from ferrule_hub._media import Folders, checked_folders, is_url, readable_file
+from ferrule_hub._media import Folders, checked_folders, is_url
+from ferrule_hub._space_files import SpaceFiles, refuse_file_references
 
 _MEDIA = {"Image": "image", "Audio": "audio"}
 _FILE_SCHEMAS = ("FileData", "ImageData")
@@ -53,6 +54,7 @@ class SpaceTool(Tool):
         super().__init__()
         self.name, self.read, self.timeout = name, checked_folders(read), timeout
         self.client, endpoints = _connect(space_id, token)
+        self._files = SpaceFiles(self.client)
         self.api_name = _endpoint_name(space_id, api_name, endpoints)
         endpoint = endpoints[self.api_name]
         self.description = description or endpoint.get("description") or f"Call the app {space_id}."
@@ -64,6 +66,7 @@ class SpaceTool(Tool):
         self.output_type = "array" if all_outputs else next(iter(self._results), "null")
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        deadline = time.monotonic() + self.timeout
         with tempfile.TemporaryDirectory() as scratch:
             given = {
                 self._parameters[name]["parameter_name"]: self._sendable(self._parameters[name], value, Path(scratch))
@@ -72,57 +75,40 @@ class SpaceTool(Tool):
             }
             job = self.client.submit(api_name=self.api_name, **given)
             try:
-                result = job.result(self.timeout)
+                return self._returned(job.result(self.timeout), deadline)
             except TimeoutError:
                 job.cancel()
                 raise TimeoutError(f"The app gave no result within {self.timeout:g} seconds: try later.") from None
-        outputs = map(self._received, result if len(self._results) > 1 else [result], self._results)
-        return list(outputs) if self.all_outputs else next(outputs, None)
 
     def _sendable(self, parameter: Mapping[str, Any], value: Any, scratch: Path) -> Any:
         if not _takes_files(parameter):
-            _refuse_file_references(value)
+            refuse_file_references(value)
             return value
         if parameter["type"].get("type") == "array":
-            return [self._upload(each, scratch) for each in value]
-        return self._upload(value, scratch)
+            return [self._files.to_upload(each, self.read, scratch) for each in value]
+        return self._files.to_upload(value, self.read, scratch)
 
-    def _upload(self, value: Any, scratch: Path) -> Any:
-        if is_url(value):
-            return handle_file(value)  # the app fetches it, not this machine
-        if isinstance(value, str | os.PathLike):
-            return handle_file(readable_file(value, [*self.read, Path(self.client.output_dir)]))
-        stem = scratch / os.urandom(4).hex()
-        if is_image(value):
-            picture = value.convert("RGB") if value.mode in ("CMYK", "YCbCr", "HSV", "F") else value
-            picture.save(path := stem.with_suffix(".png"))
-        elif isinstance(value, bytes):
-            (path := stem).write_bytes(value)
-        elif isinstance(value, AgentAudio):
-            path = Path(value.to_string())
-        else:
-            raise TypeError(
-                f"A file is given as a path, a URL, bytes, an image or a sound, not a {type(value).__name__}."
-            )
-        return handle_file(path)
+    def _returned(self, result: Any, deadline: float) -> Any:
+        values = result if len(self._results) > 1 else [result]
+        outputs = (self._received(value, kind, deadline) for value, kind in zip(values, self._results, strict=False))
+        return list(outputs) if self.all_outputs else next(outputs, None)
 
-    def _received(self, value: Any, kind: str) -> Any:
-        """Only a file that the client has downloaded is opened: the app could name any path on this machine."""
+    def _received(self, value: Any, kind: str, deadline: float) -> Any:
+        """Only a file that was downloaded is opened: the app could name any path on this machine."""
         if isinstance(value, Mapping) and value.get("__type__") == "update":
             value = value.get("value")
+        value = self._files.download(value, deadline)
         if kind in _MEDIA.values() and isinstance(value, str):
-            return handle_agent_output_types(str(readable_file(value, [Path(self.client.output_dir)])), kind)
+            return handle_agent_output_types(str(self._files.readable(value, read=[])), kind)
         return value
 
 
 def _connect(space_id: str, token: str | None) -> tuple[Client, dict[str, Any]]:
     credential: Any = token or (False if is_url(space_id) else None)
-    downloads = tempfile.mkdtemp(prefix="ferrule-space-")  # the default is shared with every Gradio app's uploads
     try:
-        client = Client(space_id, token=credential, download_files=downloads, verbose=False, analytics_enabled=False)
+        client = Client(space_id, token=credential, download_files=False, verbose=False, analytics_enabled=False)
         api: Any = client.view_api(print_info=False, return_format="dict")
     except Exception as error:
-        os.rmdir(downloads)
         reason = printable(truncate_content(" ".join(str(error).split()), 300))
         raise ConfigurationError(
             f"The app {space_id!r} cannot be reached ({reason}): check its name, that it is running, and token=."
@@ -162,11 +148,3 @@ def _input(parameter: Mapping[str, Any]) -> Schema:
 def _result_type(result: Mapping[str, Any]) -> str:
     kind = result["type"].get("type")
     return _MEDIA.get(result["component"]) or (kind if kind in ("string", "number", "integer", "boolean") else "any")
-
-
-def _refuse_file_references(value: Any) -> None:
-    """The client uploads the file that any such mapping names, wherever it stands."""
-    if isinstance(value, Mapping) and "path" in value and "meta" in value and not is_url(value["path"]):
-        raise PermissionError("A file can be sent only through a parameter that takes files.")
-    for item in value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ():
-        _refuse_file_references(item)

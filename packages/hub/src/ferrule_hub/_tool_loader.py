@@ -59,9 +59,14 @@ def build_tools(code: str, where: str, arguments: Mapping[str, Any]) -> list[Too
     except SyntaxError as error:
         raise ConfigurationError(f"{where} is not valid Python: {error.msg} on line {error.lineno}.") from error
     except Exception as error:
-        if isinstance(error, KeyError) and any(f"environ[{key}]" in code for key in (error, f'"{str(error)[1:-1]}"')):
+        if _is_unset_variable(error, code):
             raise ConfigurationError(f"{where} needs a value that is not saved: set the variable {error}.") from error
         raise ConfigurationError(f"{where} failed as it was loaded, with {type(error).__name__}: {error}") from error
+
+
+def _is_unset_variable(error: Exception, code: str) -> bool:
+    name = error.args[0] if isinstance(error, KeyError) and error.args else None
+    return name is not None and (f"environ[{name!r}]" in code or f'environ["{name}"]' in code)
 
 
 def _run(code: str) -> ModuleType:
