@@ -54,6 +54,18 @@ def test_evaluate_compare_and_export(server, capsys):
     assert not any(b"sk-secret" in path.read_bytes() for path in Path().iterdir() if path.is_file())
 
 
+def test_a_key_among_the_model_s_options_is_sent_and_not_written(server):
+    assert main(command(server, "--model-option", 'extra_headers={"X-Gateway-Token": "gate-secret"}')) == 0
+    assert {request.headers.get("x-gateway-token") for request in server.requests} == {"gate-secret"}
+    assert not any(b"gate-secret" in path.read_bytes() for path in Path().iterdir() if path.is_file())
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_folder_that_holds_the_answers_is_warned_of(server, capsys):
+    assert main(command(server, "--folder", ".", "--limit", "1")) == 0
+    assert "ferrule: The agent's code can read the expected answers" in capsys.readouterr().err
+
+
 def test_a_judge_on_another_server(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-judge")
     with ChatServer(default="CORRECT") as judge:

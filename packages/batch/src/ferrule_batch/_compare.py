@@ -43,9 +43,10 @@ class Comparison:
         first, second = self.wins
         chance = f"p = {self.p_value:.3f}" if self.p_value >= 0.001 else "p < 0.001"
         finding = f"{'A' if first > second else 'B'} is better" if self.p_value < 0.05 else "That may be chance"
-        left_out = " Left out: {:,} tasks that only A has, and {:,} that only B has." if any(self.unpaired) else ""
-        wins = f"Only A is right on {first:,} tasks, and only B on {second:,}."
-        return f"{wins} {finding} ({chance}).{left_out.format(*self.unpaired)}"
+        text = f"Only A is right on {first:,} tasks, and only B on {second:,}. {finding} ({chance})."
+        if any(self.unpaired):
+            text += f" Left out: {self.unpaired[0]:,} tasks that only A has, and {self.unpaired[1]:,} that only B has."
+        return text
 
     def __str__(self) -> str:
         parts = [f"{side}: {path}\n{each}" for side, path, each in zip("AB", self.paths, self.summaries, strict=True)]

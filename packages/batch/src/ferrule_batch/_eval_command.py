@@ -1,12 +1,12 @@
 """`ferrule eval`."""
 
 import argparse
-import os
 import sys
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ferrule_batch
@@ -65,9 +65,7 @@ def _run(args: argparse.Namespace) -> int:
         print(ferrule_batch.compare(*results))
         code = ExitCode.OK
     else:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _tell(f"ferrule: {message}")
-            code = _evaluate(args)
+        code = _evaluate(args)
     if args.html:
         ferrule_batch.write_html(args.html, *results)
     if args.csv:
@@ -106,12 +104,14 @@ def _evaluate(args: argparse.Namespace) -> ExitCode:
 def _settings(args: argparse.Namespace) -> dict[str, Any]:
     """As for `ferrule run`, but with no store or folder unless one is named: the folder holds the answers."""
     settings = agent_settings(args)
-    settings |= {name: value for name in ("api_key", "api_base", "store") if (value := getattr(args, name))}
+    with_keys = {"api_key": args.api_key, "api_base": args.api_base, "store": args.store}
+    with_keys["model_options"] = dict(args.model_option or ())
+    settings |= {name: value for name, value in with_keys.items() if value}
     if not args.store:
         settings["no_store"] = True
     if not args.folder:
         settings["no_folder"] = True
-    elif os.path.realpath(args.tasks).startswith(os.path.join(os.path.realpath(args.folder), "")):
+    elif Path(args.tasks).expanduser().resolve().is_relative_to(Path(settings["folder"]).resolve()):
         warnings.warn(f"The agent's code can read the expected answers: {args.tasks} is in --folder.", stacklevel=1)
     return settings
 

@@ -81,7 +81,8 @@ class Job:
     def failure(self, task: Task, error: str) -> Result:
         """The result of a task that got no answer, such as one whose worker died."""
         result = self._row(task, "failed", None)
-        result.error, result.correct = error, False if self.scoring.applies_to(task) else None
+        result.error = error
+        result.correct = False if self.scoring.applies_to(task) else None
         return result
 
     def interrupt(self) -> None:
@@ -89,8 +90,8 @@ class Job:
         self.agent.interrupt()
 
     def _row(self, task: Task, state: str, answer: Any) -> Result:
-        fields = task.id, task.number, task.task, task.expected
-        return Result(*fields, answer, None, state, attachments=list(task.attachments))
+        attachments = list(task.attachments)
+        return Result(task.id, task.number, task.task, task.expected, answer, None, state, attachments=attachments)
 
 
 class Runner(Protocol):

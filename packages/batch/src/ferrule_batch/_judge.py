@@ -29,7 +29,8 @@ class Judge:
 
     def __init__(self, model: Model | str, instructions: str = INSTRUCTIONS, **options: Any) -> None:
         self._rebuild = partial(type(self), model, instructions, **options)
-        self.model, self.instructions = load_model(model, **options) if isinstance(model, str) else model, instructions
+        self.model = load_model(model, **options) if isinstance(model, str) else model
+        self.instructions = instructions
         if not hasattr(self.model, "generate"):
             raise ConfigurationError('The judge needs a model: give --judge-model, or Judge("openai:gpt-5") in Python.')
         site_policy().check_model(self.model)

@@ -13,6 +13,7 @@ from ferrule.errors import ConfigurationError
 from ferrule_batch._files import StrPath, replacing
 
 _ROW_START = b'{"id": '
+_FOR_APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 @dataclass
@@ -88,18 +89,17 @@ class ResultsFile:
 
     def keep(self, wanted: Callable[[Result], bool]) -> None:
         """Drop the other rows, and a last line that is cut short."""
-        if self.path.exists() and not all(
-            row and wanted(row) and line.endswith(b"\n") for row, line in _rows(self.path)
-        ):
-            with replacing(self.path) as file:
-                file.writelines(line.rstrip() + b"\n" for row, line in _rows(self.path) if row and wanted(row))
+        if not self.path.exists():
+            return
+        if all(row and wanted(row) and line.endswith(b"\n") for row, line in _rows(self.path)):
+            return
+        with replacing(self.path) as file:
+            file.writelines(line.rstrip() + b"\n" for row, line in _rows(self.path) if row and wanted(row))
 
     def append(self, result: Result) -> None:
         """The row then survives a kill. It is not synced, because a slow disk would hold up the next tasks."""
         if self._handle is None:
-            self._handle = os.open(
-                self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666
-            )
+            self._handle = os.open(self.path, _FOR_APPENDING, 0o666)
         # The escape of a lone surrogate is the same in Python and in JSON.
         line = (json.dumps(vars(result), ensure_ascii=False) + "\n").encode(errors="backslashreplace")
         while line:

@@ -49,9 +49,12 @@ def _same_amount(given: str, wanted: str) -> bool:
     (one, one_unit), (other, other_unit) = first, second
     if one_unit and other_unit:
         return one_unit == other_unit and _close(one, other)
-    # A spreadsheet holds 25% as 0.25.
-    as_fractions = one / 100 if one_unit == "%" else one, other / 100 if other_unit == "%" else other
-    return _close(one, other) or ("%" in (one_unit, other_unit) and _close(*as_fractions))
+    return _close(one, other) or _close(_as_fraction(*first), _as_fraction(*second))
+
+
+def _as_fraction(value: Decimal, unit: str) -> Decimal:
+    """A spreadsheet holds 25% as 0.25."""
+    return value / 100 if unit == "%" else value
 
 
 def _amount(text: str) -> tuple[Decimal, str] | None:

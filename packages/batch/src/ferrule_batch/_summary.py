@@ -1,6 +1,7 @@
 """What a set of results comes to."""
 
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -81,8 +82,9 @@ class Summary:
 
 def summarize(results: StrPath | Iterable[Result]) -> Summary:
     """The summary of a results file, or of any rows."""
+    rows = read_results(results) if isinstance(results, str | os.PathLike) else results
     summary, counts, examples = Summary(), Counter[str](), dict[str, str]()
-    for result in results if isinstance(results, Iterable) and not isinstance(results, str) else read_results(results):
+    for result in rows:
         summary.tasks += 1
         summary.scored += result.correct is not None
         summary.correct += result.correct is True

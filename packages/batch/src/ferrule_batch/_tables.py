@@ -1,14 +1,12 @@
 """Reads the rows of a CSV, Excel, JSON Lines or Parquet file, one at a time."""
 
-import codecs
 import csv
 import io
 import json
-import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -17,6 +15,7 @@ from typing import Any, NamedTuple, TextIO
 
 from ferrule.errors import ConfigurationError
 from ferrule_batch._columns import Columns
+from ferrule_batch._encodings import encoding_of
 
 MAX_ROW_LENGTH = 10_000_000
 MAX_ARRAY_LENGTH = 200_000_000
@@ -25,7 +24,6 @@ ROWS_ABOVE_HEADER = 50
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
-_MARKS = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 
 Numbered = tuple[int, Sequence[Any]]
 
@@ -61,7 +59,7 @@ class Table:
         elif start.startswith(b"\xd0\xcf\x11\xe0"):
             raise ConfigurationError("It is an old or a password-protected Excel file: save it as plain .xlsx or CSV.")
         else:
-            yield from self._text(self.encoding or _encoding_of(self.path, start))
+            yield from self._text(self.encoding or encoding_of(self.path, start))
 
     def _text(self, encoding: str) -> Iterator[Row]:
         try:
@@ -158,25 +156,6 @@ def record_row(place: str, record: Any) -> Row:
         kind = type(record).__name__
         raise ConfigurationError(f'{place.capitalize()} is a {kind}: write it as {{"task": ..., "expected": ...}}.')
     return Row(place, tuple(record.keys()), list(record.values()), sparse=True)
-
-
-def _encoding_of(path: Path, start: bytes) -> str:
-    if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
-        return marked
-    if b"\0" in start[:2]:  # a header in Latin letters
-        return "utf-16-le" if start[0] else "utf-16-be"
-    with path.open("rb") as file:
-        with suppress(UnicodeError):
-            for _ in codecs.iterdecode(iter(partial(file.read, 1 << 16), b""), "utf-8"):
-                pass
-            return "utf-8"
-        file.seek(0)
-        # Western languages have lone accented letters. Other scripts, and damaged UTF-8, have runs of such bytes.
-        unwestern = re.compile(rb"[\x80-\xff]{4}|[\x00\x81\x8d\x8f\x90\x9d]|\xc3[\x80-\xbf]|\xe2\x80")
-        if any(map(unwestern.search, iter(partial(file.read, 1 << 16), b""))):
-            raise ConfigurationError("It is not UTF-8 text: save it as that, or give --encoding (encoding= in Python).")
-    warnings.warn(f"{path} is not UTF-8, so it is read as cp1252. If that is wrong, give its encoding.", stacklevel=1)
-    return "cp1252"
 
 
 def _lines(file: TextIO) -> Iterator[str]:

@@ -18,8 +18,9 @@ from typing import Any, TypeAlias
 from ferrule.errors import ConfigurationError
 from ferrule.utils import printable
 from ferrule_batch._columns import Columns, flag
+from ferrule_batch._decimals import Decimals
 from ferrule_batch._tables import Row, Table, record_row
-from ferrule_batch._values import DecimalMark, as_text, digest, number, plain
+from ferrule_batch._values import DecimalMark, as_text, digest, plain
 
 _FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!)")
 
@@ -64,15 +65,13 @@ class TaskSet:
         encoding: str | None = None,
         decimal: DecimalMark | None = None,
     ) -> None:
-        if decimal not in (None, ".", ","):
-            raise ConfigurationError(f'decimal must be "." or ",", not {decimal!r}.')
-        self._columns, self._decimal = Columns(task_column, expected_column, id_column, attachments_column), decimal
+        self._columns = Columns(task_column, expected_column, id_column, attachments_column)
         self._locate = lru_cache(256)(self._columns.locate)
         self.path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
         self.digests: dict[str, str] = {}
         self._roles: set[str] = set()
         self._unused_column: Any = None
-        self._decimal_signs: dict[str, str] = {}  # the first place of each way to write a number
+        self._decimals = Decimals(decimal)
         self._spool, self._spool_lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
         try:
@@ -144,20 +143,9 @@ class TaskSet:
             as_text(cells.get("id")),
             len(self) + 1,
             as_text(cells["task"]),
-            self._expected(cells.get("expected"), row.place),
+            self._decimals.read(cells.get("expected"), row.place),
             _attachments(cells.get("attachments"), self.path.parent if self.path else Path()),
         )
-
-    def _expected(self, cell: Any, place: str) -> Any:
-        if not isinstance(cell, str):
-            return cell
-        with_point, with_comma = number(cell, "."), number(cell, ",")
-        if self._decimal == "," and with_comma is not None and with_comma != with_point:
-            return f"{with_comma:f}"
-        if with_point != with_comma:
-            sign = "comma" if with_point is None else "point" if with_comma is None else f"either{cell[-4]}"
-            self._decimal_signs.setdefault(sign, f"In {place}: The answer {cell}")
-        return cell
 
     def _check_whole(self, delimiter: str | None) -> None:
         if not self.digests:
@@ -165,14 +153,7 @@ class TaskSet:
         for role, name in vars(self._columns).items():
             if name is not None and role not in self._roles:
                 raise ConfigurationError(f"No task has a field named {name!r}: check {flag(role)}.")
-        signs = self._decimal_signs
-        # Spreadsheets separate with semicolons where the comma is the decimal mark.
-        doubtful = signs.get("either,") if delimiter == ";" or "comma" in signs else None
-        doubtful = doubtful or (signs.get("either.") if "comma" in signs else None)
-        if doubtful and "point" not in signs and self._decimal is None:
-            raise ConfigurationError(
-                f"{doubtful} can be read in two ways: give its mark with --decimal (decimal= in Python)."
-            )
+        self._decimals.refuse_doubt(delimiter)
 
 
 def _rows_of(source: Any) -> Iterator[Row]:
