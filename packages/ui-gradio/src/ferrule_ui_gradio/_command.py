@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -42,12 +42,13 @@ def _serve(args: argparse.Namespace) -> int:
     is_public = args.share or args.host not in LOOPBACK
     if is_public and not args.folder:
         args.no_folder = True  # strangers get the working folder only if it is named
+    review_plans, args.plan = args.plan, None  # the agent plans only while the page's box is ticked
     # Hidden, so that it stays out of the code's reach when the agent's folder is the home folder.
     uploads = None if args.no_uploads else args.uploads or user_data_path("ferrule", appauthor=False) / ".uploads"
     with build_agent(args, verbosity_level=LogLevel.OFF) as agent:
         if isinstance(agent, MultiStepAgent):
             agent.stream_outputs = hasattr(agent.model, "generate_stream") and not args.no_stream
-        options = {"review_plans": args.plan, "send_images": args.vision}
+        options = {"review_plans": review_plans, "send_images": args.vision}
         with GradioUI(agent, uploads, prepare_task=lambda task: describe_files(task, args), **options) as page:
             place = {"server_name": args.host, "server_port": args.port, "inbrowser": args.open}
             try:
@@ -59,6 +60,6 @@ def _serve(args: argparse.Namespace) -> int:
             reach = "Anyone who can reach it can use this agent" if is_public else "Only this computer can reach it"
             print(f"{reach}. Ctrl-C stops it.", file=sys.stderr)
             with suppress(KeyboardInterrupt):
-                while not threading.Event().wait(1):  # on Windows, Ctrl-C cannot end an endless wait
-                    pass
+                while True:
+                    time.sleep(1)
     return ExitCode.OK

@@ -108,7 +108,8 @@ class Conversation:
             return
         question.verdict = question.approval(edited) if approve else Verdict.deny(reason.strip())
         if question.request:
-            outcome = "Denied" if not approve else "Approved with changes" if question.verdict.arguments else "Approved"
+            approved = "Approved with changes" if question.verdict.arguments else "Approved"
+            outcome = approved if approve else "Denied"
             subject = "the code" if question.request.kind == "code" else question.request.tool_name
             self.transcript.add([messages.note(f"{outcome}: {subject}")])
         self.question = None

@@ -33,8 +33,7 @@ class Question:
         asker = f" for {' / '.join(request.path)}" if request.path else ""
         if request.kind == "code":
             return cls(f"Run this code{asker}?", printable(str(request)), request)
-        editable = {name: value for name, value in request.arguments.items() if _is_json(value)}
-        text = printable(json.dumps(editable, indent=2, ensure_ascii=False))
+        text = printable(json.dumps(_editable(request), indent=2, ensure_ascii=False))
         return cls(f"Call {request.tool_name}{asker}?", text, request)
 
     @property
@@ -62,11 +61,13 @@ class Question:
             raise ConfigurationError(f"The arguments are not JSON ({error}): correct them, or deny.") from error
         if not isinstance(arguments, dict):
             raise ConfigurationError('The arguments must be a JSON object, such as {"name": "value"}.')
-        if missing := [
-            name for name, value in self.request.arguments.items() if _is_json(value) and name not in arguments
-        ]:
+        if missing := [name for name in _editable(self.request) if name not in arguments]:
             raise ConfigurationError(f"An argument can be changed but not removed: put {missing[0]} back, or deny.")
         return Verdict.allow(arguments)
+
+
+def _editable(request: ActionRequest) -> dict[str, Any]:
+    return {name: value for name, value in request.arguments.items() if _is_json(value)}
 
 
 def _is_json(value: Any) -> bool:

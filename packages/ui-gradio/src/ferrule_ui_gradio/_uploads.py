@@ -5,6 +5,7 @@ import re
 import shutil
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import count, product
 from pathlib import Path
 from typing import Any
@@ -40,15 +41,12 @@ def keep(file: Path, folder: Path) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     name = Path(re.sub(r"[^\w. ()-]", "_", unicodedata.normalize("NFC", file.name)).strip(". ") or "file")
     stem, suffix = name.stem.encode()[:180].decode(errors="ignore"), name.suffix[:16]
-    for number in count(1):
-        path = folder / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}"
-        try:
-            with file.open("rb") as source, path.open("xb") as target:
-                shutil.copyfileobj(source, target)
-        except FileExistsError:
-            continue
-        break
-    return path
+    path, numbers = folder / f"{stem}{suffix}", count(2)
+    while True:
+        with suppress(FileExistsError), file.open("rb") as source, path.open("xb") as target:
+            shutil.copyfileobj(source, target)
+            return path
+        path = folder / f"{stem}-{next(numbers)}{suffix}"
 
 
 def refuse_if_readable(root: Path, agent: BaseAgent) -> None:
