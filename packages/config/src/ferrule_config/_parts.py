@@ -1,7 +1,7 @@
 """Builds what settings name: models, executors, tools and plugins."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from functools import partial
 from typing import Any
@@ -81,16 +81,21 @@ def keywords_of(factory: Callable[..., Any]) -> set[str] | None:
 
 def _keywords(factory: Callable[..., Any]) -> tuple[set[str], bool]:
     """Those that it names, and whether it takes others. A class is taken to pass `**options` on to its bases."""
-    is_class = isinstance(factory, type)
-    bases = factory.__mro__[:-1] if isinstance(factory, type) else ()
-    functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)] if is_class else [factory]
+    signatures = _parameter_lists(factory)
     names: set[str] = set()
-    for function in functions:
-        parameters = list(inspect.signature(function).parameters.values())[is_class:]
+    for parameters in signatures:
         names |= {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
             return names, False
-    return names, bool(functions)
+    return names, bool(signatures)
+
+
+def _parameter_lists(factory: Callable[..., Any]) -> list[list[inspect.Parameter]]:
+    """That of a function, or without `self` those of the constructors of a class and its bases."""
+    if not isinstance(factory, type):
+        return [list(inspect.signature(factory).parameters.values())]
+    constructors = [vars(base)["__init__"] for base in factory.__mro__[:-1] if "__init__" in vars(base)]
+    return [list(inspect.signature(constructor).parameters.values())[1:] for constructor in constructors]
 
 
 def call_factory(factory: Callable[..., Any], arguments: Mapping[str, Any], subject: str) -> Any:
@@ -109,16 +114,21 @@ def _split(entry: Named) -> tuple[str, dict[str, Any]]:
 
 def _create(found: Any, is_factory: bool, entry: Named, options: Mapping[str, Any], kind: str) -> Any:
     subject = f"The {kind} {entry['name'].rpartition(':')[2]!r}"
-    _check_options(found if is_factory else object, entry, options, subject)
+    of_any = ["requires_approval"] if kind == "tool" else []
+    _check_options(found if is_factory else object, entry, options, subject, of_any)
     with blame(entry):
         return call_factory(found, options, subject) if is_factory else found
 
 
-def _check_options(factory: Callable[..., Any], entry: Named, options: Mapping[str, Any], subject: str) -> None:
-    if (known := keywords_of(factory)) is None:
+def _check_options(
+    factory: Callable[..., Any], entry: Named, options: Mapping[str, Any], subject: str, of_any: Collection[str] = ()
+) -> None:
+    """`of_any` are the options that Ferrule takes for every part of this kind."""
+    if (keywords := keywords_of(factory)) is None:
         return
-    for option in (option for option in options if option not in known):
-        likely = known | {"requires_approval"} if subject.startswith("The tool") else known
-        advice = did_you_mean(option, likely) or f" It takes {', '.join(sorted(likely)) or 'none'}."
-        with blame(entry, option):
-            raise ConfigurationError(f"{subject} has no option {option!r}.{advice}")
+    known = sorted({*keywords, *of_any})
+    for option in options:
+        if option not in known:
+            advice = did_you_mean(option, known) or f" It takes {', '.join(known) or 'none'}."
+            with blame(entry, option):
+                raise ConfigurationError(f"{subject} has no option {option!r}.{advice}")

@@ -15,7 +15,8 @@ class Place(NamedTuple):
     line: int | None = None
 
     def error(self, problem: str, kind: type[ConfigurationError] = ConfigurationError) -> ConfigurationError:
-        return kind(printable(f"{self.file}{f', line {self.line}' if self.line else ''}: {problem}"))
+        where = f"{self.file}, line {self.line}" if self.line else self.file
+        return kind(printable(f"{where}: {problem}"))
 
 
 class Section(dict[str, Any]):
@@ -40,7 +41,9 @@ def blame(settings: Mapping[str, Any], key: str | None = None) -> Iterator[None]
     try:
         yield
     except ConfigurationError as error:
-        place = (settings.place_of(key) if key else settings.place) if isinstance(settings, Section) else None
+        if not isinstance(settings, Section):
+            raise
+        place = settings.place_of(key) if key else settings.place
         if place is None:
             raise
         raise place.error(str(error), type(error)) from error

@@ -112,7 +112,9 @@ def _scalar(node: Node, written: str, forms: list[Schema], label: str) -> Any:
     text = fill_variables(written, node.place)
     for form in forms:
         if "type" not in form:  # an option that only its plugin knows; a variable there may well be a key of digits
-            return text if has_variable or not node.bare else None if text in NULLS else typed(text)
+            if has_variable or not node.bare:
+                return text
+            return None if text in NULLS else typed(text)
         if "pattern" in form:
             if (node.bare or has_variable) and _fits(value := typed(text.strip()), form["type"][0]):
                 return _within_limits(node, int(value) if form["type"][0] == "integer" else value, form, label)
@@ -143,7 +145,9 @@ def _within_limits(node: Node, value: Any, schema: Schema, label: str) -> Any:
 
 def _types(schema: Schema) -> list[str]:
     kinds = schema.get("type", list(_WORDS))
-    return [kinds] if isinstance(kinds, str) else kinds[:1] if "pattern" in schema else kinds
+    if isinstance(kinds, str):
+        return [kinds]
+    return list(kinds[:1] if "pattern" in schema else kinds)  # text with that pattern is only a way to name a variable
 
 
 def _wrong_type(node: Node, forms: list[Schema], label: str) -> ConfigurationError:

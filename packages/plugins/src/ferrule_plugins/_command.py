@@ -14,10 +14,9 @@ from ferrule_plugins._scaffold import KINDS, write_package
 def plugins(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
     """List the installed plugins, or start a new one."""
     parser.add_argument("--json", action="store_true", help="print the list as JSON")
+    actions = parser.add_subparsers(dest="action", metavar="[new]")
     summary = "write a package that installs and passes its conformance suite"
-    new = parser.add_subparsers(dest="action", metavar="[new]").add_parser(
-        "new", help=summary, prog=f"{parser.prog} new"
-    )
+    new = actions.add_parser("new", help=summary, prog=f"{parser.prog} new")
     new.add_argument("name", metavar="NAME", help="the name of the package, and of what it offers")
     new.add_argument("--kind", choices=KINDS, default="tools", help="what it offers (default: tools)")
     new.add_argument("--folder", metavar="DIR", type=Path, help="where to write it (default: ./NAME)")
@@ -34,5 +33,6 @@ def _new(args: argparse.Namespace) -> int:
     folder = (args.folder or Path(args.name)).expanduser()
     written = write_package(args.name, args.kind, folder)
     steps = [f"cd {shlex.quote(str(folder))}", 'pip install -e ".[test]"', "pytest"]
-    print(printable("\n  ".join(["Wrote:", *map(str, written)]) + "\n  ".join(["\n\nNext:", *steps])))
+    lines = ["Wrote:", *(f"  {path}" for path in written), "", "Next:", *(f"  {step}" for step in steps)]
+    print(printable("\n".join(lines)))
     return 0
