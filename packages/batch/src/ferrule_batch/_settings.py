@@ -18,7 +18,7 @@ Settings = dict[str, Any]
 _OF_AN_AGENT = (
     *("instructions", "max_steps", "planning_interval", "context_tokens", "context_strategy", "budget", "review_code"),
     *("executor_type", "executor_kwargs", "additional_authorized_imports", "max_print_outputs_length", "plugins"),
-    *("final_answer_checks", "provide_run_summary", "limit", "on_limit", "on_error", "default"),
+    *("final_answer_checks", "provide_run_summary", "limit", "on_limit", "on_error", "default", "samples", "key"),
 )
 # These may well change between two calls, and change no answer.
 _INCIDENTAL = {"requests_per_minute", "retry", "timeout", "folder", "env", "client_kwargs"}

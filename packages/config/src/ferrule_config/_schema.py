@@ -109,7 +109,7 @@ SERVERS = _mapping("MCP servers by name, as under `mcpServers`.", SERVER)
 AGENT: Schema = _record(
     "An agent or a team.",
     **{"$schema": _text("The address of this schema, for editors.")},
-    type=_text("code (the default), tool_calling, pipeline, fan_out, router, repeat, or a plugin's kind."),
+    type=_text("code (the default), tool_calling, pipeline, fan_out, router, repeat, vote, or a plugin's kind."),
     name=_text("What a manager calls this agent."),
     description=_text("What this agent is good at, for a manager or a router."),
     model=MODEL,
@@ -146,15 +146,17 @@ AGENT: Schema = _record(
     code_block_tags={"anyOf": [_text('"markdown".'), _list("An opening and a closing tag.", _TEXT)]},
     max_tool_threads=_count("tool_calling: how many calls run at once."),
     members=_list("pipeline and fan_out: the members, in order.", _MEMBER),
-    member={"description": "fan_out: works on each item of a list. repeat: makes each attempt.", **_MEMBER},
+    member={"description": "fan_out: works on each item of a list. repeat and vote: makes each attempt.", **_MEMBER},
     merge={"description": "fan_out: is given the list of results.", **_MEMBER},
     on_error=_text('fan_out: "raise" when a branch fails, or "keep" its Failure among the results.'),
-    limit=_count("fan_out: how many run at once. repeat: how many attempts are made."),
+    limit=_count("fan_out and vote: how many run at once. repeat: how many attempts are made."),
     on_limit=_text('repeat: "keep" the last attempt when none is accepted, or "raise".'),
     routes={"anyOf": [_mapping("router: the members, by label.", _MEMBER), _list("Labelled by name.", _MEMBER)]},
     rule={"description": "router: gives the label of a route.", **_MEMBER},
     default={"description": "router: a label or a member, for what no route takes.", **_MEMBER},
     until={"description": "repeat: gives true to accept an attempt, or else feedback.", **_MEMBER},
+    samples=_count("vote: the most samples that are taken."),
+    key=_text('vote: a "module:function" that makes of an answer what is compared.', "reference"),
     options=_mapping("Other constructor arguments, for a plugin's kind of agent.", {}),
 )
 

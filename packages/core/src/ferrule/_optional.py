@@ -56,7 +56,9 @@ PACKAGES = {
         "hub", "PipelineTool SpeechToTextTool load_tool create_agent_gradio_app_template", "tool:transcriber"
     ),
     "teams": Package(
-        "teams", "Pipeline FanOut Router Repeat", "agent:pipeline agent:fan_out agent:router agent:repeat"
+        "teams",
+        "Pipeline FanOut Router Repeat Vote",
+        "agent:pipeline agent:fan_out agent:router agent:repeat agent:vote",
     ),
     "batch": Package("batch", "evaluate", "runner:local runner:ray command:eval command:export"),
     "otel": Package("otel", "OpenTelemetryPlugin", "plugin:otel"),

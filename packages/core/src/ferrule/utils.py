@@ -17,6 +17,7 @@ from ferrule.errors import (
     AgentParsingError,
     AgentToolCallError,
     AgentToolExecutionError,
+    ConfigurationError,
 )
 from ferrule.executors import BASE_BUILTIN_MODULES
 
@@ -38,6 +39,7 @@ __all__ = [
     "make_init_file",
     "parse_code_blobs",
     "printable",
+    "require_count",
     "text_of",
     "truncate_content",
     "without_secrets",
@@ -79,6 +81,13 @@ def without_thinking(text: str) -> str:
 def is_valid_name(name: object) -> bool:
     """Whether code could use this as a variable's name."""
     return isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> int:
+    """The argument `name`. Raises `ConfigurationError` unless it is a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
+        raise ConfigurationError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return value
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from ferrule_teams._repeat import Repeat
     from ferrule_teams._router import Router
     from ferrule_teams._team import Team
+    from ferrule_teams._vote import Vote
 
-__all__ = ["Failure", "FanOut", "Handover", "MemberError", "Pipeline", "Repeat", "Router", "Team"]
+__all__ = ["Failure", "FanOut", "Handover", "MemberError", "Pipeline", "Repeat", "Router", "Team", "Vote"]
 __getattr__ = lazy_exports(
     __name__,
     {
@@ -25,5 +26,6 @@ __getattr__ = lazy_exports(
         "Repeat": "._repeat",
         "Router": "._router",
         "Team": "._team",
+        "Vote": "._vote",
     },
 )

@@ -7,12 +7,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, Literal
 
-from ferrule.base_agent import require_count
-from ferrule.errors import AgentError, AgentInterrupted, BudgetExceeded, ConfigurationError, RunPaused, StoreError
-from ferrule.events import Notice
-from ferrule.flow import Branch, Flow, Gather
+from ferrule.errors import ConfigurationError
+from ferrule.flow import Flow
 from ferrule.runs import Run
-from ferrule.utils import truncate_content
+from ferrule.utils import require_count, truncate_content
+from ferrule_teams._branches import Branches
 from ferrule_teams._failures import Failure, MemberError
 from ferrule_teams._handover import Handover, as_text
 from ferrule_teams._members import Member, name_of
@@ -20,7 +19,6 @@ from ferrule_teams._team import Team
 
 MAX_ITEMS = 100_000
 
-_ENDS_THE_TEAM = (AgentInterrupted, ConfigurationError, StoreError)
 _BULLET = re.compile(r"^(?:[-*•]|\d{1,6}[.)])\s+")
 
 Job = tuple[Member, Handover]
@@ -75,32 +73,21 @@ class FanOut(Team):
             raise
 
     def _gather(self, run: Run, jobs: Sequence[Job]) -> Flow[list[Any]]:
-        # Failures that the merge step has been shown stay failures, so that it resumes with the same input.
-        settled = (run.journal.get("result", "failures") or {}).get("value", {})
-
-        def branch(number: int, member: Member, given: Handover) -> Flow[Any]:
-            if (error := settled.get(str(number))) is not None:
-                return Failure(name_of(member), error)
-            return (yield from self.turn(run, member, given, f"branch{number}"))
-
-        branches = yield from Gather((branch(number, *job) for number, job in enumerate(jobs, 1)), self.limit)
-        errors = _errors_of_their_own(run, branches)
-        failures = {number: _describe(error) for number, error in errors.items()}
+        numbered = dict(enumerate(jobs, 1))
+        branches = Branches(run, "failures")
+        turns = {number: self.turn(run, *job, f"branch{number}") for number, job in numbered.items()}
+        yield from branches.gather(turns, self.limit)
         results = [
-            Failure(name_of(member), failures[number]) if number in failures else outcome.value
-            for number, ((member, _), outcome) in enumerate(zip(jobs, branches, strict=True), 1)
+            branches.values[number]
+            if number in branches.values
+            else Failure(name_of(member), branches.failures[number])
+            for number, (member, _) in numbered.items()
         ]
-        if not failures:
-            return results
-        first = min(failures)
-        message = f"{len(failures):,} of {len(jobs):,} branches failed. Branch {first}: {failures[first]}"
-        if self.on_error == "raise" or len(failures) == len(jobs):
-            error = MemberError(message)
+        if branches.errors and (self.on_error == "raise" or not branches.values):
+            error = branches.error()
             error.results = results
-            raise error from errors[first]
-        yield from run.emit(Notice("member_failed", message))
-        kept = {str(number): error for number, error in failures.items()}
-        yield from run.journal.put("result", "failures", tool="failures", value=kept, state="success")
+            raise error
+        yield from branches.accept_failures()
         return results
 
     def _merge_task(self, given: Handover, jobs: Sequence[Job], results: Sequence[Any]) -> str:
@@ -113,25 +100,6 @@ class FanOut(Team):
             "" if self.member else f" The task was:\n{given.text}"
         )
         return "\n\n".join([opening, *sections])
-
-
-def _errors_of_their_own(run: Run, branches: Sequence[Branch[Any]]) -> dict[int, BaseException]:
-    """The errors by the number of their branch. Raises one that concerns the whole team, a pause last of all."""
-    errors = {number: branch.error for number, branch in enumerate(branches, 1) if branch.error}
-    for error in errors.values():
-        if isinstance(error, _ENDS_THE_TEAM) or not isinstance(error, Exception):
-            raise error
-    run.stop.check()
-    if any(isinstance(error, BudgetExceeded) for error in errors.values()):
-        run.check_budget()  # otherwise the budget was the member's own
-    for error in errors.values():
-        if isinstance(error, RunPaused):
-            raise error
-    return errors
-
-
-def _describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, AgentError) else f"{type(error).__name__}: {error}"
 
 
 def _items(value: Any) -> list[Any]:

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any, Literal
 
 from ferrule.approvals import Verdict
-from ferrule.base_agent import BaseAgent, require_count
+from ferrule.base_agent import BaseAgent
 from ferrule.errors import AgentMaxStepsError, ConfigurationError
 from ferrule.events import Notice
 from ferrule.flow import Flow
 from ferrule.runs import Run
-from ferrule.utils import truncate_content
+from ferrule.utils import require_count, truncate_content
 from ferrule_teams._failures import MemberError
 from ferrule_teams._handover import Handover, as_text
 from ferrule_teams._members import Function

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrule.agent_types import AgentText, is_image
 from ferrule.base_agent import BaseAgent
@@ -22,6 +22,13 @@ from ferrule_teams._handover import INPUT, Handover, as_text
 from ferrule_teams._members import Function, Member, as_member, name_of
 
 MAX_DEPTH = 20
+
+
+class Outcome(NamedTuple):
+    """`state` is as in `RunResult`."""
+
+    result: Any
+    state: str
 
 
 class Team(BaseAgent):
@@ -75,6 +82,22 @@ class Team(BaseAgent):
             final: The result may be the team's answer, so an agent is asked for the run's `output_type`.
             read: Makes of the result what is stored and returned.
         """
+        result, state = yield from self.outcome(run, member, given, key, final=final, read=read)
+        if state != "success" and read is None:
+            run.state = state
+        return result
+
+    def outcome(
+        self,
+        run: Run,
+        member: Member,
+        given: Handover,
+        key: str,
+        *,
+        final: bool = False,
+        read: Callable[[Any], Any] | None = None,
+    ) -> Flow[Outcome]:
+        """As `turn`, but the member's state is returned and does not become the team's."""
         name, timing = name_of(member), Timing(time.time())
         call = ToolCall(name, {"task": truncate_content(given.text, 2000)}, run.journal.key(key))
         if earlier := run.journal.get("result", key):
@@ -86,12 +109,10 @@ class Team(BaseAgent):
             _require_whole(given.value, f"The input of {name}")
             yield from run.emit(call)
             started = ToolStarted(call.id, run.parent_span, name, {"task": given.text})
-            result, state = yield from run.span(started, self._outcome(run, member, given, key, final), _finished)
+            result, state = yield from run.span(started, self._employ(run, member, given, key, final), _finished)
             result = str(result) if isinstance(result, AgentText) else result
             result = read(result) if read else result
             yield from run.journal.put("result", key, tool=name, value=result, state=state)
-        if state != "success" and read is None:
-            run.state = state
         timing.end_time = time.time()
         step = ActionStep(0, timing, tool_calls=[call], observations=as_text(result), action_output=result)
         with self.monitor.lock:  # branches finish on several threads
@@ -101,7 +122,7 @@ class Team(BaseAgent):
         if not earlier:
             yield from run.call_back(step)
             yield from run.emit(step)
-        return result
+        return Outcome(result, state)
 
     def solve(self, run: Run) -> Flow[Any]:
         value = (run.order.additional_args or {}).get(INPUT, run.task)
@@ -124,11 +145,11 @@ class Team(BaseAgent):
         members = {f"{label} ({name_of(member)})": member.outline() for label, member in self.managed_agents.items()}
         return {"the kind of team": type(self).__name__, "the order of members": list(members), **members}
 
-    def _outcome(self, run: Run, member: Member, given: Handover, key: str, final: bool) -> Flow[tuple[Any, str]]:
+    def _employ(self, run: Run, member: Member, given: Handover, key: str, final: bool) -> Flow[Outcome]:
         variables = {name: value for name, value in self.state.items() if name != INPUT}
         if isinstance(member, Function):
             offered = {"task": run.task, **variables, **given.keywords}
-            return (yield from member.call(run, key, given.value, offered)), "success"
+            return Outcome((yield from member.call(run, key, given.value, offered)), "success")
         if not isinstance(given.value, str) or (isinstance(member, Team) and given.value != given.text):
             variables[INPUT] = given.value
         if clashes := variables.keys() & member.callables().keys():
@@ -144,11 +165,11 @@ class Team(BaseAgent):
             max_steps=order.max_steps,
             **({"output_type": order.output_type, "answer_shape": order.answer_shape} if final else {}),
         )
-        return below.output, below.state
+        return Outcome(below.output, below.state)
 
 
-def _finished(span: str, outcome: tuple[Any, str] | None, error: BaseException | None) -> ToolFinished:
-    return ToolFinished(span, outcome[0] if outcome else None, error)
+def _finished(span: str, outcome: Outcome | None, error: BaseException | None) -> ToolFinished:
+    return ToolFinished(span, outcome.result if outcome else None, error)
 
 
 def _require_whole(value: Any, subject: str, levels: int = 3) -> None:

@@ -10,4 +10,5 @@ def register_agents() -> Factories:
         "fan_out": "ferrule_teams:FanOut",
         "router": "ferrule_teams:Router",
         "repeat": "ferrule_teams:Repeat",
+        "vote": "ferrule_teams:Vote",
     }
