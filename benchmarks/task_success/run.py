@@ -6,28 +6,13 @@ goes on where the first stopped. A task file has one JSON object a line, with "t
 
 import argparse
 import json
-import math
-import re
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
-
-
-def is_right(answer: object, expected: str) -> bool:
-    """A number is compared with the last one in the answer, so that "It costs $3." is as good as 3."""
-    if not NUMBER.fullmatch(expected):
-        return re.search(rf"\b{re.escape(expected)}\b", str(answer), re.IGNORECASE) is not None
-    found = NUMBER.findall(str(answer))
-    return bool(found) and math.isclose(float(found[-1].replace(",", "")), float(expected.replace(",", "")))
-
-
-def wilson_interval(right: int, total: int, z: float = 1.96) -> tuple[float, float]:
-    middle = (right + z * z / 2) / (total + z * z)
-    half = z * math.sqrt(right * (total - right) / total + z * z / 4) / (total + z * z)
-    return middle - half, middle + half
+import shop
+from scoring import is_right, wilson_interval
 
 
 def solve(args: argparse.Namespace, number: int, task: dict[str, Any]) -> dict[str, Any]:
@@ -35,7 +20,8 @@ def solve(args: argparse.Namespace, number: int, task: dict[str, Any]) -> dict[s
     model = library.OpenAIModel(
         "small", api_base=args.api_base, api_key="none", client_kwargs={"timeout": 3600}, temperature=0, max_tokens=300
     )
-    with library.CodeAgent([], model, max_steps=3, verbosity_level=-1) as agent:
+    tools = [library.tool(function) for function in shop.TOOLS] if args.shop else []
+    with library.CodeAgent(tools, model, max_steps=3, verbosity_level=-1) as agent:
         result = agent.run(task["task"], return_full_result=True)
     steps = [step for step in agent.memory.steps if isinstance(step, library.ActionStep)]
     return {
@@ -57,6 +43,7 @@ def main() -> None:
     parser.add_argument("library", choices=["ferrule", "smolagents"])
     parser.add_argument("tasks", type=Path)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--shop", action="store_true", help="give the agent the tools that shop.jsonl needs")
     parser.add_argument("--api-base", default="http://127.0.0.1:8089/v1", help="an OpenAI-compatible server")
     parser.add_argument("--skip", type=int, default=0, help="leave out this many tasks at the start")
     parser.add_argument("--count", type=int, help="and then take this many")
