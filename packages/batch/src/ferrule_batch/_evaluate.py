@@ -8,9 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ferrule.base_agent import BaseAgent, require_count
+from ferrule.base_agent import BaseAgent
 from ferrule.errors import ConfigurationError, ExecutorError, ModelAccessError
 from ferrule.registry import Registry
+from ferrule.utils import require_count
 from ferrule_batch._files import StrPath, refuse_to_overwrite
 from ferrule_batch._job import Job, Runner
 from ferrule_batch._results import Result, ResultsFile

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule.base_agent import require_count
 from ferrule.errors import ConfigurationError, ExecutorError
+from ferrule.utils import require_count
 from ferrule_batch._job import Job
 from ferrule_batch._ray_cluster import cluster, require_ray
 from ferrule_batch._results import Result

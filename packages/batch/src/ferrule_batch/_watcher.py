@@ -1,6 +1,5 @@
 """A plugin that follows each task's run, through its helpers and team members too."""
 
-import inspect
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,7 @@ from ferrule.events import Event, RunFinished, RunStarted
 from ferrule.hookspecs import hookimpl
 from ferrule.memory import ActionStep
 from ferrule.multi_step_agent import MultiStepAgent
-from ferrule.registry import Registry
+from ferrule.registry import Registry, keywords_of
 from ferrule.runs import current_run
 from ferrule.usage import TokenUsage
 from ferrule_batch._chat import Chat, chat_of
@@ -65,5 +64,4 @@ def _let_code_read(agent: CodeAgent, paths: tuple[str, ...]) -> None:
 
 
 def _takes_read(factory: Any) -> bool:
-    functions = [vars(base).get("__init__") for base in factory.__mro__] if isinstance(factory, type) else [factory]
-    return any("read" in inspect.signature(function).parameters for function in functions if function)
+    return "read" in keywords_of(factory)[0]

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ferrule_cli._agents import build_agent
     from ferrule_cli._data_folder import default_store
     from ferrule_cli._exit import ExitCode
+    from ferrule_cli._front_ends import PLAN_ONCE, editable_arguments, thought_of
     from ferrule_cli._main import main
     from ferrule_cli._narration import narrate, replay_steps
     from ferrule_cli._preview import describe_files
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ferrule_cli._tree import agent_tree
 
 __all__ = [
+    "PLAN_ONCE",
     "ExitCode",
     "RichRenderer",
     "add_agent_arguments",
@@ -25,6 +27,7 @@ __all__ = [
     "build_agent",
     "default_store",
     "describe_files",
+    "editable_arguments",
     "interactive_mode",
     "load_model",
     "main",
@@ -32,10 +35,12 @@ __all__ = [
     "parse_arguments",
     "replay_steps",
     "run_smolagent",
+    "thought_of",
 ]
 __getattr__ = lazy_exports(
     __name__,
     {
+        "PLAN_ONCE": "._front_ends",
         "ExitCode": "._exit",
         "RichRenderer": "._render",
         "add_agent_arguments": "._settings",
@@ -44,6 +49,7 @@ __getattr__ = lazy_exports(
         "build_agent": "._agents",
         "default_store": "._data_folder",
         "describe_files": "._preview",
+        "editable_arguments": "._front_ends",
         "interactive_mode": "._smolagents",
         "load_model": "._smolagents",
         "main": "._main",
@@ -51,5 +57,6 @@ __getattr__ = lazy_exports(
         "parse_arguments": "._smolagents",
         "replay_steps": "._narration",
         "run_smolagent": "._smolagents",
+        "thought_of": "._front_ends",
     },
 )

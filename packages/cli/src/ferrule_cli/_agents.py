@@ -11,6 +11,7 @@ from ferrule.registry import Registry
 from ferrule_cli._config_file import is_of_another_kind, kind_of, read_except
 from ferrule_cli._data_folder import default_store
 from ferrule_cli._executors import grant_files, is_remote
+from ferrule_cli._front_ends import PLAN_ONCE
 from ferrule_cli._imports import STANDARD, default_imports, imports_for_prompt
 from ferrule_cli._settings import Described, Settings, settings_of
 
@@ -25,7 +26,6 @@ _EXECUTOR_KEYS = {"read": "read", "write": "write", "network": "network", "timeo
 _BUDGET_KEYS = {"budget_tokens": "tokens", "budget_cost": "cost", "budget_seconds": "seconds"}
 
 _HOLD_AGENTS = {"managed_agents", "members", "member", "routes"}
-_ONLY_AT_THE_START = 1_000_000  # as a planning interval
 
 
 def build_agent(args: Described, *, api_key: str | None = None, **overrides: Any) -> BaseAgent:
@@ -60,7 +60,7 @@ def describe_agent(settings: Settings, ignore: Collection[str] = ()) -> Settings
     if budget := _renamed(settings, _BUDGET_KEYS):
         agent.setdefault("budget", {}).update(budget)
     if settings.get("plan"):
-        agent.setdefault("planning_interval", _ONLY_AT_THE_START)
+        agent.setdefault("planning_interval", PLAN_ONCE)
     if settings.get("no_store") or "store" in ignore:
         agent.pop("store", None)
     elif "store" not in agent:

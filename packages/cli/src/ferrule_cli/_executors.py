@@ -1,11 +1,10 @@
 """How the user's files reach the code: in place on this computer, or as copies in a container or a cloud."""
 
-import inspect
 import os
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule.registry import Registry
+from ferrule.registry import Registry, keywords_of
 from ferrule_cli._config_file import read_name
 from ferrule_cli._settings import Settings
 
@@ -38,6 +37,4 @@ def _options_of(name: str) -> set[str]:
     executors = Registry("executor")
     if name not in executors:
         return set()  # the builder says so, with the line of the config file
-    factory = executors.resolve(name)
-    functions = [vars(base).get("__init__") for base in factory.__mro__] if isinstance(factory, type) else [factory]
-    return {option for function in filter(None, functions) for option in inspect.signature(function).parameters}
+    return keywords_of(executors.resolve(name))[0]

@@ -1,6 +1,5 @@
 """What the command shows on standard error while a run goes on."""
 
-import re
 import sys
 from typing import TYPE_CHECKING
 
@@ -9,16 +8,10 @@ from ferrule.memory import ActionStep, FinalAnswerStep, PlanningStep
 from ferrule.messages import ChatMessageStreamDelta
 from ferrule.monitoring import AgentLogger, LogLevel
 from ferrule.utils import printable, truncate_content, without_thinking
+from ferrule_cli._front_ends import thought_of
 
 if TYPE_CHECKING:
     from ferrule_cli._render import LiveReply
-
-_ACTION_STARTS = re.compile(r"<code>|```|^[ \t]*\{", re.MULTILINE)
-
-
-def thought_of(reply: str) -> str:
-    """What a reply says before its action."""
-    return _ACTION_STARTS.split(reply, maxsplit=1)[0].strip()
 
 
 class Progress(AgentLogger):

@@ -12,6 +12,7 @@ from ferrule.memory import PlanningStep
 from ferrule.runs import current_run
 from ferrule.utils import printable
 from ferrule_cli._exit import tell
+from ferrule_cli._front_ends import editable_arguments
 from ferrule_cli._progress import Progress
 from ferrule_cli._terminal import Keyboard
 
@@ -68,7 +69,7 @@ class Reviewer:
     def _edited(self, request: ActionRequest, arguments: dict[str, Any]) -> dict[str, Any]:
         if request.kind == "code":
             return {"code": self._keyboard.edit(arguments["code"], ".py").rstrip() or arguments["code"]}
-        shown = {name: value for name, value in arguments.items() if _is_json(value)}
+        shown = editable_arguments(arguments)
         text = self._keyboard.edit(json.dumps(shown, indent=2, ensure_ascii=False), ".json")
         with suppress(ValueError, RecursionError):
             if isinstance(edited := json.loads(text), dict):
@@ -91,11 +92,3 @@ class Reviewer:
         reply = self._keyboard.ask(question)
         parts = None if reply is None else _WORD_AND_REST.match(reply)
         return (parts[1].lower(), parts[2]) if parts else None
-
-
-def _is_json(value: Any) -> bool:
-    """Whether the value would come back from an editor as it went in."""
-    try:
-        return bool(json.loads(json.dumps(value)) == value)
-    except (TypeError, ValueError):
-        return False

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ferrule.memory import ActionStep, MemoryStep, TaskStep
 from ferrule.monitoring import AgentLogger
 from ferrule.stores import Record, StoredRun
-from ferrule_cli._progress import thought_of
+from ferrule_cli._front_ends import thought_of
 
 
 def show_steps(run: StoredRun, logger: AgentLogger, path: tuple[str, ...] = ()) -> None:

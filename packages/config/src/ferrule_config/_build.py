@@ -87,7 +87,7 @@ class _Builder:
     def build(self) -> BaseAgent:
         with blame(self._settings, "type"):
             factory = AGENT_REGISTRY.resolve(self._kind)
-        accepted = _parts.keywords_of(factory)
+        accepted = _parts.accepted_keywords(factory)
         self._check_keys(accepted)
         arguments = {key: self._argument(key) for key in self._keys if key not in (*_PASSED_DOWN, "mcp_servers")}
         arguments = {_ARGUMENT_FOR.get(key, key): value for key, value in arguments.items()}
@@ -129,7 +129,7 @@ class _Builder:
                 return self._registered(key, "store", scheme[1])
             case "budget" if isinstance(value, Mapping):
                 return Budget(**value)
-        return self._member(key, value) if key in (*_ONE_MEMBER, "approver", "context_strategy") else value
+        return self._member(key, value) if key in (*_ONE_MEMBER, "approver", "context_strategy", "key") else value
 
     def _registered(self, key: str, kind: str, name: str) -> Any:
         """The value as it is. The agent would refuse a wrong name too, but could not say on which line."""

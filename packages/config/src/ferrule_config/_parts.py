@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrule.errors import ConfigurationError
 from ferrule.models import MODEL_REGISTRY, Model, load_model
-from ferrule.registry import Registry
+from ferrule.registry import Registry, keywords_of
 from ferrule.tools import BaseTool, Tool, as_tools
 from ferrule.utils import did_you_mean
 from ferrule_config._places import blame, refuse_slips
@@ -23,7 +23,7 @@ _NEVER_FOR_A_MODEL = ("max_steps", "instructions", "tools", "executor", "imports
 def build_model(entry: Named) -> Model:
     name, options = _split(entry)
     with blame(entry, "name"):
-        keywords, _ = _keywords(MODEL_REGISTRY.resolve(name.partition(":")[0]))
+        keywords, _ = keywords_of(MODEL_REGISTRY.resolve(name.partition(":")[0]))
     # A model passes unknown options on to its provider, so a misspelt api_base would send the task elsewhere.
     refuse_slips(entry, {*keywords, *MODEL["properties"]})
     for key in _NEVER_FOR_A_MODEL:
@@ -73,29 +73,10 @@ def build_plugin(entry: Named) -> object:
     return _create(found, isinstance(found, type), entry, options, "plugin")
 
 
-def keywords_of(factory: Callable[..., Any]) -> set[str] | None:
+def accepted_keywords(factory: Callable[..., Any]) -> set[str] | None:
     """The keywords that it takes, or None if it takes any."""
-    names, takes_others = _keywords(factory)
+    names, takes_others = keywords_of(factory)
     return None if takes_others else names
-
-
-def _keywords(factory: Callable[..., Any]) -> tuple[set[str], bool]:
-    """Those that it names, and whether it takes others. A class is taken to pass `**options` on to its bases."""
-    signatures = _parameter_lists(factory)
-    names: set[str] = set()
-    for parameters in signatures:
-        names |= {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
-        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-            return names, False
-    return names, bool(signatures)
-
-
-def _parameter_lists(factory: Callable[..., Any]) -> list[list[inspect.Parameter]]:
-    """That of a function, or without `self` those of the constructors of a class and its bases."""
-    if not isinstance(factory, type):
-        return [list(inspect.signature(factory).parameters.values())]
-    constructors = [vars(base)["__init__"] for base in factory.__mro__[:-1] if "__init__" in vars(base)]
-    return [list(inspect.signature(constructor).parameters.values())[1:] for constructor in constructors]
 
 
 def call_factory(factory: Callable[..., Any], arguments: Mapping[str, Any], subject: str) -> Any:
@@ -124,7 +105,7 @@ def _check_options(
     factory: Callable[..., Any], entry: Named, options: Mapping[str, Any], subject: str, of_any: Collection[str] = ()
 ) -> None:
     """`of_any` are the options that Ferrule takes for every part of this kind."""
-    if (keywords := keywords_of(factory)) is None:
+    if (keywords := accepted_keywords(factory)) is None:
         return
     known = sorted({*keywords, *of_any})
     for option in options:

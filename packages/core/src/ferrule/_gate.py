@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule._json_schema import Mismatch
 from ferrule._managed import AgentTool
-from ferrule._record_data import error_from
+from ferrule._record_data import cause_data, cause_from, error_from
 from ferrule.approvals import ActionRequest, Verdict
 from ferrule.errors import (
     AgentError,
@@ -83,11 +82,7 @@ def unpack(result: dict[str, Any]) -> Any:
         return result["value"]
     error = error_from(result["error"])
     if result["cause"]:
-        name, base_name = result["cause"]
-        base = getattr(builtins, base_name, None)
-        base = base if isinstance(base, type) and issubclass(base, Exception) else Exception
-        kind: Any = base if name == base_name else type(name, (base,), {})
-        error.__cause__ = kind.__new__(kind)
+        error.__cause__ = cause_from(*result["cause"])
     raise error
 
 
@@ -125,9 +120,7 @@ def _once(run: Run, name: str, identity: dict[str, str], perform: Callable[[], F
     except CannotGoOn:
         raise
     except AgentExecutionError as error:
-        kinds = type(error.__cause__).__mro__ if isinstance(error, AgentToolExecutionError) and error.__cause__ else ()
-        cause = kinds and [kinds[0].__name__, next(kind.__name__ for kind in kinds if kind.__module__ == "builtins")]
-        yield from run.journal.put("result", name, **identity, error=error.dict(), cause=cause or None)
+        yield from run.journal.put("result", name, **identity, error=error.dict(), cause=cause_data(error))
         raise
     yield from run.journal.put("result", name, **identity, value=value)
     return value

@@ -1,4 +1,4 @@
-"""Finds the tool calls in a reply's text, in time linear in its length."""
+"""Finds the JSON actions in a reply's text, in time linear in its length."""
 
 import ast
 import json
@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule._parse_code import END_OF_THINKING, INVENTED_RESULT, THINKING, parse_quietly
+from ferrule._parse_code import END_OF_THINKING, INVENTED_RESULT, THINKING, CodeReply, Tags, parse_quietly, read_code
 from ferrule.errors import AgentParsingError
 from ferrule.messages import ChatMessageToolCall, ChatMessageToolCallFunction, parse_json_if_needed
 
@@ -39,7 +39,7 @@ def read_calls(
     functions: list[ChatMessageToolCallFunction] = []
     prose_start = end = 0
     stop = len(text)
-    for start, after, value in find_objects(text):
+    for start, after, value in _find_objects(text):
         if value is None:  # thinking ends here
             functions, prose_start, stop = [], after, len(text)
         elif stop == len(text):
@@ -63,7 +63,20 @@ def read_calls(
     return CallsReply(text[prose_start:stop].strip(), calls)
 
 
-def find_objects(text: str) -> Iterator[tuple[int, int, dict[str, Any] | None]]:
+def read_structured_code(text: str, tags: Tags) -> CodeReply:
+    """The action in a reply of the form of `CODEAGENT_RESPONSE_FORMAT`. Raises `AgentParsingError` if it has none."""
+    fields: dict[str, Any] = {}
+    for _, _, found in _find_objects(text):
+        if found is None or "code" not in fields:  # None ends the thinking, and its drafts with it
+            fields = found or {}
+    if not isinstance(code := fields.get("code"), str):
+        raise AgentParsingError('Reply with JSON in this form: {"thought": "...", "code": "..."}')
+    if code.lstrip().startswith(("```", tags[0])):
+        code = read_code(code, tags).code
+    return CodeReply(str(fields.get("thought", "")), code)
+
+
+def _find_objects(text: str) -> Iterator[tuple[int, int, dict[str, Any] | None]]:
     """Each outermost object with its span, and None for each end of thinking that voids what came before."""
     position, found = 0, False
     allowance = MAX_PASSES * len(text)  # a false start is read again from its next character, but only so often

@@ -15,9 +15,11 @@ Tags = tuple[str, str]
 DEFAULT_TAGS = ("<code>", "</code>")
 MARKDOWN_TAGS = ("```python", "```")
 _THOUGHT = r"(?i:(?:seed:)?(?:think|thinking|reasoning|thought|scratchpad)[>▷]|(?-i:THINK)\])"
-_MENTION = rf"(?!(?<=`)[<\[◁]/?{_THOUGHT}`|(?<=[a-z] )[<\[◁]/?{_THOUGHT}(?:[.,]| [a-z]++(?![\w(]| =)))"  # in a sentence
+# A mark that is only mentioned, in backticks or in a sentence, neither starts nor ends any thinking.
+_MENTION = rf"(?!(?<=`)[<\[◁]/?{_THOUGHT}`|(?<=[a-z] )[<\[◁]/?{_THOUGHT}(?:[.,]| [a-z]++(?![\w(]| =)))"
 END_OF_THINKING = re.compile(rf"(?=[<\[◁]/){_MENTION}./{_THOUGHT}")
 THINKING = rf"(?P<think>(?=[<\[◁]){_MENTION}.{_THOUGHT})|(?P<unthink>{END_OF_THINKING.pattern})"
+# After an action, the model goes on as if it had seen the result.
 INVENTED_RESULT = re.compile(
     r"(?im)observation|tool_(?:response|result|output)|<(?:output|result|stdout)>|\b(?:prints|printed|returned)\b"
     r"|\b(?:output|result|log)s?[*]{0,2}(?: is | was |:[*\s]*+\S)"

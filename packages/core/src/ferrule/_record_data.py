@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -58,3 +59,20 @@ def error_from(data: dict[str, Any]) -> errors.AgentError:
     kind = getattr(errors, data["type"]) if data["type"] in errors.__all__ else errors.AgentExecutionError
     error: errors.AgentError = kind(data["message"])
     return error
+
+
+def cause_data(error: errors.AgentError) -> list[str] | None:
+    """The class of what a tool raised, and its nearest built-in base: what code may have caught it by."""
+    if not isinstance(error, errors.AgentToolExecutionError) or error.__cause__ is None:
+        return None
+    kind = type(error.__cause__)
+    return [kind.__name__, next(base.__name__ for base in kind.__mro__ if base.__module__ == "builtins")]
+
+
+def cause_from(name: str, base_name: str) -> Exception:
+    """A look-alike, so that replayed code takes the same `except` branch and nothing is imported for it."""
+    base = getattr(builtins, base_name, None)
+    if not (isinstance(base, type) and issubclass(base, Exception)):
+        base = Exception
+    kind: type[Exception] = base if name == base_name else type(name, (base,), {})
+    return kind.__new__(kind)

@@ -21,7 +21,7 @@ from ferrule.runs import Order, Run, current_run
 from ferrule.stores import RunStore, open_store
 from ferrule.tools import Tool
 from ferrule.usage import Budget
-from ferrule.utils import is_valid_name
+from ferrule.utils import is_valid_name, require_count
 
 if TYPE_CHECKING:
     from ferrule._journal import Journal
@@ -339,13 +339,6 @@ class BaseAgent:
                         async for _ in events:
                             pass
                     raise
-
-
-def require_count(name: str, value: object, minimum: int = 1) -> int:
-    """The argument `name`. Raises `ConfigurationError` unless it is a whole number of at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
-        raise ConfigurationError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
-    return value
 
 
 def _by_name(helpers: Iterable[Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ferrule import _gate
 from ferrule._blocks import Block, gated
 from ferrule._journal import Journal
 from ferrule._managed import is_replaced
-from ferrule._parse_calls import find_objects
+from ferrule._parse_calls import read_structured_code
 from ferrule._parse_code import DEFAULT_TAGS, MARKDOWN_TAGS, CodeReply, read_code
 from ferrule._sessions import Session
 from ferrule.approvals import ActionRequest
@@ -168,31 +168,18 @@ class CodeAgent(MultiStepAgent):
 
     def _read(self, reply: ChatMessage) -> CodeReply:
         cut_off = reply.finish_reason == "length"
-        too_long = AgentParsingError("Your reply was cut off at the token limit, so no code ran. Write less at a time.")
-        if self.use_structured_outputs_internally:
-            fields: dict[str, Any] = {}
-            for _, _, found in find_objects(reply.text):
-                if found is None or "code" not in fields:  # None ends the thinking, and its drafts with it
-                    fields = found or {}
-            if isinstance(code := fields.get("code"), str):
-                wrapped = code.lstrip().startswith(("```", self.code_block_tags[0]))
-                return CodeReply(
-                    str(fields.get("thought", "")), read_code(code, self.code_block_tags).code if wrapped else code
-                )
-            raise (
-                too_long
-                if cut_off
-                else AgentParsingError('Reply with JSON in this form: {"thought": "...", "code": "..."}')
-            )
         try:
-            action = read_code(reply.text or reply.render_as_markdown(), self.code_block_tags)
+            if self.use_structured_outputs_internally:
+                action = read_structured_code(reply.text, self.code_block_tags)
+            else:
+                action = read_code(reply.text or reply.render_as_markdown(), self.code_block_tags)
         except AgentParsingError:
-            if cut_off:
-                raise too_long from None
-            raise
-        if cut_off and not action.complete:
-            raise too_long
-        return action
+            if not cut_off:
+                raise
+        else:
+            if action.complete or not cut_off:
+                return action
+        raise AgentParsingError("Your reply was cut off at the token limit, so no code ran. Write less at a time.")
 
     def _note_action(self, step: ActionStep, action: CodeReply, call_id: str) -> None:
         """History shows the block once, in the form that the prompt asks for, which the model then keeps to."""

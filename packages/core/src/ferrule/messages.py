@@ -11,6 +11,7 @@ from typing import Any
 
 from ferrule.events import Event
 from ferrule.usage import TokenUsage
+from ferrule.utils import encode_image_base64
 
 __all__ = [
     "ChatMessage",
@@ -234,15 +235,13 @@ def get_clean_message_list(
             if part["type"] != "text" and flatten_messages_as_text:
                 part = {"type": "text", "text": "[an image, which this model cannot see]"}
             parts.append(_encode_image(part["image"], convert_images_to_image_urls) if "image" in part else dict(part))
-    for entry in cleaned:
-        if flatten_messages_as_text:
+    if flatten_messages_as_text:
+        for entry in cleaned:
             entry["content"] = "\n".join(part["text"] for part in entry["content"])
     return cleaned
 
 
 def _encode_image(image: Any, as_url: bool) -> dict[str, Any]:
-    from ferrule.utils import encode_image_base64
-
     encoded = encode_image_base64(image)
     if as_url:
         return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded}"}}

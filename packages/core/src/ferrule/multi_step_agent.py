@@ -14,7 +14,7 @@ from ferrule._managed import AgentTool
 from ferrule._prompts import complete_templates, populate_template
 from ferrule._sessions import Session
 from ferrule._sharing import SharedAgent
-from ferrule.base_agent import BaseAgent, StepCallbacks, require_count
+from ferrule.base_agent import BaseAgent, StepCallbacks
 from ferrule.default_tools import TOOL_MAPPING, FinalAnswerTool
 from ferrule.errors import AgentParsingError, ConfigurationError
 from ferrule.events import ActionOutput, Event
@@ -27,7 +27,7 @@ from ferrule.policy import site_policy
 from ferrule.registry import Registry
 from ferrule.runs import Order, Run, RunResult, current_run
 from ferrule.tools import Tool, as_tools
-from ferrule.utils import truncate_content
+from ferrule.utils import require_count, truncate_content
 
 __all__ = ["MultiStepAgent"]
 
@@ -221,7 +221,8 @@ class MultiStepAgent(BaseAgent, SharedAgent):
         if not self.provide_run_summary:
             return report
         steps = (truncate_content(message.text, 2000) for message in memory.to_messages(summary_mode=True))
-        return f"{report}\n\n<summary_of_work>\n{truncate_content(chr(10).join(steps))}\n</summary_of_work>"
+        summary = truncate_content("\n".join(steps))
+        return f"{report}\n\n<summary_of_work>\n{summary}\n</summary_of_work>"
 
     def _named_tools(self, given: Iterable[Any], add_base_tools: bool) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}

@@ -20,7 +20,7 @@ from ferrule.utils import did_you_mean
 if TYPE_CHECKING:
     import pluggy
 
-__all__ = ["InstalledPlugin", "Registry", "installed_plugins", "require_allowed"]
+__all__ = ["InstalledPlugin", "Registry", "installed_plugins", "keywords_of", "require_allowed"]
 
 KINDS = ("model", "executor", "tool", "store", "runner", "agent", "compactor", "command")
 
@@ -49,6 +49,21 @@ def require_allowed(distribution: str) -> None:
     """Raise `PolicyError` unless `FERRULE_PLUGINS` and the site policy allow this distribution."""
     if not _is_allowed(distribution, _allow_lists()):
         raise PolicyError(f"{distribution} is not an allowed plugin: add it to FERRULE_PLUGINS or the site policy.")
+
+
+def keywords_of(factory: Callable[..., Any]) -> tuple[set[str], bool]:
+    """The keywords that a factory names, and whether it takes others. A class passes `**options` on to its bases."""
+    if isinstance(factory, type):
+        constructors = [vars(base)["__init__"] for base in factory.__mro__[:-1] if "__init__" in vars(base)]
+        signatures = [list(inspect.signature(each).parameters.values())[1:] for each in constructors]
+    else:
+        signatures = [list(inspect.signature(factory).parameters.values())]
+    names: set[str] = set()
+    for parameters in signatures:
+        names |= {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            return names, False
+    return names, bool(signatures)
 
 
 class Registry(Mapping[str, Any]):

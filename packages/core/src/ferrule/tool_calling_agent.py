@@ -10,7 +10,6 @@ from typing import Any
 from ferrule._managed import is_replaced
 from ferrule._parse_calls import decode, read_calls
 from ferrule.agent_types import AgentAudio, is_image
-from ferrule.base_agent import require_count
 from ferrule.errors import AgentExecutionError, AgentParsingError, AgentToolCallError, RunPaused
 from ferrule.events import ActionOutput, ToolCall, ToolOutput
 from ferrule.flow import Call, Flow, Gather
@@ -20,7 +19,7 @@ from ferrule.models import Model
 from ferrule.multi_step_agent import MultiStepAgent
 from ferrule.runs import Run
 from ferrule.tools import Tool
-from ferrule.utils import did_you_mean, text_of
+from ferrule.utils import did_you_mean, require_count, text_of
 
 __all__ = ["ToolCallingAgent"]
 

@@ -10,11 +10,10 @@ from collections.abc import AsyncGenerator, Generator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from ferrule.base_agent import require_count
 from ferrule.errors import ConfigurationError, ModelError
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
 from ferrule.models import REMOVE_PARAMETER, Model, get_tool_json_schema
-from ferrule.utils import without_secrets
+from ferrule.utils import require_count, without_secrets
 from ferrule_inference._loading import one_line
 from ferrule_inference._reply import Piece, Reply
 from ferrule_inference._request import Request

@@ -65,7 +65,8 @@ class TransformersModel(LocalModel):
             options["local_files_only"] = not _hub_answers(model_id)
             self._load(model_id, {**options, "trust_remote_code": trust_remote_code, **(model_kwargs or {})})
         sees = self.processor is not None
-        self.flatten_messages_as_text = kwargs.get("flatten_messages_as_text", not sees)
+        if kwargs.get("flatten_messages_as_text") is None:
+            self.flatten_messages_as_text = not sees
         self.control_tokens = control_token_pattern(self.tokenizer)
         templater = self.processor if sees else self.tokenizer
         self._template = ChatTemplate(model_id, templater, apply_chat_template_kwargs, takes_parts=sees)

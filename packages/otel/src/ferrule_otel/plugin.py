@@ -7,10 +7,10 @@ import threading
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from ferrule.base_agent import require_count
 from ferrule.errors import ConfigurationError
 from ferrule.events import Event
 from ferrule.hookspecs import hookimpl
+from ferrule.utils import require_count
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

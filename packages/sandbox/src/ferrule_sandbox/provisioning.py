@@ -1,6 +1,5 @@
 """What a container or a cloud sandbox is given before the first block: packages and files."""
 
-import inspect
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
@@ -9,6 +8,7 @@ from typing import Any, TypeAlias
 
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError
 from ferrule.executors import Execution, Tape
+from ferrule.registry import keywords_of
 from ferrule.utils import did_you_mean
 from ferrule_sandbox._remote import RemotePythonExecutor
 from ferrule_sandbox.options import as_list
@@ -65,9 +65,7 @@ class ProvisionedExecutor(RemotePythonExecutor):
     @classmethod
     def option_names(cls) -> set[str]:
         """Every keyword that a constructor of this class or of its bases names."""
-        constructors = [vars(base)["__init__"] for base in cls.__mro__[:-1] if "__init__" in vars(base)]
-        parameters = [each for made in constructors for each in list(inspect.signature(made).parameters.values())[1:]]
-        return {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+        return keywords_of(cls)[0]
 
     def install_command(self) -> list[str] | None:
         """Installs the packages when it is run in the sandbox, or None if there are none. It is the same each time."""

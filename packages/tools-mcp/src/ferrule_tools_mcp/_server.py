@@ -10,14 +10,14 @@ from typing import Any, Literal, NamedTuple
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 
-from ferrule.base_agent import BaseAgent, require_count
+from ferrule.base_agent import BaseAgent
 from ferrule.errors import AgentError, AgentToolCallError, ConfigurationError, RunPaused
 from ferrule.flow import Flow
 from ferrule.memory import ActionStep, FinalAnswerStep
 from ferrule.monitoring import LogLevel
 from ferrule.runs import Run
 from ferrule.tools import Tool
-from ferrule.utils import did_you_mean
+from ferrule.utils import did_you_mean, require_count
 from ferrule_tools_mcp._content import to_json, to_result
 
 Exposure = Literal["agent", "tools", "both"]

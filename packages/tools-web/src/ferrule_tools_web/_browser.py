@@ -9,10 +9,10 @@ from importlib.util import find_spec
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from ferrule.base_agent import require_count
 from ferrule.errors import MissingPluginError
 from ferrule.runs import current_run
 from ferrule.tools import FunctionTool, Tool, ToolPack
+from ferrule.utils import require_count
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._guard import AddressGuard, web_url
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, page_of

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from ferrule.base_agent import require_count
+from ferrule.utils import require_count
 from ferrule_tools_web._service import ServiceTool
 
 MAX_SNIPPET_LENGTH = 1000

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from ferrule.base_agent import require_count
 from ferrule.tools import Tool
+from ferrule.utils import require_count
 from ferrule_tools_web._documents import as_text
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._fetch import MAX_BYTES, TIMEOUT, Download, Fetcher

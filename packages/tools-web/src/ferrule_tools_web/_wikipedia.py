@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from ferrule.base_agent import require_count
 from ferrule.errors import ConfigurationError
+from ferrule.utils import require_count
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._fetch import USER_AGENT
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, page_of

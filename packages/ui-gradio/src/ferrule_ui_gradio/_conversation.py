@@ -27,6 +27,7 @@ from ferrule.memory import ActionStep, CallbackRegistry, FinalAnswerStep, Memory
 from ferrule.multi_step_agent import MultiStepAgent
 from ferrule.runs import Run, current_run
 from ferrule.stores import StoredRun
+from ferrule_cli import PLAN_ONCE
 from ferrule_ui_gradio import _messages as messages
 from ferrule_ui_gradio import _outputs
 from ferrule_ui_gradio._questions import Question
@@ -34,7 +35,6 @@ from ferrule_ui_gradio._transcript import Transcript
 from ferrule_ui_gradio._uploads import Uploads
 
 PATIENCE_SECONDS = 30 * 60
-_ONLY_AT_THE_START = 1_000_000  # as a planning interval
 
 logger = logging.getLogger(__name__)
 
@@ -170,7 +170,7 @@ class Conversation:
     def _review_plans(self, wanted: bool) -> None:
         self._reviews_plans = wanted
         if isinstance(self._agent, MultiStepAgent) and isinstance(original := self._setup.agent, MultiStepAgent):
-            self._agent.planning_interval = original.planning_interval or (_ONLY_AT_THE_START if wanted else None)
+            self._agent.planning_interval = original.planning_interval or (PLAN_ONCE if wanted else None)
 
     def _drive(self, work: Callable[[], object]) -> None:
         self.state, self.updated, self.holds_sandbox, self._stopping = "running", time.time(), True, False

@@ -20,6 +20,7 @@ from ferrule.approvals import ActionRequest
 from ferrule.events import Event, ToolCall
 from ferrule.memory import ActionStep, PlanningStep
 from ferrule.utils import text_of, without_thinking
+from ferrule_cli import thought_of
 from ferrule_ui_gradio import _markup as markup
 from ferrule_ui_gradio._markup import Html, tag, text
 
@@ -27,8 +28,6 @@ MAX_ROWS = MAX_COLUMNS = 50
 MAX_PICTURES = 12
 MAX_PIXELS = 50_000_000
 IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
-
-_ACTION_STARTS = re.compile(r"<code>|```|^[ \t]*\{", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ def _costs(step: ActionStep | PlanningStep) -> str:
 
 def _thought(reply: str, has_action: bool) -> str:
     reply = without_thinking(reply)
-    return (_ACTION_STARTS.split(reply, maxsplit=1)[0] if has_action else reply).strip().removeprefix("Thought:")
+    return thought_of(reply) if has_action else reply.strip().removeprefix("Thought:")
 
 
 def _action(call: ToolCall) -> Html:

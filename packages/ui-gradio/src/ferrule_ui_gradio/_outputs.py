@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
@@ -17,11 +17,6 @@ MAX_FILE_BYTES = 100 << 20
 
 _IMAGE_NAME = re.compile(r"(?i)[^\n]{1,500}\.(png|jpe?g|gif|webp|bmp)")
 _FILE_NAME = re.compile(r"[^\n]{1,500}\.[A-Za-z]\w{0,7}")
-# Asking for a figure makes it the current one, so the current one is asked for last.
-_OPEN_FIGURES = (
-    "import matplotlib.pyplot as plt\n"
-    "[*map(plt.figure, [*plt.get_fignums(), plt.gcf().number])][:-1] if plt.get_fignums() else []"
-)
 
 
 def plots_of(code: str, executor: PythonExecutor) -> Iterator[gr.ChatMessage]:
@@ -29,7 +24,7 @@ def plots_of(code: str, executor: PythonExecutor) -> Iterator[gr.ChatMessage]:
     files = (_fetch(executor, name) for name in _image_names(code)[: messages.MAX_PICTURES])
     images = [image for content in files if content and (image := messages.read_picture(content))]
     if not images and "plt.show(" in code:
-        images = messages.pictures_in(_evaluate(executor, _OPEN_FIGURES))
+        images = messages.pictures_in(_shown_figures(executor))
     return map(messages.picture_message, images)
 
 
@@ -61,13 +56,7 @@ def _fetch(executor: PythonExecutor, path: str) -> bytes | None:
     return None
 
 
-def _evaluate(executor: PythonExecutor, code: str) -> Any:
-    """None if it fails, or if earlier code has made it call a tool: outside a step, nobody would review that call."""
-    try:
-        with closing(executor.execute(code)) as execution:
-            next(execution)
-    except StopIteration as finished:
-        return finished.value.output
-    except (InterpreterError, ExecutorError, NotImplementedError):
-        pass
+def _shown_figures(executor: PythonExecutor) -> Any:
+    with suppress(InterpreterError, ExecutorError, ValueError):
+        return ask("shown_figures") if (ask := getattr(executor, "ask_worker", None)) else None
     return None

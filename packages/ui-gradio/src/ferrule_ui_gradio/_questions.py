@@ -9,6 +9,7 @@ from typing import Any, Self
 from ferrule.approvals import ActionRequest, Verdict
 from ferrule.errors import ConfigurationError
 from ferrule.utils import printable
+from ferrule_cli import editable_arguments
 from ferrule_ui_gradio import _markup as markup
 
 
@@ -42,7 +43,8 @@ class Question:
         parts = [markup.tag("strong", markup.text(self.title))]
         if self.request:
             parts.append(markup.tag("div", markup.text(self.request.reason)))
-            if fixed := {name: value for name, value in self.request.arguments.items() if not _is_json(value)}:
+            editable = editable_arguments(self.request.arguments)
+            if fixed := {name: value for name, value in self.request.arguments.items() if name not in editable}:
                 call = str(ActionRequest(self.request.tool_name, fixed))
                 parts.append(markup.tag("pre", markup.text(call), kind="output"))
         return markup.block(*parts, kind="question")
@@ -67,12 +69,4 @@ class Question:
 
 
 def _editable(request: ActionRequest) -> dict[str, Any]:
-    return {name: value for name, value in request.arguments.items() if _is_json(value)}
-
-
-def _is_json(value: Any) -> bool:
-    """Whether the value would come back from the editor as it went in."""
-    try:
-        return bool(json.loads(json.dumps(value)) == value)
-    except (TypeError, ValueError, RecursionError):
-        return False
+    return editable_arguments(request.arguments)
