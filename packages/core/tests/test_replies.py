@@ -45,6 +45,7 @@ def test_json_replies(reply, expected):
     ("reply", "expected"),
     [
         ("~~~python\nf(1)\n~~~", "f(1)"),
+        ("<code>\nf(1)\n</code>\n\nTask: One that the model made up.\n<code>\nf(2)\n</code>", "f(1)"),
         ("````py\nf('```')\n````", "f('```')"),
         ("```Python title='a'\nf(1)\n```", "f(1)"),
         ("```python f(1)```", "f(1)"),

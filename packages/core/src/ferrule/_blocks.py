@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from contextvars import ContextVar
@@ -55,6 +56,7 @@ class Block:
         self.earlier = journal.get("ran")
         self.tools = run.agent.callables()
         self._tapes = list(journal.numbered("tape", "tape"))
+        self.latest_results: deque[tuple[str, Any]] = deque(maxlen=2)
         self._calls = 0
         self._fatal: BaseException | None = None
         self._events: list[Event] = []
@@ -151,6 +153,12 @@ class Block:
         return output
 
     def _serve(self, call: HostCall) -> Flow[Any]:
+        result = yield from self._make_or_recall(call)
+        if call.is_tool and result is not None:
+            self.latest_results.append((call.name, result))
+        return result
+
+    def _make_or_recall(self, call: HostCall) -> Flow[Any]:
         self._calls += 1
         name = f"call{self._calls}"
         if self.earlier or not (call.is_tool and call.name in self.tools):

@@ -19,11 +19,11 @@ _THOUGHT = r"(?i:(?:seed:)?(?:think|thinking|reasoning|thought|scratchpad)[>▷]
 _MENTION = rf"(?!(?<=`)[<\[◁]/?{_THOUGHT}`|(?<=[a-z] )[<\[◁]/?{_THOUGHT}(?:[.,]| [a-z]++(?![\w(]| =)))"
 END_OF_THINKING = re.compile(rf"(?=[<\[◁]/){_MENTION}./{_THOUGHT}")
 THINKING = rf"(?P<think>(?=[<\[◁]){_MENTION}.{_THOUGHT})|(?P<unthink>{END_OF_THINKING.pattern})"
-# After an action, the model goes on as if it had seen the result.
+# After an action, the model goes on as if it had seen the result, or been given another task.
 INVENTED_RESULT = re.compile(
     r"(?im)observation|tool_(?:response|result|output)|<(?:output|result|stdout)>|\b(?:prints|printed|returned)\b"
     r"|\b(?:output|result|log)s?[*]{0,2}(?: is | was |:[*\s]*+\S)"
-    r"|^[ *#]{0,8}+(?:output|result|out|out\[\d++\]|stdout|error|last value)[*]{0,2}:|^-?\d++(?:\.\d++)?\n"
+    r"|^[ *#]{0,8}+(?:output|result|out|out\[\d++\]|stdout|error|last value|task)[*]{0,2}:|^-?\d++(?:\.\d++)?\n"
 )
 
 _PYTHON = {"python", "python3", "py", "py3", "ipython", "tool_code", "code"}

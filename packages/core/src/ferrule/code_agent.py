@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ferrule import _gate
+from ferrule._advice import advice_after
 from ferrule._blocks import Block, gated
 from ferrule._journal import Journal
 from ferrule._managed import is_replaced
@@ -158,7 +159,10 @@ class CodeAgent(MultiStepAgent):
             )
         except InterpreterError as error:
             step.observations = (yield from run.observe(error.logs.rstrip(), step)) if error.logs else None
-            raise AgentExecutionError((yield from run.observe(truncate_content(str(error)), step))) from error
+            message = truncate_content(str(error))
+            if not error.rolled_back:
+                message += advice_after(message, approved, block.tools, block.latest_results)
+            raise AgentExecutionError((yield from run.observe(message, step))) from error
         limit = self.max_print_outputs_length or MAX_VALUE_LENGTH
         value = "" if result.output is None or result.is_final_answer else text_of(result.output, limit)
         shown = "\n".join(filter(None, [result.logs.rstrip(), value and f"Last value: {value}"]))

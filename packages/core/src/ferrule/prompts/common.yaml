@@ -47,10 +47,11 @@ managed_agent:
 
 final_answer:
   pre_messages: |-
-    The work below ran out of steps. Use what it found to answer the task as well as you can.
+    You answer a task from the work that was done on it. No more code or tools can run, so use plain words.
   post_messages: |-
-    No steps are left, and no more code or tools can run. In plain text, give your best answer to the task:
     {{ task }}
+
+    From what you have found so far, what is your best answer? Give it in words, without code.
 
 summary: |-
   Above are earlier steps of your work, which will now be removed. Write short notes that can stand in for them: what
