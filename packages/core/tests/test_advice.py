@@ -25,11 +25,12 @@ def first_error(driver, block, **options):
 @pytest.mark.parametrize("block", ["open('table.csv')", "import csv", "load_table('x')"])
 def test_code_that_looks_for_what_is_not_there_is_pointed_to_the_tools(driver, block):
     error = first_error(driver, block, tools=[read_table])
-    assert error.endswith("print what it returns:\n- read_table(name: str) -> str: Read a table as text.")
+    assert "functions:\n- read_table(name: str) -> str: Read a table as text.\nCall one of them" in error
 
 
 @pytest.mark.parametrize(
-    ("block", "tools"), [("read_table('x')\n1 / 0", [read_table]), ("import csv\nread_table('x')", [read_table]), ("unknown", [])]
+    ("block", "tools"),
+    [("read_table('x')\n1 / 0", [read_table]), ("import csv\nread_table('x')", [read_table]), ("unknown", [])],
 )
 def test_no_advice_where_it_would_not_help(driver, block, tools):
     assert "Error: " in first_error(driver, block, tools=tools).splitlines()[-1]
@@ -38,7 +39,7 @@ def test_no_advice_where_it_would_not_help(driver, block, tools):
 def test_a_long_list_of_tools_is_cut(driver):
     tools = [tool(name=f"tool_{number}")(read_table.function) for number in range(25)]
     error = first_error(driver, "unknown", tools=tools)
-    assert (error.count("- tool_"), error.splitlines()[-1]) == (10, "- and 15 more")
+    assert (error.count("- tool_"), error.splitlines()[-2]) == (10, "- and 15 more")
 
 
 def test_the_latest_results_show_their_real_form_in_brief(driver):

@@ -30,7 +30,7 @@ def advice_after(error: str, code: str, tools: Mapping[str, Tool], results: Iter
     lines = [f"- {tool.signature()}: {_summary(tool)}" for tool in untried[:MAX_TOOLS]]
     if len(untried) > MAX_TOOLS:
         lines.append(f"- and {len(untried) - MAX_TOOLS} more")
-    return "\n".join(["\nTry one of your functions instead, and print what it returns:", *lines])
+    return "\n".join(["\nYou have these functions:", *lines, "Call one of them instead, and print what it returns."])
 
 
 def _without_credentials(value: Any) -> str:
