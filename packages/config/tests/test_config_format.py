@@ -67,6 +67,12 @@ def test_the_released_team_runs(folder, monkeypatch):
     assert b"ONE-TWO-THREE" in request.raw
 
 
+def test_the_released_vote_runs(folder):
+    VALIDATOR.validate(yaml.safe_load((folder / "vote.yaml").read_bytes()))
+    with load_agent(folder / "vote.yaml") as team:
+        assert (team.samples, team.key, team.limit, team.run("one two")) == (3, len, 1, "One Two")
+
+
 def test_the_published_schema_is_current():
     """Renew it with `python -m ferrule_config > docs/agent.schema.json`."""
     printed = subprocess.run([sys.executable, "-m", "ferrule_config"], capture_output=True, check=True).stdout

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from teams_helpers import Counted, agent, answer
 
-from ferrule import ConfigurationError, Model, RunPaused, StoreError, ToolCallingAgent, load_agent, tool
+from ferrule import ConfigurationError, Model, RunPaused, StoreError, ToolCallingAgent, tool
 from ferrule.testing import tool_call
 from ferrule_teams import MemberError, Vote
 
@@ -118,12 +118,6 @@ def test_a_resumed_vote_keeps_its_samples_and_their_type(driver, store):
     with pytest.raises(StoreError, match="the number of samples"):
         driver.resume(team(samples=5), "r", approve=True)
     assert driver.resume(team(answer({"points": 2})), "r", approve=True) == Score(2)
-
-
-def test_in_a_config_file(tmp_path):
-    (tmp_path / "vote.yaml").write_text('type: vote\nsamples: 3\nmember: "string:capwords"\nkey: "builtins:len"\n')
-    team = load_agent(tmp_path / "vote.yaml")
-    assert (team.samples, team.key, team.run("a b")) == (3, len, "A B")
 
 
 @pytest.mark.parametrize(
