@@ -1,5 +1,8 @@
 """What the model is told along with an error in its code."""
 
+from collections import namedtuple
+from dataclasses import make_dataclass
+
 import pytest
 from core_helpers import add, code_agent
 
@@ -60,6 +63,35 @@ def test_credentials_are_left_out(driver):
 
     error = first_error(driver, "get_token()\nget_account()['name']", tools=[get_token, get_account])
     assert error.endswith("KeyError: 'name'\nget_account had returned: {'user': 'ada'}")
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "user=ada\ntoken=hunter2",
+        "user,password\nada,hunter2",
+        "Bearer hunter2",
+        {"url": "postgresql://ada:hunter2@db/shop"},
+        ({"api_key": "hunter2"},),
+        [("password", "hunter2")],
+        namedtuple("Login", "user secret")("ada", "hunter2"),
+        make_dataclass("Login", ["notes", "token"])("n" * 300, "x" * 300 + "hunter2"),
+    ],
+    ids=range(8),
+)
+def test_a_result_with_a_credential_that_cannot_be_cut_out_is_not_shown(driver, result):
+    def fetch():
+        return result
+
+    error = first_error(driver, "add(1, 1)\nfetch()\n{}['name']", tools=[add, fetch])
+    assert error.endswith("KeyError: 'name'\nadd had returned: 2")
+
+
+def test_a_tool_s_error_names_its_type_once(driver):
+    def price(product: str) -> int:
+        raise LookupError(f"no {product}")
+
+    assert first_error(driver, "price('rug')", tools=[price]).endswith("\nLookupError: price failed: no rug")
 
 
 def test_plugins_can_redact_the_results(driver):

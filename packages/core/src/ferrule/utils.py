@@ -33,6 +33,7 @@ __all__ = [
     "did_you_mean",
     "encode_image_base64",
     "extract_code_from_text",
+    "first_line",
     "is_secret_name",
     "is_valid_name",
     "lazy_exports",
@@ -58,6 +59,11 @@ def truncate_content(content: str, max_length: int = 20000) -> str:
     head = max_length // 2
     tail = len(content) - (max_length - head)
     return f"{content[:head]}\n[... {tail - head:,} characters truncated ...]\n{content[tail:]}"
+
+
+def first_line(text: str) -> str:
+    """The first line that is not blank, as a summary of the whole."""
+    return text.lstrip().partition("\n")[0].rstrip()
 
 
 def text_of(value: object, max_length: int = 20000, form: Callable[[Any], str] = str) -> str:

@@ -170,4 +170,5 @@ def _describe(error: BaseException) -> tuple[str, str, str]:
     kinds = type(original).__mro__
     base = next(kind for kind in kinds if getattr(builtins, kind.__name__, None) is kind)
     name = base.__name__ if issubclass(base, Exception) and not issubclass(base, BaseExceptionGroup) else "Exception"
-    return kinds[0].__name__, name, truncate_content(str(error))
+    message = str(error).replace(f" failed with {kinds[0].__name__}:", " failed:", 1)  # a traceback names the type
+    return kinds[0].__name__, name, truncate_content(message)
