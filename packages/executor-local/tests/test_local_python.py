@@ -163,6 +163,15 @@ def test_a_shown_figure_is_closed_and_kept_for_the_host(sandbox):
 
 
 @HEAVY
+def test_drawing_a_shown_figure_has_the_time_limit_of_a_block(sandbox):
+    executor = sandbox(imports=["matplotlib.*"])
+    executor("import time, matplotlib.pyplot as plt\nplt.figure().draw = lambda _: time.sleep(10**6)\nplt.show()")
+    executor.timeout_seconds = 0.2
+    with pytest.raises(InterpreterError, match=r"0\.2 s"):
+        executor.ask_worker("shown_figures")
+
+
+@HEAVY
 def test_numpy_and_pandas_repeat_from_the_tape(sandbox, tmp_path):
     source = f"""
 import numpy as np, pandas as pd

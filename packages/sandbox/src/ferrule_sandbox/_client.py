@@ -90,7 +90,9 @@ class WorkerClient:
             return CodeOutput(Placeholder("object", str(result.get("text") or f"<{error}>")), step.logs, False)
 
     def ask(self, service: str, *args: Any, repeat: bool = False) -> Any:
-        step = self._step({"service": [service, *args]}, _SERVICE_SECONDS)
+        # Drawing figures finishes the block's work, so it has the block's limit.
+        seconds = self._executor.timeout_seconds if service == "shown_figures" else _SERVICE_SECONDS
+        step = self._step({"service": [service, *args]}, seconds)
         result = _finish(self._perform(step, repeat))
         if "error" in result:
             raise InterpreterError(str(result["error"]))
