@@ -85,6 +85,13 @@ def test_each_approval_lets_one_call_through(ferrule, server, paused, paid, monk
     assert (paid(), len(server.requests)) == (["a", "b"], 1)
 
 
+def test_the_code_of_a_step_is_shown_once_while_it_waits_and_when_it_is_done(ferrule, paused):
+    for heading in ("Unfinished step", "Unfinished step", "Step 1"):
+        shown = ferrule("show", "r").out
+        assert (heading in shown, shown.count("for invoice in 'ab'")) == (True, 1)
+        ferrule("resume", "r", "--approve")
+
+
 def test_a_denial_tells_the_model_why(ferrule, server, paused, paid):
     server.queue(DONE)
     assert ferrule("resume", "r", "--deny", "it is a duplicate").out == "done\n"

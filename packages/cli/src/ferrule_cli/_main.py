@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.registry import Registry, installed_plugins
-from ferrule.utils import did_you_mean, printable
+from ferrule.utils import did_you_mean, first_line, printable
 from ferrule_cli._exit import ExitCode, exit_code_for, explain, tell
 from ferrule_cli._parser import Parser, option_name
 from ferrule_cli._secrets import note_secrets
@@ -99,7 +99,7 @@ def _overview() -> str:
     summaries = {name: f'(install "{extra}")' for name, extra in FIRST_PARTY_COMMANDS.items()}
     for name in commands:
         try:
-            summaries[name] = (inspect.getdoc(commands.resolve(name)) or "").partition("\n")[0]
+            summaries[name] = first_line(inspect.getdoc(commands.resolve(name)) or "")
         except ConfigurationError as error:
             summaries[name] = f"({error})"
     width = max(map(len, summaries))

@@ -10,7 +10,7 @@ from contextlib import closing
 from ferrule.errors import ConfigurationError, StoreError
 from ferrule.monitoring import AgentLogger
 from ferrule.stores import RunStore, RunSummary, StoredRun, open_store
-from ferrule.utils import printable
+from ferrule.utils import first_line, printable
 from ferrule_cli._answers import as_text, print_json
 from ferrule_cli._config_file import read_only
 from ferrule_cli._data_folder import default_store
@@ -76,7 +76,7 @@ def _list(args: argparse.Namespace) -> int:
 
 def _row(run: RunSummary) -> tuple[str, ...]:
     updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.updated))
-    return run.run_id, run.state, updated, " ".join(run.task.strip().partition("\n")[0][:200].split())
+    return run.run_id, run.state, updated, " ".join(first_line(run.task)[:200].split())
 
 
 def _print_table(rows: list[tuple[str, ...]]) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from ferrule.events import ToolCall
 from ferrule.memory import ActionStep, MemoryStep, TaskStep
 from ferrule.monitoring import AgentLogger
 from ferrule.stores import Record, StoredRun
@@ -21,6 +22,7 @@ def show_steps(run: StoredRun, logger: AgentLogger, path: tuple[str, ...] = ()) 
             _show_action(step, logger, path)
         show_helpers(position)
         _show_rest(step, logger, path)
+    _show_unfinished_block(run, logger, path)
     for position in sorted(helpers):  # of a step that has not finished, or of a team, which takes no steps itself
         show_helpers(position)
 
@@ -31,6 +33,14 @@ def _show_action(step: ActionStep, logger: AgentLogger, path: tuple[str, ...]) -
     logger.log_markdown(thought_of(said) if step.tool_calls else said)
     for call in step.tool_calls or ():
         logger.on_event(call)
+
+
+def _show_unfinished_block(run: StoredRun, logger: AgentLogger, path: tuple[str, ...]) -> None:
+    """Whoever decides on a paused call wants to see the code that made it."""
+    for record in run.records:
+        if (record.kind, record.key) == ("block", str(len(run.steps))):
+            logger.log_rule(": ".join([*path[-1:], "Unfinished step"]))
+            logger.on_event(ToolCall("python_interpreter", record.data["code"], record.key))
 
 
 def _show_rest(step: MemoryStep, logger: AgentLogger, path: tuple[str, ...]) -> None:

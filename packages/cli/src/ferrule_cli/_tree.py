@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ferrule.utils import first_line
+
 
 def agent_tree(agent: Any, role: str | None = None) -> Iterator[str]:
     """The lines of the drawing. `role` is what the agent's manager or team calls it."""
@@ -21,7 +23,6 @@ def _branches(agent: Any) -> Iterator[list[str]]:
     if imports := getattr(agent, "authorized_imports", None):
         yield [f"imports: {', '.join(imports)}"]
     for tool in getattr(agent, "tools", {}).values():
-        summary = tool.description.partition("\n")[0]
-        yield [f"{tool.signature()}: {summary}"]
+        yield [f"{tool.signature()}: {first_line(tool.description)}"]
     for role, helper in getattr(agent, "managed_agents", {}).items():
         yield list(agent_tree(helper, role))
