@@ -35,7 +35,12 @@ def model():
 
 @pytest.fixture(scope="module")
 def vision():
-    model = load_model("transformers:HuggingFaceTB/SmolVLM-256M-Instruct", torch_dtype="float32", max_new_tokens=8)
+    model = load_model(
+        "transformers:HuggingFaceTB/SmolVLM-256M-Instruct",
+        torch_dtype="float32",
+        max_new_tokens=8,
+        flatten_messages_as_text=None,  # as a config file may say, and it must not hide the images
+    )
     model.processor.image_processor.do_image_splitting = False  # 1 tile instead of 17
     return model
 

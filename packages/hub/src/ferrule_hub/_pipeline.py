@@ -8,6 +8,7 @@ from typing import Any
 from ferrule.agent_types import handle_agent_input_types, handle_agent_output_types
 from ferrule.errors import ConfigurationError, MissingPluginError, ToolDefinitionError
 from ferrule.tools import Tool
+from ferrule.utils import first_line
 
 
 class PipelineTool(Tool):
@@ -110,7 +111,7 @@ class PipelineTool(Tool):
         try:
             return (loader or getattr(transformers, default_loader)).from_pretrained(given, **self.hub_kwargs | options)
         except (OSError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0][:300]
+            reason = first_line(str(error))[:300]
             raise ConfigurationError(f"{given} cannot be loaded ({reason}): check its name and token=.") from error
 
 

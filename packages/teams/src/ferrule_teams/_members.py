@@ -11,7 +11,7 @@ from ferrule.errors import AgentError, ConfigurationError
 from ferrule.flow import Call, Flow
 from ferrule.runs import Run
 from ferrule.tools import Tool
-from ferrule.utils import is_valid_name, truncate_content
+from ferrule.utils import first_line, is_valid_name, truncate_content
 from ferrule_teams._failures import MemberError
 from ferrule_teams._handover import as_text
 
@@ -24,7 +24,7 @@ class Function:
         named = function.func if isinstance(function, partial) else function
         own_name = getattr(named, "__name__", type(named).__name__)
         self.name = name or (own_name if is_valid_name(own_name) else "function")
-        self.description = (inspect.getdoc(named) or "").partition("\n")[0]
+        self.description = first_line(inspect.getdoc(named) or "")
         self._keywords = _keywords_after_first(function, self.name)
 
     def outline(self) -> dict[str, Any]:
@@ -45,7 +45,7 @@ class GatedTool(Function):
     """A member that passes the gate of every tool call: it is validated and reviewed, and never repeated blindly."""
 
     def __init__(self, tool: Tool) -> None:
-        self.tool, self.name, self.description = tool, tool.name, tool.description.partition("\n")[0]
+        self.tool, self.name, self.description = tool, tool.name, first_line(tool.description)
 
     def call(self, run: Run, key: str, value: Any, offered: Mapping[str, Any]) -> Flow[Any]:
         # The gate would give a stored error again, and resuming a failed team is meant to try again.

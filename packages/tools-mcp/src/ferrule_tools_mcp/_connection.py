@@ -16,7 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from ferrule.errors import AgentToolExecutionError, ConfigurationError
 from ferrule.flow import Stop
 from ferrule.runs import current_run
-from ferrule.utils import printable, truncate_content
+from ferrule.utils import first_line, printable, truncate_content
 from ferrule_tools_mcp._settings import Remote, ServerSettings
 from ferrule_tools_mcp._transport import Transport
 
@@ -134,7 +134,7 @@ class Connection:
             return await self._client.call_tool(name, arguments)
 
     def _describe(self, error: BaseException) -> str:
-        text = error.message if isinstance(error, MCPError) else str(error).partition("\n")[0]
+        text = error.message if isinstance(error, MCPError) else first_line(str(error))
         return printable(truncate_content(self.settings.redact(text or type(error).__name__), 2000)).rstrip(".")
 
 

@@ -10,7 +10,7 @@ import gradio as gr
 
 from ferrule.errors import ConfigurationError
 from ferrule.multi_step_agent import MultiStepAgent
-from ferrule.utils import printable
+from ferrule.utils import first_line, printable
 from ferrule_ui_gradio import _markup as markup
 from ferrule_ui_gradio import _uploads
 from ferrule_ui_gradio._conversation import Conversation
@@ -250,4 +250,4 @@ class Page:
 
 
 def _label(title: str) -> str:
-    return printable(title.strip().partition("\n")[0][:80])
+    return printable(first_line(title)[:80])
