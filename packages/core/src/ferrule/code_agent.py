@@ -15,6 +15,7 @@ from ferrule._journal import Journal
 from ferrule._managed import is_replaced
 from ferrule._parse_calls import read_structured_code
 from ferrule._parse_code import DEFAULT_TAGS, MARKDOWN_TAGS, CodeReply, read_code
+from ferrule._quantities import with_plain_answer
 from ferrule._sessions import Session
 from ferrule.approvals import ActionRequest
 from ferrule.errors import AgentExecutionError, AgentParsingError, ConfigurationError, InterpreterError
@@ -182,7 +183,7 @@ class CodeAgent(MultiStepAgent):
                 raise
         else:
             if action.complete or not cut_off:
-                return action
+                return CodeReply(action.thought, with_plain_answer(action.code))
         raise AgentParsingError("Your reply was cut off at the token limit, so no code ran. Write less at a time.")
 
     def _note_action(self, step: ActionStep, action: CodeReply, call_id: str) -> None:
