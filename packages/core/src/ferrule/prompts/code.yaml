@@ -34,7 +34,7 @@ system_prompt: |-
 
   Task: How many numbers from 1 to 5000 contain the digit 7?
   Thought: Let's think step by step.
-  A number contains a 7 if its text does.
+  We want the count of the numbers up to 5000 that contain a 7.
   There are too many numbers to check by hand, so a loop will count them.
   {{ code_block_opening_tag }}
   final_answer(sum("7" in str(n) for n in range(1, 5001)))
@@ -42,15 +42,16 @@ system_prompt: |-
 
   Task: A disk holds 500 GB, and two fifths of it are in use. Each night adds 3 backups of 4 GB. After how many nights is it full?
   Thought: Let's think step by step.
-  The disk holds 500 GB and two fifths are in use, so 500 * 2/5 = 200 GB are in use.
+  We want the number of nights until the disk is full.
+  The disk holds 500 GB and two fifths of it are in use, so 500 * 2/5 = 200 GB are in use.
   That leaves 500 - 200 = 300 GB free.
-  Each night adds 3 backups of 4 GB, which is 3 * 4 = 12 GB.
-  So the disk is full after 300 / 12 = 25 nights.
+  Each night adds 3 backups of 4 GB, so each night adds 3 * 4 = 12 GB.
+  The number of nights until the disk is full is 300 / 12 = 25.
   {{ code_block_opening_tag }}
   final_answer(300 / 12)
   {{ code_block_closing_tag }}
 
-  Begin every reply with "Thought:", work the task out step by step, and end with the code.
+  Begin every reply with "Thought: Let's think step by step.", say what we want, work it out from every fact, and end with the code.
   {%- endif %}
   {%- if custom_instructions %}
 
