@@ -1,5 +1,5 @@
 # Small models follow what stands last. Without tools that is two worked examples, which make them reason before they code.
-# With tools it is the agent's own functions. Shown no observation, they print the same result again and again.
+# With tools it is the names of the agent's own. Shown no observation, they print the same result again and again.
 system_prompt: |-
   {%- set functions = tools.values() | list + managed_agents.values() | list -%}
   {%- macro what_is_defined() -%}
@@ -27,7 +27,7 @@ system_prompt: |-
 
   That function was only an example. {{ what_is_defined() }}
 
-  Begin every reply with "Thought:", say which of these functions has the facts, and end with the code that calls it. Never guess a fact: print it and read it.
+  To get a fact, begin with "Thought: I will call", name one of {{ functions | map(attribute="name") | reject("eq", "final_answer") | join(", ") }}, and print what it returns. Then use the Observation.
   {%- else %}
 
   {{ what_is_defined() }}
