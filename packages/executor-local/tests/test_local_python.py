@@ -145,6 +145,14 @@ final_answer([frame, np.eye(2, dtype="int8"), figure])
     assert (executor.scratch / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize(
+    ("source", "hint"), [("math.sqrt(4)", "add `import math`"), ("total = 1\ntotl", "Did you mean 'total'")]
+)
+def test_an_unknown_name_comes_with_its_likely_fix(sandbox, source, hint):
+    with pytest.raises(InterpreterError, match=hint):
+        sandbox()(source)
+
+
 @HEAVY
 def test_a_shown_figure_is_closed_and_kept_for_the_host(sandbox):
     executor = sandbox(imports=["matplotlib.*"])

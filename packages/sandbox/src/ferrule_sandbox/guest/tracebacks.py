@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
@@ -70,6 +71,8 @@ def _suggestion(error: BaseException) -> str:
     name, entry = getattr(error, "name", None), error.__traceback__
     if not (isinstance(error, NameError) and name and entry):
         return ""
+    if name in getattr(sys, "stdlib_module_names", ()):
+        return f". If you mean the module, add `import {name}`."
     from difflib import get_close_matches
 
     while entry.tb_next:
