@@ -72,12 +72,13 @@ def test_credentials_are_left_out(driver):
         "user,password\nada,hunter2",
         "Bearer hunter2",
         {"url": "postgresql://ada:hunter2@db/shop"},
+        "postgresql://ada:hunter2:two@db/shop",
         ({"api_key": "hunter2"},),
         [("password", "hunter2")],
         namedtuple("Login", "user secret")("ada", "hunter2"),
         make_dataclass("Login", ["notes", "token"])("n" * 300, "x" * 300 + "hunter2"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_result_with_a_credential_that_cannot_be_cut_out_is_not_shown(driver, result):
     def fetch():

@@ -13,15 +13,18 @@ MAX_SUMMARY = 120
 MAX_RESULT = 600
 
 _GUESSED_A_FORM = r"(?m)^(?:Key|Index|Type|Attribute|Value)Error: "
-_UNNAMED_CREDENTIAL = r"(?i)\bbearer \S|://[^\s/:@]*+:[^\s/:@]++@"
+_UNNAMED_CREDENTIAL = r"(?i)\bbearer \S|://[^\s/:@]*+:[^\s/@]++@"
 _NOT_THERE = r"(?m)^(?:Name|Import|ModuleNotFound|FileNotFound|Permission)Error: "
 
 
 def advice_after(error: str, code: str, tools: Mapping[str, Tool], results: Iterable[tuple[str, Any]]) -> str:
     """Lines to follow the error, or nothing. `results` are the latest that tools gave the block, by the tool's name."""
     if re.search(_GUESSED_A_FORM, error):
-        shown = [(name, text_of(value, MAX_RESULT, _without_credentials)) for name, value in results]
-        return "".join(f"\n{name} had returned: {text}" for name, text in shown if text and not is_secret_name(name))
+        return "".join(
+            f"\n{name} had returned: {text}"
+            for name, value in results
+            if not is_secret_name(name) and (text := text_of(value, MAX_RESULT, _without_credentials))
+        )
     untried = [tool for name, tool in tools.items() if name != "final_answer"]
     if not untried or not re.search(_NOT_THERE, error) or any(f"{tool.name}(" in code for tool in untried):
         return ""
