@@ -5,21 +5,32 @@ from pathlib import Path
 
 import pytest
 from store_format_runs import VALUES, Office, Total
-from store_helpers import execute, seen
+from store_helpers import answer, execute, seen
+from store_nested_runs import Firm, database
 
-from ferrule import AgentToolCallError, SQLStore
+from ferrule import AgentToolCallError, SQLStore, StoreError
+from ferrule.stores import Unstored
 
 DATA = Path(__file__).parent / "data"
 
 
-@pytest.fixture
-def office(store_url):
+def filled(store_url, fixture):
     if store_url.startswith("sqlite"):
         (path := Path(store_url.removeprefix("sqlite:///"))).parent.mkdir()
-        shutil.copyfile(DATA / "runs-format-1.db", path)
+        shutil.copyfile(DATA / f"{fixture}-format-1.db", path)
     else:
-        execute(store_url, (DATA / "runs-format-1.sql").read_text())
-    return Office(store_url)
+        execute(store_url, (DATA / f"{fixture}-format-1.sql").read_text())
+    return store_url
+
+
+@pytest.fixture
+def office(store_url):
+    return Office(filled(store_url, "runs"))
+
+
+@pytest.fixture
+def firm(store_url):
+    return Firm(filled(store_url, "nested"))
 
 
 def test_the_runs_are_listed_and_hold_every_kind_of_record(office):
@@ -61,3 +72,30 @@ def test_a_compacted_run_that_spent_its_budget(office):
     result = agent.resume("compacted", return_full_result=True)
     assert (result.output, result.token_usage.total_tokens, office.notices) == ("read", 135, [])
     assert ("0 " * 399 in seen(agent), "7 " * 399 in seen(agent)) == (False, True)
+
+
+def test_a_run_with_values_that_could_not_be_stored(firm):
+    run = SQLStore(firm.store).load("unstored")
+    assert run.pending.arguments == {"source": Unstored("Cursor"), "amount": 500}
+    assert type(run.records[0].data["variables"]["db"]) is Unstored
+    with pytest.raises(StoreError, match="was given db, which cannot be stored"):
+        firm.auditor().resume("unstored", approve=True)
+    agent = firm.auditor("final_answer(total)")
+    assert agent.resume("unstored", approve=True, additional_args={"db": database()}) == 42
+    assert (firm.audited, firm.notices) == ([500], [])
+
+
+def test_a_run_that_waits_two_sub_agents_deep(firm, resume):
+    pending = SQLStore(firm.store).load("sub-agent").pending
+    assert (str(pending), pending.path) == ("pay(amount=200)", ("manager", "clerk"))
+    agent = firm.director([answer("settled")], ["final_answer([first, report])"], [answer("both paid")])
+    assert resume(agent, "sub-agent", approve=True) == "settled"
+    assert ("paid 1" in seen(agent), "both paid" in seen(agent)) == (True, True)
+    assert (firm.paid, firm.notices) == ([200], [])
+
+
+def test_a_team_that_waits_after_a_failed_branch_and_a_rejected_attempt(firm, resume):
+    pending = SQLStore(firm.store).load("team").pending
+    assert (str(pending), pending.path) == ("pay(amount=107)", ("Repeat", "cashier"))
+    assert resume(firm.team(), "team", approve=True) == "paid 107"
+    assert (firm.paid, firm.worked, firm.notices) == ([107], [], [])
