@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # the API is compared with that of the released commit
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

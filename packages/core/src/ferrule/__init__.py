@@ -82,7 +82,7 @@ from ferrule.utils import extract_code_from_text, is_valid_name, make_init_file,
 if TYPE_CHECKING:
     from ferrule.hookspecs import hookimpl
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AGENT_REGISTRY",
     "AUTHORIZED_TYPES",
