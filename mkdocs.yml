@@ -69,4 +69,5 @@ nav:
   - Reference:
       - api.md
       - architecture.md
+      - compatibility.md
       - benchmarks.md

@@ -31,8 +31,10 @@ def load(checkout: Path) -> dict[str, griffe.Module]:
     loader = griffe.GriffeLoader(search_paths=sorted(checkout.glob("packages/*/src")), allow_inspection=False)
     for package in checkout.glob("packages/*/src/*/__init__.py"):
         loader.load(package.parent.name, try_relative_path=False)
-    loader.resolve_aliases(external=False)
     modules = loader.modules_collection
+    for package in modules.members.values():
+        _follow_renames(package)
+    loader.resolve_aliases(external=False)
     for hook in modules[HOOKS].functions.values():  # plugins implement these, though nobody imports them
         hook.public = not hook.is_alias
     for path in PRIVATE:
@@ -40,9 +42,20 @@ def load(checkout: Path) -> dict[str, griffe.Module]:
     return dict(modules.members)
 
 
+def _follow_renames(module: griffe.Module) -> None:
+    """`Old = New` is compared as the class or the function that it stands for."""
+    for name, member in list(module.members.items()):
+        if isinstance(member, griffe.Module):
+            _follow_renames(member)
+        elif isinstance(member, griffe.Attribute) and str(member.value) in module.members:
+            module.set_member(name, griffe.Alias(name, f"{module.path}.{member.value}", parent=module))
+
+
 def is_break(change: griffe.Breakage) -> bool:
     if change.kind is BreakageKind.ATTRIBUTE_CHANGED_VALUE:
         return False  # griffe compares the source of the assignment, which no caller can see
+    if change.kind is BreakageKind.CLASS_REMOVED_BASE:  # griffe also counts a base that has only moved
+        return str(change.old_value[0]) not in map(str, change.obj.bases)
     if change.obj.path.startswith(HOOKS):  # an implementation names the arguments that it wants, in any order
         return change.kind in (BreakageKind.OBJECT_REMOVED, BreakageKind.PARAMETER_REMOVED)
     return True

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 import ferrule
-from ferrule._optional import PACKAGES
 from ferrule.registry import Registry, installed_plugins
+from ferrule.registry._catalog import PACKAGES
 
 ROOT = Path(__file__).parent.parent
 PUBLIC_MODULES = ["ferrule", *(f"ferrule.{m.name}" for m in pkgutil.iter_modules(ferrule.__path__) if m.name[0] != "_")]
@@ -85,5 +85,5 @@ def test_a_package_imports_nothing_private_from_another(source):
         if isinstance(node, ast.Import | ast.ImportFrom)
         for alias in node.names
     ]
-    private = [name for name in imported if re.match(r"ferrule.*\._(?!_)", name)]
+    private = [name for name in imported if re.match(r"ferrule.*\._(?!_)|ferrule_sandbox\.guest\b", name)]
     assert [name for name in private if not name.startswith(f"{source.parent.name}.")] == []

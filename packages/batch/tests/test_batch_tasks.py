@@ -178,3 +178,11 @@ def test_a_number_that_reads_in_two_ways(saved):
 def test_a_bad_file_is_refused_with_its_cause(saved, content, message):
     with pytest.raises(ConfigurationError, match=rf"tasks\.csv: .*{message}"):
         TaskSet(saved(content))
+
+
+@pytest.mark.parametrize(("answer", "encoding"), [("Москва", "cp1251"), ("да", "cp1251"), ("北京", "gbk")])
+def test_another_code_page_is_refused_by_the_files_name(saved, answer, encoding):
+    path = saved(f"task,expected\nWhat is the capital?,{answer}\n".encode(encoding))
+    with pytest.raises(ConfigurationError, match=r"tasks\.csv.*--encoding"):
+        read(path)
+    assert read(path, encoding=encoding) == [("What is the capital?", answer)]

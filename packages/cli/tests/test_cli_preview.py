@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from ferrule_cli import describe_files
+from ferrule_cli import describe_files, encoding_of
 
 
 def preview(task, folder):
@@ -68,3 +68,19 @@ def test_hidden_files_links_that_lead_out_and_pipes_are_not_shown(folder):
     (folder / "to-outside.txt").symlink_to("../outside.txt")
     os.mkfifo(folder / "pipe.txt")
     assert preview("Read .env, to-hidden.txt, to-outside.txt, ../outside.txt and pipe.txt", folder) == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("id,ok\n1,да\n", "cp1251"), ("id,city\n" + "1,Oslo\n" * 9000 + "2,北京\n", "gbk")],
+    ids=["cp1251", "gbk"],
+)
+def test_another_code_page_is_not_shown_as_western_text(folder, text, encoding):
+    (folder / "a.csv").write_bytes(data := text.encode(encoding))
+    unread = "It is binary, or in an encoding other than Unicode and Windows-1252."
+    assert preview("a.csv", folder) == f"The file 'a.csv' has {len(data):,} bytes. {unread}"
+
+
+@pytest.mark.parametrize("text", ["naïve", "£5 + £3", "10 µm ± ½", "ação", "“Ääliö”", "\x1b[31mcafé\x1b[0m"])
+def test_short_western_text_is_not_taken_for_another_code_page(text):
+    assert [encoding_of(text.encode(each)) for each in ("cp1252", "utf-8")] == ["cp1252", "utf-8"]

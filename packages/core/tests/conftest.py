@@ -44,3 +44,8 @@ class AsyncDriver:
 def driver(request):
     """Each test of the loop runs through both drivers."""
     return request.param
+
+
+@pytest.fixture
+def store(tmp_path):
+    return f"sqlite:///{tmp_path}/runs.db"

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 from ferrule import ActionStep, CodeAgent, ToolCallingAgent, hookimpl, tool
 from ferrule.testing import ScriptedModel, code, tool_call
 
@@ -42,3 +44,8 @@ class Recorder:
 
     def of(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
+
+
+def plugin(**hooks):
+    """A plugin with these functions as its hooks."""
+    return SimpleNamespace(**{name: hookimpl(specname=name)(function) for name, function in hooks.items()})

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from ferrule._entry_points import _all
+from ferrule._util.modules import _scan
 
 
 def write_distribution(folder, name="far", version="1.0", kind="dist-info", target="os:path.join"):
@@ -17,12 +17,12 @@ def write_distribution(folder, name="far", version="1.0", kind="dist-info", targ
     return metadata
 
 
-def found(name="far"):
-    return [entry for entry in _all.__wrapped__() if entry.distribution == name]
+def found(name="far", group="ferrule"):
+    return [entry for entry in _scan.__wrapped__()[group] if entry.distribution == name]
 
 
 def test_the_scan_agrees_with_the_standard_library():
-    ours = {(entry.name, entry.target) for entry in _all.__wrapped__() if entry.group == "ferrule"}
+    ours = {(entry.name, entry.target) for entry in _scan.__wrapped__()["ferrule"]}
     assert ours == {(entry.name, entry.value) for entry in importlib.metadata.entry_points(group="ferrule")}
 
 
@@ -64,3 +64,14 @@ def test_loading(tmp_path, monkeypatch, target):
     write_distribution(tmp_path, target=target)
     monkeypatch.syspath_prepend(tmp_path)
     assert found()[0].load() == sys.path.append
+
+
+@pytest.mark.parametrize("group", ["ferrule", "ferrule.policy"])
+def test_a_malformed_list_fails_to_load_and_hides_no_other(tmp_path, monkeypatch, group):
+    write_distribution(tmp_path)
+    (write_distribution(tmp_path, "torn") / "entry_points.txt").write_text(f"[{group}]\nno equals sign\n")
+    (write_distribution(tmp_path, "foreign") / "entry_points.txt").write_bytes(b"[other]\ncaf\xe9\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert [entry.name for entry in found()] == ["far"]
+    with pytest.raises(ValueError, match="malformed"):
+        found("torn", group)[0].load()

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule import AgentParsingError, ChatMessage, Model, parse_code_blobs
-from ferrule._parse_calls import read_calls
-from ferrule._parse_code import DEFAULT_TAGS, read_code
-from ferrule._quantities import with_plain_answer
+from ferrule._parsing.calls import read_calls
+from ferrule._parsing.code import DEFAULT_TAGS, read_code
+from ferrule._parsing.quantities import with_plain_answer
 
 CASES = [json.loads(line) for line in (Path(__file__).parent / "data/replies.jsonl").read_text().splitlines()]
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 from local_helpers import attempt, lacking
 
-from ferrule_sandbox.guest import landlock
+from ferrule_sandbox.guest.confinement import landlock
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 by_path = pytest.mark.skipif(

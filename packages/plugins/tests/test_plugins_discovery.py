@@ -142,3 +142,16 @@ def test_nothing_reaches_a_plugin_that_is_left_out(crowded, tmp_path):
     )
     assert ["FERRULE_PLUGINS" in error for error in errors] == [True] * 7, errors
     assert modules == "[]"
+
+
+def test_a_plugin_defines_a_kind_that_others_offer_whichever_is_loaded_first(site):
+    specs = "from ferrule import hookspec\nimport sys\n@hookspec\ndef register_voices(): ...\n"
+    for name in ("defines", "rival"):
+        site.add(name, f"{specs}@hookimpl\ndef register_hookspecs(): return sys.modules[__name__]")
+    for name in ("alto", "tenor"):
+        site.add(name, f"@hookimpl\ndef register_voices(): return {{{name!r}: list}}")
+    script = """
+        from ferrule.registry import Registry, installed_plugins
+        print(list(Registry("voice")), [each.name for each in installed_plugins() if each.error])
+    """
+    assert site.python(script) == ["['alto', 'tenor'] ['rival']"]

@@ -35,7 +35,7 @@ def test_the_reference_has_every_hook_and_its_arguments():
     assert "on_event" in hooks
     for name, spec in hooks.items():
         (row,) = (row for row in rows if row.startswith(f"| `{name}` |"))
-        assert [each for each in inspect.signature(spec).parameters if f"`{each}`" not in row + "`agent`"] == []
+        assert [each for each in inspect.signature(spec).parameters if f"`{each}`" not in row + "`agent` `run`"] == []
 
 
 def test_the_managers_plugins_come_first_then_the_agents_as_listed():

@@ -49,7 +49,7 @@ VALUES = st.recursive(
     ),
     max_leaves=8,
 )
-STANDARD_TAGS = [*codec.codec_standard.DECODERS, "dataclass", "enum", "namedtuple", "handle", "placeholder"]
+STANDARD_TAGS = [*codec.standard.DECODERS, "dataclass", "enum", "namedtuple", "handle", "placeholder"]
 TREES = st.recursive(
     st.none() | st.integers(-9, 9) | st.text("a1:/", max_size=3),
     lambda inner: (

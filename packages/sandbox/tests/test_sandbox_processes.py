@@ -8,7 +8,8 @@ import pytest
 
 from ferrule.errors import InterpreterError
 from ferrule_sandbox import WORKER_ENV, WorkerExecutor, guest_command, process_stream
-from ferrule_sandbox.guest import processes, seccomp, syscalls
+from ferrule_sandbox.guest.confinement import seccomp, syscalls
+from ferrule_sandbox.guest.process import tree as processes
 
 PARENT = """
 import subprocess, sys
@@ -23,7 +24,7 @@ def test_descendants_and_their_memory_are_found(monkeypatch, proc):
     monkeypatch.setattr(processes, "_PROC", proc)
     with subprocess.Popen([sys.executable, "-c", PARENT], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         child = int(parent.stdout.readline())
-        members = processes.Family().members()
+        members = processes.ProcessTree().members()
         assert {parent.pid, child} <= set(members)
         assert not {0, 1, os.getpid(), os.getppid()} & set(members)
         assert 40 << 20 < processes.memory_bytes([parent.pid], 1 << 30) < 100 << 20
@@ -36,8 +37,8 @@ class AsOnMacOS(WorkerExecutor):
         python, unbuffered, option, program, *arguments = guest_command("serve_stdio")
         *preparation, entry = program.splitlines()
         preparation += [
-            "importlib.import_module('_ferrule_guest.kernel').libc = lambda: None",
-            "importlib.import_module('_ferrule_guest.processes')._PROC = '/no-such-folder'",
+            "importlib.import_module('_ferrule_guest.confinement.kernel').libc = lambda: None",
+            "importlib.import_module('_ferrule_guest.process.tree')._PROC = '/no-such-folder'",
         ]
         return process_stream(
             [python, unbuffered, option, "\n".join([*preparation, entry]), *arguments], env=WORKER_ENV

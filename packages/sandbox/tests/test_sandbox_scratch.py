@@ -1,4 +1,4 @@
-from ferrule_sandbox.guest.scratch import Quota
+from ferrule_sandbox.guest.process.scratch import Quota
 
 
 def test_a_scan_changes_the_mode_of_nothing_but_a_folder(tmp_path):

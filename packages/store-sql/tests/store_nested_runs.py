@@ -1,4 +1,4 @@
-"""The runs in the fixtures "nested-format-1": unstored values, sub-agents and teams, and the agents that resume them."""
+"""The runs in "nested-format-1", with unstored values, sub-agents and teams, and the agents that resume them."""
 
 import sqlite3
 from dataclasses import dataclass

@@ -99,3 +99,11 @@ def test_a_team_that_waits_after_a_failed_branch_and_a_rejected_attempt(firm, re
     assert (str(pending), pending.path) == ("pay(amount=107)", ("Repeat", "cashier"))
     assert resume(firm.team(), "team", approve=True) == "paid 107"
     assert (firm.paid, firm.worked, firm.notices) == ([107], [], [])
+
+
+def test_rewording_the_prompts_stops_no_run(firm, monkeypatch):
+    monkeypatch.setattr("ferrule.tools._json_schema._python_type", lambda kind, schema: f"a JSON {kind}")
+    monkeypatch.setattr("ferrule.ToolCallingAgent.prompt_file", "common")
+    agent = firm.director([answer("settled")], ["final_answer(report)"], [answer("both paid")])
+    assert (agent.resume("sub-agent", approve=True), firm.paid) == ("settled", [200])
+    assert "pay(amount: a JSON integer)" in seen(agent.managed_agents["manager"])

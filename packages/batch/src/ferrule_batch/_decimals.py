@@ -1,4 +1,7 @@
-"""Settles whether the expected answers of one file are written with a decimal point or a decimal comma."""
+"""Settles whether the expected answers of one file are written with a decimal point or a decimal comma.
+
+A CSV library takes the mark as an option, and would read 1,234 as one or the other without a word.
+"""
 
 from typing import Any
 

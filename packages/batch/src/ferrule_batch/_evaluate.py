@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ferrule.base_agent import BaseAgent
+from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError, ExecutorError, ModelAccessError
 from ferrule.registry import Registry
 from ferrule.utils import require_count

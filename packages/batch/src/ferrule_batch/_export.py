@@ -1,14 +1,12 @@
 """Results or stored runs as chat-format JSON Lines, for fine-tuning."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
 from typing import BinaryIO, Literal
 
 from ferrule.errors import ConfigurationError
-from ferrule.stores import Record, RunStore, StoredRun, open_store
+from ferrule.stores import RunStore, StoredRun, open_store
 from ferrule_batch._chat import Chat, chat_of
 from ferrule_batch._files import StrPath, refuse_to_overwrite, replacing
 from ferrule_batch._results import read_results
@@ -65,17 +63,16 @@ def _chats(source: Source, only_correct: bool, run_ids: Sequence[str]) -> Iterat
         if store is not source:
             undo.callback(store.close)
         for run_id in run_ids or [run.run_id for run in reversed(store.runs())]:
-            for run in _runs_of_each_agent(run_id, store.read(run_id)):
-                if run.state == "success" and (chat := chat_of(run.system_prompt, run.steps, run.tools)):
+            for run in _with_those_below(store.load(run_id)):
+                has_acted = any(record.kind == "step" and "/" not in record.key for record in run.records)
+                if has_acted and run.state == "success" and (chat := chat_of(run.system_prompt, run.steps, run.tools)):
                     yield chat
 
 
-def _runs_of_each_agent(run_id: str, records: Sequence[Record]) -> Iterator[StoredRun]:
-    by_agent: defaultdict[str, list[Record]] = defaultdict(list)
-    for record in records:
-        scope, _, key = record.key.rpartition("/")
-        by_agent[scope].append(replace(record, key=key))
-    return (StoredRun(run_id, own) for own in by_agent.values() if any(record.kind == "step" for record in own))
+def _with_those_below(run: StoredRun) -> Iterator[StoredRun]:
+    yield run
+    for child in run.children().values():
+        yield from _with_those_below(child)
 
 
 def _for_transformers(chat: Chat) -> Chat:

@@ -1,7 +1,6 @@
 """`ferrule export`."""
 
 import argparse
-import os
 import sys
 from collections.abc import Callable
 
@@ -21,12 +20,13 @@ def command(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], i
 
 
 def _run(args: argparse.Namespace) -> int:
+    from ferrule.stores import store_from_environment
     from ferrule_batch._export import export
     from ferrule_cli import default_store
 
     if args.results and args.store:
         raise ConfigurationError("Give results files or --store, not both.")
-    sources = args.results or [args.store or os.environ.get("FERRULE_STORE") or default_store()]
+    sources = args.results or [args.store or store_from_environment() or default_store()]
     out = args.out or sys.stdout.buffer
     count = export(sources, out, only_correct=args.only_correct, run_ids=args.run, format=args.format)
     print(f"Conversations exported: {count:,}", file=sys.stderr)

@@ -10,6 +10,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from ferrule.errors import ConfigurationError
+from ferrule.utils import FieldRule, check_fields
 from ferrule_batch._files import StrPath, replacing
 
 _ROW_START = b'{"id": '
@@ -42,13 +43,15 @@ class Result:
 
 _NAMES = {each.name for each in fields(Result)}
 _REQUIRED = {each.name for each in fields(Result) if each.default is each.default_factory is MISSING}
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("id", "task", "state"), str),
-    **dict.fromkeys(("number", "steps", "input_tokens", "output_tokens", "tokens", "seconds"), int | float),
-    **dict.fromkeys(("attachments", "conversations"), list),
-    "correct": bool | None,
-    "cost": int | float | None,
-    "error": str | None,
+_RULES: dict[str, FieldRule] = {
+    **dict.fromkeys(("id", "task", "state"), (str, "text")),
+    **dict.fromkeys(
+        ("number", "steps", "input_tokens", "output_tokens", "tokens", "seconds"), (int | float, "a number")
+    ),
+    **dict.fromkeys(("attachments", "conversations"), (list, "a list")),
+    "correct": (bool | None, "true, false or null"),
+    "cost": (int | float | None, "a number"),
+    "error": (str | None, "text"),
 }
 
 
@@ -121,12 +124,16 @@ def _rows(path: Path) -> Iterator[tuple[Result | None, bytes]]:
                     yield None, line
                     continue
                 record = None
-            if not _is_result(record):
-                fix = "name a file that `ferrule eval` wrote, or a new one" if number == 1 else "mend or delete it"
-                raise ConfigurationError(f"Line {number} of {path} is not a result: {fix}.")
-            yield Result(**{name: value for name, value in record.items() if name in _NAMES}), line
+            try:
+                result = _result_of(record)
+            except ConfigurationError as error:
+                fix = "name a file that `ferrule eval` wrote, or a new one" if number == 1 else "correct or delete it"
+                raise ConfigurationError(f"Line {number} of {path} is not a result: {fix}. {error}") from None
+            yield result, line
 
 
-def _is_result(record: Any) -> bool:
-    complete = isinstance(record, dict) and record.keys() >= _REQUIRED
-    return complete and all(isinstance(record[name], kind) for name, kind in _TYPES.items() if name in record)
+def _result_of(record: Any) -> Result:
+    if not (isinstance(record, dict) and record.keys() >= _REQUIRED):
+        raise ConfigurationError(f"A result is a JSON object with {', '.join(sorted(_REQUIRED))}.")
+    check_fields({name: value for name, value in record.items() if name in _RULES}, _RULES)
+    return Result(**{name: value for name, value in record.items() if name in _NAMES})

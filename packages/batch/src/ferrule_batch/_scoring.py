@@ -67,7 +67,7 @@ def _function_of(scorer: Scorer, agent: Any) -> Callable[..., Any] | None:
         advice = did_you_mean(str(scorer), [*_BUILT_IN, "judge", "none"])
         raise ConfigurationError(f"The scorer {scorer!r} is not exact, gaia, judge, none or module:function.{advice}")
     place, _, name = scorer.rpartition(":")
-    try:
+    try:  # unlike `pkgutil.resolve_name`, this takes a file's path too
         names = runpy.run_path(place) if place.endswith(".py") else vars(import_module(place))
     except Exception as error:
         raise ConfigurationError(f"The scorer {scorer!r} cannot be loaded: {type(error).__name__}: {error}") from error

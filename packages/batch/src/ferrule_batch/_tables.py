@@ -15,12 +15,13 @@ from typing import Any, NamedTuple, TextIO
 
 from ferrule.errors import ConfigurationError
 from ferrule_batch._columns import Columns
-from ferrule_batch._encodings import encoding_of
+from ferrule_cli import encoding_of
 
 MAX_ROW_LENGTH = 10_000_000
 MAX_ARRAY_LENGTH = 200_000_000
 MAX_WORKBOOK_BYTES = 10**9
 ROWS_ABOVE_HEADER = 50
+SAMPLE_BYTES = 32 << 20  # the whole of a common file, whose first accent may come late
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
@@ -59,7 +60,17 @@ class Table:
         elif start.startswith(b"\xd0\xcf\x11\xe0"):
             raise ConfigurationError("It is an old or a password-protected Excel file: save it as plain .xlsx or CSV.")
         else:
-            yield from self._text(self.encoding or encoding_of(self.path, start))
+            yield from self._text(self.encoding or self._encoding())
+
+    def _encoding(self) -> str:
+        with self.path.open("rb") as file:
+            sample = file.read(SAMPLE_BYTES)
+        if (encoding := encoding_of(sample)) is None:
+            raise ConfigurationError("It is not UTF-8 text: save it as that, or give --encoding (encoding= in Python).")
+        if encoding == "cp1252":
+            message = f"{self.path} is not UTF-8, so it is read as cp1252. If that is wrong, give its encoding."
+            warnings.warn(message, stacklevel=1)
+        return encoding
 
     def _text(self, encoding: str) -> Iterator[Row]:
         try:
@@ -76,6 +87,8 @@ class Table:
             raise ConfigurationError(f"It cannot be read as {encoding} ({error}): save it as UTF-8.") from error
 
     def _csv(self, head: list[str], rest: Iterable[str]) -> Iterator[Row]:
+        """The delimiter is the one that reveals the columns' names. `csv.Sniffer` is misled by prose and title rows."""
+
         def header_with(delimiter: str) -> Sequence[str]:
             rows = (next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []) for line in head)
             return max(rows, key=self._rank_as_header, default=[])

@@ -1,17 +1,14 @@
 """Answers and cells as JSON values, as text, and as numbers."""
 
-import dataclasses
 import datetime
 import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
 from decimal import Decimal
-from enum import Enum
 from typing import Any, Literal
 
-MAX_DEPTH = 30
+from ferrule.utils import to_jsonable
 
 _GROUPED = r"(?:[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+|\d+)"
 _EXPONENT = r"(?:e[-+]?\d{1,3})?"
@@ -22,37 +19,20 @@ _WITH_COMMA = re.compile(rf"[-+]?{_GROUPED.format(marks='.' + _SPACES)}(?:,\d+)?
 DecimalMark = Literal[".", ","]
 
 
-def plain(value: Any, depth: int = MAX_DEPTH) -> Any:
-    """The value as strict JSON holds it. What JSON lacks becomes text."""
+def plain(value: Any) -> Any:
+    """The value as strict JSON holds it. The digests in results files depend on these forms."""
+    return to_jsonable(value, _as_cell)
+
+
+def _as_cell(value: Any) -> Any:
     match value:
-        case Enum():
-            return plain(value.value, depth)
-        case None | bool():
-            return value
-        case int():
-            return int(value) if value.bit_length() < 10_000 else f"{Decimal(value):.17e}"
-        case float():
-            return float(value) if math.isfinite(value) else str(value)
-        case str():
-            return str.__str__(value[:])
-        case datetime.datetime() if value.time() == datetime.time() and not value.tzinfo:
-            return value.date().isoformat()  # a spreadsheet has no plain dates
-        case _ if depth == 0:
-            return "..."
-        case Mapping():
-            return {str(key): plain(item, depth - 1) for key, item in value.items()}
-        case list() | tuple():
-            return [plain(item, depth - 1) for item in value]
-        case set() | frozenset():
-            return sorted((plain(item, depth - 1) for item in value), key=str)
-        case type():
+        case int() if value.bit_length() >= 10_000:
+            return f"{Decimal(value):.17e}"
+        case float() if not math.isfinite(value):
             return str(value)
-        case _ if dataclasses.is_dataclass(value):
-            return plain({each.name: getattr(value, each.name) for each in dataclasses.fields(value)}, depth)
-    for method in ("model_dump", "tolist"):  # pydantic, numpy
-        if hasattr(type(value), method):
-            return plain(getattr(value, method)(), depth - 1)
-    return str(value)
+        case datetime.datetime():  # a spreadsheet has no plain dates
+            return value.date() if value.time() == datetime.time() and not value.tzinfo else str(value)
+    return value
 
 
 def as_text(value: Any) -> str:

@@ -1,16 +1,16 @@
-"""A plugin that follows each task's run, through its helpers and team members too."""
+"""A plugin that follows each task's run, through its sub-agents and team members too."""
 
-from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
-from ferrule.code_agent import CodeAgent
-from ferrule.events import Event, RunFinished, RunStarted
+from ferrule.agents import CodeAgent, MultiStepAgent
+from ferrule.events import Event, RunFinished
+from ferrule.executors import PythonExecutor
 from ferrule.hookspecs import hookimpl
 from ferrule.memory import ActionStep
-from ferrule.multi_step_agent import MultiStepAgent
-from ferrule.registry import Registry, keywords_of
-from ferrule.runs import current_run
+from ferrule.policy import site_policy
+from ferrule.registry import file_access_of
+from ferrule.runs import Run
 from ferrule.usage import TokenUsage
 from ferrule_batch._chat import Chat, chat_of
 
@@ -32,36 +32,26 @@ class Watcher:
         self.traces: dict[str, Trace] = {}
 
     @hookimpl
-    def on_event(self, event: Event, agent: Any) -> None:
+    def prepare_executor(self, executor: PythonExecutor, agent: CodeAgent, run: Run) -> None:
+        """Let this run's code read its attachments. An `executor=` serves other tasks too, so it is given none."""
+        trace, is_free = self.traces.get(run.id), agent.executor is None and not site_policy().fixes("read")
+        if trace and trace.attachments and is_free and "read" in file_access_of(executor):
+            executor.grant_read(trace.attachments)
+
+    @hookimpl
+    def on_event(self, event: Event, agent: Any, run: Run) -> None:
         if (trace := self.traces.get(event.run_id)) is None:
             return
-        if isinstance(event, RunStarted) and trace.attachments and isinstance(agent, CodeAgent):
-            _let_code_read(agent, trace.attachments)
-        elif isinstance(event, ActionStep) and isinstance(agent, MultiStepAgent):
+        if isinstance(event, ActionStep) and isinstance(agent, MultiStepAgent):
             trace.steps += 1
         elif isinstance(event, RunFinished):
             if not event.path:
                 trace.state, trace.usage = event.state, event.token_usage
-            if self.keep_conversations and isinstance(agent, MultiStepAgent) and (chat := _chat(agent)):
+            if self.keep_conversations and isinstance(agent, MultiStepAgent) and (chat := _chat(run)):
                 trace.conversations.append({"agent": "/".join(event.path), "state": event.state, **chat})
 
 
-def _chat(agent: MultiStepAgent) -> Chat | None:
-    tools = agent.callables().items()
+def _chat(run: Run) -> Chat | None:
+    tools = run.tools.items()
     described = {name: {"description": tool.description, "parameters": tool.parameters} for name, tool in tools}
-    return chat_of(agent.memory.system_prompt.system_prompt, agent.memory.steps, described)
-
-
-def _let_code_read(agent: CodeAgent, paths: tuple[str, ...]) -> None:
-    """Give this one run an interpreter that may read these files, and so not those of other tasks."""
-    run = current_run.get()
-    if run is None or agent.executor is not None or not _takes_read(Registry("executor").resolve(agent.executor_type)):
-        return
-    twin = copy(agent)
-    twin.executor_kwargs = agent.executor_kwargs | {"read": [*agent.executor_kwargs.get("read", ()), *paths]}
-    run.session.close()
-    run.session.executor = twin.create_python_executor()
-
-
-def _takes_read(factory: Any) -> bool:
-    return "read" in keywords_of(factory)[0]
+    return chat_of(run.memory.system_prompt.system_prompt, run.memory.steps, described)

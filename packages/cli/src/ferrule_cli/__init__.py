@@ -7,6 +7,7 @@ from ferrule.utils import lazy_exports
 if TYPE_CHECKING:
     from ferrule_cli._agents import build_agent
     from ferrule_cli._data_folder import default_store
+    from ferrule_cli._encodings import encoding_of
     from ferrule_cli._exit import ExitCode
     from ferrule_cli._front_ends import PLAN_ONCE, editable_arguments, thought_of
     from ferrule_cli._main import main
@@ -28,6 +29,7 @@ __all__ = [
     "default_store",
     "describe_files",
     "editable_arguments",
+    "encoding_of",
     "interactive_mode",
     "load_model",
     "main",
@@ -49,6 +51,7 @@ __getattr__ = lazy_exports(
         "build_agent": "._agents",
         "default_store": "._data_folder",
         "describe_files": "._preview",
+        "encoding_of": "._encodings",
         "editable_arguments": "._front_ends",
         "interactive_mode": "._smolagents",
         "load_model": "._smolagents",

@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import ferrule_config
-from ferrule.base_agent import BaseAgent
-from ferrule.code_agent import CodeAgent
+from ferrule.agents import BaseAgent, CodeAgent
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.registry import Registry
 from ferrule_cli._config_file import is_of_another_kind, kind_of, read_except

@@ -1,15 +1,12 @@
 """Writes to standard output: an answer as text, or anything as JSON."""
 
-import dataclasses
 import json
 import math
 import sys
-from collections.abc import Mapping
-from datetime import date, time
 from typing import Any
 
-from ferrule.agent_types import AgentType, handle_agent_output_types
-from ferrule.utils import printable, text_of
+from ferrule.agent_types import handle_agent_output_types, is_image
+from ferrule.utils import printable, text_of, to_jsonable
 
 
 def print_answer(answer: Any) -> None:
@@ -18,7 +15,7 @@ def print_answer(answer: Any) -> None:
 
 def print_json(value: Any) -> None:
     """One line of ASCII, which no terminal acts on and every locale reads."""
-    print(json.dumps(_as_json(value)).replace("\x7f", r"\u007f"), flush=True)
+    print(json.dumps(to_jsonable(value, _whole)).replace("\x7f", r"\u007f"), flush=True)
 
 
 def as_text(answer: Any) -> str:
@@ -34,29 +31,11 @@ def as_text(answer: Any) -> str:
     return text_of(answer, sys.maxsize)
 
 
-def _as_json(value: Any) -> Any:
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, str) or (isinstance(value, int) and not _is_too_long(value)):
-        return value
-    if isinstance(value, Mapping):
-        return {str(key): _as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return [_as_json(item) for item in sorted(value, key=repr)]
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if dataclasses.is_dataclass(value) and not isinstance(value, type | AgentType):
-        return {field.name: _as_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    match _library(value):
-        case "pandas" if hasattr(value, "columns"):
-            return _as_json(value.to_dict("split"))
-        case "pandas" if hasattr(value, "to_dict"):
-            return _as_json(value.to_dict())
-        case "numpy" if hasattr(value, "tolist"):
-            return _as_json(value.tolist())
-    return as_text(value)
+def _whole(value: Any) -> Any:
+    """A table with its labels, and an image as the path of its file."""
+    if _library(value) == "pandas" and hasattr(value, "to_dict"):
+        return value.to_dict("split") if hasattr(value, "columns") else value.to_dict()
+    return as_text(value) if is_image(value) else value
 
 
 def _is_too_long(number: int) -> bool:

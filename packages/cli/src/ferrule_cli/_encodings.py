@@ -1,23 +1,33 @@
 """Turns the bytes of a task or a file into text."""
 
-import codecs
-import json
 import re
+from contextlib import suppress
 
-_NOT_IN_TEXT = re.compile(r"[\x00-\x06\x0e-\x19]")
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+# Any code page also decodes as cp1252, into what no Western text has: words of accents alone, or broken UTF-8.
+_MOJIBAKE = re.compile(rb"[\x80-\xff]{4}|(?<![A-Za-z\x80-\xff])[\xc0-\xff]{2,}+(?![A-Za-z])|\xc3[\x80-\xbf]|\xe2\x80")
 
 
-def decode(data: bytes, *, whole: bool = True) -> tuple[str, str] | None:
-    """The text and the name of its codec, or None for binary data. Unless `whole`, it may end inside a character."""
-    for encoding in (json.detect_encoding(data), "cp1252"):  # Unicode in its forms, else what Excel writes
-        try:
-            text = codecs.getincrementaldecoder(encoding)().decode(data, final=whole)
-        except UnicodeError:
-            continue
-        return None if _is_binary(text[:4096]) else (text, encoding)
+def encoding_of(data: bytes) -> str | None:
+    """The codec of Unicode or Windows-1252 text. None for anything else, which is to be refused.
+
+    Given more code pages to choose from, chardet takes many short Western files for another, and reads them wrongly.
+    """
+    import chardet
+
+    found = chardet.detect(
+        data.replace(b"\x1b", b" "),  # the colours of a log would make it count as binary
+        max_bytes=len(data) + 1,
+        include_encodings=[*_UNICODE, "cp1252"],
+        no_match_encoding=None,
+        compat_names=False,
+    )["encoding"]
+    if found == "cp1252" and _MOJIBAKE.search(data):
+        return None
+    return "utf-8" if found == "ascii" else found  # the data may be only the start of a file
+
+
+def decode(data: bytes) -> str | None:
+    with suppress(UnicodeError):
+        return (encoding := encoding_of(data)) and data.decode(encoding)
     return None
-
-
-def _is_binary(start: str) -> bool:
-    """An export may leave a stray NUL in what is still text."""
-    return start.startswith("%PDF-") or len(_NOT_IN_TEXT.findall(start)) > 1 + len(start) // 50

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule.registry import Registry, keywords_of
+from ferrule.registry import Registry, file_access_of
 from ferrule_cli._config_file import read_name
 from ferrule_cli._settings import Settings
 
@@ -15,12 +15,12 @@ def executor_name(settings: Settings) -> str:
 
 def is_remote(name: str) -> bool:
     """Whether this executor sees only the files that are copied to it, and installs what code may import."""
-    return "files" in _options_of(name)
+    return "files" in _file_access(name)
 
 
 def grant_files(executor: dict[str, Any], settings: Settings) -> None:
     """Add the folder and the attached files to an executor's options, in whichever way it takes them."""
-    options = _options_of(executor["name"])
+    options = _file_access(executor["name"])
     folder = settings.get("folder") or executor.get("folder") or os.curdir
     if settings.get("no_folder"):
         executor.pop("folder", None)
@@ -33,8 +33,8 @@ def grant_files(executor: dict[str, Any], settings: Settings) -> None:
         executor[way] = [*executor.get(way, ()), *settings["files"]]
 
 
-def _options_of(name: str) -> set[str]:
+def _file_access(name: str) -> set[str]:
     executors = Registry("executor")
     if name not in executors:
         return set()  # the builder says so, with the line of the config file
-    return keywords_of(executors.resolve(name))[0]
+    return file_access_of(executors.resolve(name))

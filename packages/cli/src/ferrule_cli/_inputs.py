@@ -38,9 +38,10 @@ def read_task(given: str | None) -> str:
 def decoded_task(data: bytes) -> str:
     if len(data) > MAX_TASK_BYTES:
         raise ConfigurationError(f"The task is over the limit of {MAX_TASK_BYTES:,} bytes: attach data with --file.")
-    if (decoded := decode(data)) is None:
-        raise ConfigurationError("The task is not text: save it as UTF-8, and attach data with --file or --image.")
-    return decoded[0].replace("\r\n", "\n").replace("\r", "\n")
+    if (text := decode(data)) is None:
+        fix = "save it as UTF-8, and attach data with --file or --image"
+        raise ConfigurationError(f"The task is not text in Unicode or Windows-1252: {fix}.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def attached_file(name: str) -> str:

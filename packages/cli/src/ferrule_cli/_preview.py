@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from ferrule.utils import printable
-from ferrule_cli._encodings import decode
+from ferrule_cli._encodings import encoding_of
 from ferrule_cli._executors import executor_name, is_remote
 from ferrule_cli._settings import Described, Settings, settings_of
 
@@ -60,7 +60,10 @@ def _wording(name: str, size: int, lines: list[str], encoding: str) -> str:
 def _preview(path: Path, name: str) -> str:
     with path.open("rb") as file:
         size, sample = os.fstat(file.fileno()).st_size, file.read(SAMPLE_BYTES)
-    text, encoding = decode(sample, whole=size <= SAMPLE_BYTES) or ("", "")
+    if (encoding := encoding_of(sample)) is None:
+        unread = "" if b"\0" in sample else " It is binary, or in an encoding other than Unicode and Windows-1252."
+        return _wording(name, size, [], "") + unread
+    text = sample.decode(encoding, "replace")  # the sample may end inside a character
     lines = islice((match[0] for match in _LINE.finditer(text) if not match[0].isspace()), MAX_LINES)
     cut = [line if len(line) <= MAX_LINE_LENGTH else f"{line[:MAX_LINE_LENGTH]}..." for line in lines]
     return _wording(name, size, list(map(printable, cut)), encoding)

@@ -6,8 +6,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from ferrule.agents import BaseAgent
 from ferrule.approvals import ActionRequest, Verdict
-from ferrule.base_agent import BaseAgent
 from ferrule.memory import PlanningStep
 from ferrule.runs import current_run
 from ferrule.utils import printable

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from itertools import pairwise
 
-from ferrule.utils import is_secret_name
+from ferrule.utils import is_secret_name, redact
 
-HIDDEN = "[hidden]"
 SHORTEST_GIVEN_SECRET = 5  # "none" and the like stand for no key, and occur in ordinary sentences
 SHORTEST_VARIABLE_SECRET = 8
 
 _USER_INFO = re.compile(r"(?<=://)([^\s/:@]*)(?::[^\s/]*)?@")
 _QUERY_ITEM = re.compile(r"(?<=[?&])([\w-]+)=[^\s&]*&?")
-_KEY_SHAPED = re.compile(r"\b(?:sk-|hf_|gsk_|xai-|AIza)[\w-]{12,}")
 _given: ContextVar[tuple[str, ...]] = ContextVar("given_secrets", default=())
 
 
@@ -28,13 +26,11 @@ def note_secrets(argv: Sequence[str]) -> None:
 def hide_secrets(text: str) -> str:
     variables = (value for name, value in os.environ.items() if is_secret_name(name))
     secrets = [*_given.get(), *(value for value in variables if len(value) >= SHORTEST_VARIABLE_SECRET)]
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, HIDDEN)
-    return _KEY_SHAPED.sub(HIDDEN, without_credentials(text))
+    return redact(without_credentials(text), secrets)
 
 
 def without_credentials(text: str) -> str:
-    """Text whose URLs have lost their passwords and the keys in their queries."""
+    """Text whose URLs have lost their passwords and the keys in their queries. Unlike masked ones, they still work."""
 
     def user(match: re.Match[str]) -> str:
         is_web = text.endswith(("http://", "https://"), 0, match.start())  # where the user is often a token

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self, cast
 
+from ferrule.agents import MultiStepAgent
 from ferrule.approvals import Verdict
 from ferrule.errors import AgentError
 from ferrule.events import RunFinished
 from ferrule.memory import PlanningStep
 from ferrule.monitoring import LogLevel
-from ferrule.multi_step_agent import MultiStepAgent
 from ferrule_cli._agents import build_described, describe_agent
 from ferrule_cli._outcome import Outcome
 from ferrule_cli._progress import Progress

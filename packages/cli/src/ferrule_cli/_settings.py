@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from ferrule.errors import ConfigurationError
 from ferrule.policy import site_policy
+from ferrule.stores import store_from_environment
 from ferrule.utils import without_secrets
 from ferrule_cli._config_file import is_of_another_kind, kind_of, read_name, read_only
 from ferrule_cli._secrets import without_credentials
@@ -90,7 +91,7 @@ def settings_of(described: Described) -> Settings:
     """The settings with their keys. A config file is only named in them, so its secrets stay in it."""
     if not isinstance(described, argparse.Namespace):
         return dict(described)
-    variables = {"model": os.environ.get("FERRULE_MODEL"), "store": os.environ.get("FERRULE_STORE")}
+    variables = {"model": os.environ.get("FERRULE_MODEL"), "store": store_from_environment()}
     defaults = {name: value.strip() for name, value in variables.items() if value and value.strip()}
     settings = overridden(defaults, described)
     return settings if "folder" in settings else settings | _usual_folder(settings)

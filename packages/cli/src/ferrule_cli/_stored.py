@@ -1,7 +1,6 @@
 """`ferrule runs` and `ferrule show`, which only read and delete: they build no agent."""
 
 import argparse
-import os
 import shutil
 import sys
 import time
@@ -9,7 +8,7 @@ from contextlib import closing
 
 from ferrule.errors import ConfigurationError, StoreError
 from ferrule.monitoring import AgentLogger
-from ferrule.stores import RunStore, RunSummary, StoredRun, open_store
+from ferrule.stores import RunStore, RunSummary, StoredRun, open_store, store_from_environment
 from ferrule.utils import first_line, printable
 from ferrule_cli._answers import as_text, print_json
 from ferrule_cli._config_file import read_only
@@ -41,7 +40,7 @@ def show(parser: argparse.ArgumentParser) -> Handler:
 
 def store_url(args: argparse.Namespace) -> str:
     """The flag, else the environment, else the config file, else the data folder."""
-    chosen = args.store or os.environ.get("FERRULE_STORE", "").strip() or read_only(args.config, "store")
+    chosen = args.store or store_from_environment() or read_only(args.config, "store")
     return chosen or default_store()
 
 
@@ -80,6 +79,7 @@ def _row(run: RunSummary) -> tuple[str, ...]:
 
 
 def _print_table(rows: list[tuple[str, ...]]) -> None:
+    """Not rich's table, which would cut or wrap an id, and pad the lines that a script reads."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     room = max(20, shutil.get_terminal_size().columns - sum(widths[:-1]) - 6) if sys.stdout.isatty() else None
     for *cells, task in rows:

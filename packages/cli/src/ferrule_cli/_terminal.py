@@ -91,12 +91,12 @@ class Terminal(Keyboard):
             run.stop.check()
 
     def _edit_in(self, editor: list[str], text: str, suffix: str) -> str:
+        """`click.edit` would give the editor our standard streams, which may be the task and the answer."""
         with tempfile.TemporaryDirectory(prefix="ferrule-") as folder:
             path = Path(folder, f"edit{suffix}")
             path.write_text(f"{text}\n", encoding="utf-8", errors="backslashreplace")
             subprocess.run([*editor, path], stdin=self._device, stdout=sys.stderr, check=True)
-            edited, _ = decode(path.read_bytes()) or ("", "")
-            return edited.replace("\r\n", "\n")
+            return (decode(path.read_bytes()) or "").replace("\r\n", "\n")
 
     def _edit_here(self, text: str) -> str:
         from prompt_toolkit import PromptSession

@@ -1,30 +1,29 @@
-"""Shows the steps of a stored run, with those of each helper or team member where it was called."""
+"""Shows the steps of a stored run, with those of each sub-agent or team member where it was called."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 from ferrule.events import ToolCall
-from ferrule.memory import ActionStep, MemoryStep, TaskStep
+from ferrule.memory import ActionStep, MemoryStep, NoteStep, TaskStep
 from ferrule.monitoring import AgentLogger
-from ferrule.stores import Record, StoredRun
+from ferrule.stores import StoredRun
 from ferrule_cli._front_ends import thought_of
 
 
 def show_steps(run: StoredRun, logger: AgentLogger, path: tuple[str, ...] = ()) -> None:
-    helpers = _helpers_by_position(run)
+    children = _children_by_position(run)
 
-    def show_helpers(position: int) -> None:
-        for name, helper in helpers.pop(position, ()):
-            show_steps(helper, logger, (*path, name))
+    def show_children(position: int) -> None:
+        for name, child in children.pop(position, ()):
+            show_steps(child, logger, (*path, name))
 
-    for position, step in enumerate(run.steps):
+    for position, step in enumerate(_numbered_steps(run)):
         if isinstance(step, ActionStep):
             _show_action(step, logger, path)
-        show_helpers(position)
+        show_children(position)
         _show_rest(step, logger, path)
     _show_unfinished_block(run, logger, path)
-    for position in sorted(helpers):  # of a step that has not finished, or of a team, which takes no steps itself
-        show_helpers(position)
+    for position in sorted(children):  # of a step that has not finished, or of a team, which takes no steps itself
+        show_children(position)
 
 
 def _show_action(step: ActionStep, logger: AgentLogger, path: tuple[str, ...]) -> None:
@@ -38,7 +37,7 @@ def _show_action(step: ActionStep, logger: AgentLogger, path: tuple[str, ...]) -
 def _show_unfinished_block(run: StoredRun, logger: AgentLogger, path: tuple[str, ...]) -> None:
     """Whoever decides on a paused call wants to see the code that made it."""
     for record in run.records:
-        if (record.kind, record.key) == ("block", str(len(run.steps))):
+        if (record.kind, record.key) == ("block", str(len(_numbered_steps(run)))):
             logger.log_rule(": ".join([*path[-1:], "Unfinished step"]))
             logger.on_event(ToolCall("python_interpreter", record.data["code"], record.key))
 
@@ -50,19 +49,16 @@ def _show_rest(step: MemoryStep, logger: AgentLogger, path: tuple[str, ...]) -> 
         logger.on_event(step)
 
 
-def _helpers_by_position(run: StoredRun) -> dict[int, list[tuple[str, StoredRun]]]:
-    """The key of a helper's record is that of its call, which starts with the caller's position, and then its own."""
-    names: dict[str, str] = {}
-    below: defaultdict[str, list[Record]] = defaultdict(list)
-    for record in run.records:
-        call, slash, key = record.key.partition("/")
-        if slash:
-            below[call].append(replace(record, key=key))
-        elif record.kind in ("start", "result"):
-            names[call] = record.data["tool"]
-    helpers = defaultdict(list)
-    for call, records in below.items():
+def _children_by_position(run: StoredRun) -> dict[int, list[tuple[str, StoredRun]]]:
+    """The key of a call starts with the position of the step that made it."""
+    names = {record.key: record.data["tool"] for record in run.records if record.kind in ("start", "result")}
+    children = defaultdict(list)
+    for call, child in run.children().items():
         position, _, label = call.partition(".")
-        if any(record.kind == "task" and "/" not in record.key for record in records):
-            helpers[int(position)].append((names.get(call, label), StoredRun(run.run_id, records)))
-    return helpers
+        children[int(position)].append((names.get(call, label), child))
+    return children
+
+
+def _numbered_steps(run: StoredRun) -> list[MemoryStep]:
+    """Each at the index of its position."""
+    return [step for step in run.steps if not isinstance(step, NoteStep)]

@@ -1,4 +1,4 @@
-"""Draws an agent with its tools and helpers."""
+"""Draws an agent with its tools and sub-agents, as plain lines, since a logger may have no rich console."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -10,8 +10,9 @@ from typing import Any
 import ferrule
 from ferrule import AGENT_REGISTRY, BaseAgent, Budget, ConfigurationError, Tool
 from ferrule.registry import Registry
+from ferrule.stores import store_from_environment
 from ferrule_config import _parts
-from ferrule_config._places import blame
+from ferrule_config._places import with_location
 from ferrule_config._read import read_config
 from ferrule_config._references import resolve
 
@@ -29,7 +30,7 @@ def load_agent(path: str | os.PathLike[str], **overrides: Any) -> BaseAgent:
 
     `overrides` are constructor arguments. They outrank `FERRULE_MODEL` and `FERRULE_STORE`, which outrank the file.
     """
-    store = {"store": url} if (url := os.environ.get("FERRULE_STORE")) else {}
+    store = {"store": url} if (url := store_from_environment()) else {}
     unread, name = _replaced_keys(store | overrides), os.environ.get("FERRULE_MODEL")
     settings = read_config(path, unread | {"model.*"} if name else unread)
     if name and "model" in settings:
@@ -85,7 +86,7 @@ class _Builder:
         self._connections: list[Any] = []
 
     def build(self) -> BaseAgent:
-        with blame(self._settings, "type"):
+        with with_location(self._settings, "type"):
             factory = AGENT_REGISTRY.resolve(self._kind)
         accepted = _parts.accepted_keywords(factory)
         self._check_keys(accepted)
@@ -95,7 +96,7 @@ class _Builder:
         arguments |= {key: value for key, value in self._overrides.items() if key not in _PASSED_DOWN}
         if "mcp_servers" in self._keys:
             arguments["tools"] = [*arguments.get("tools", ()), *self._server_tools()]
-        with blame(self._settings):
+        with with_location(self._settings):
             agent: BaseAgent = _parts.call_factory(factory, arguments, f"The {self._kind} agent")
         self._undo.callback(agent.cleanup)
         for connection in self._connections:
@@ -107,7 +108,7 @@ class _Builder:
         for key in self._keys:
             if accepted is not None and _ARGUMENT_FOR.get(key, key) not in {*accepted, *for_others, "options"}:
                 fix = "remove it, move it to a member, or change `type`"
-                with blame(self._settings, key):
+                with with_location(self._settings, key):
                     raise ConfigurationError(f"An agent of the type {self._kind!r} takes no {key}: {fix}.")
 
     def _argument(self, key: str) -> Any:
@@ -133,7 +134,7 @@ class _Builder:
 
     def _registered(self, key: str, kind: str, name: str) -> Any:
         """The value as it is. The agent would refuse a wrong name too, but could not say on which line."""
-        with blame(self._settings, key):
+        with with_location(self._settings, key):
             Registry(kind).resolve(name)
         return self._settings[key]
 
@@ -144,7 +145,7 @@ class _Builder:
         """An agent from its settings, or the user's own object from its name."""
         if isinstance(value, Mapping):
             return _Builder(value, self._shared, self._undo, {}).build()
-        with blame(self._settings, key):
+        with with_location(self._settings, key):
             return resolve(value) if isinstance(value, str) else value
 
     def _shared_value(self, key: str, value: Any) -> Any:
@@ -157,7 +158,7 @@ class _Builder:
         if "rule" in self._settings and "model" not in self._settings:
             wanted.discard("model")  # a router with a rule asks a model only if it has one of its own
         elif "rule" not in self._settings and "model" in wanted and "model" not in self._shared:
-            with blame(self._settings):
+            with with_location(self._settings):
                 self._shared["model"] = cache(partial(self._shared_value, "model", _model_from_environment()))
         if "executor_type" in self._overrides:
             wanted.discard("executor")
@@ -169,7 +170,7 @@ class _Builder:
     def _server_tools(self) -> list[Tool]:
         if not (servers := self._settings["mcp_servers"]):
             return []
-        with blame(self._settings, "mcp_servers"):
+        with with_location(self._settings, "mcp_servers"):
             client = ferrule.MCPClient(servers if isinstance(servers, str) else {"mcpServers": servers})
         self._undo.callback(client.disconnect)
         self._connections.append(client)

@@ -1,58 +1,53 @@
-"""Reads a YAML or JSON file into a bounded tree of untyped values that know their lines."""
+"""Reads a YAML or JSON file into a tree of untyped values that know their lines."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from ferrule.errors import ConfigurationError
 from ferrule.utils import printable
-from ferrule_config._places import Place
+from ferrule.yaml_files import compose_yaml
+from ferrule_config._places import SourceLocation
 
 MAX_BYTES = 256_000
-MAX_DEPTH = 32
-MAX_VALUES = 20_000
-MAX_CHARACTERS = 2_000_000
 
-_STRING_TAG = "tag:yaml.org,2002:str"
+_TAGS = ("?", *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")))
 _READ_OTHERWISE_BY_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
 class Node:
-    """A value, placed at its key if it has one. The measures count what its aliases stand for.
+    """A value, placed at its key if it has one.
 
-    A `bare` value had no quotes, so it may be a number, a truth value or null.
+    A `bare` value had no quotes, so it may be a number, a boolean or null.
     """
 
     value: str | list[Node] | dict[str, Node]
-    place: Place
+    place: SourceLocation
     bare: bool = False
-    depth: int = 0
-    values: int = 1
-    characters: int = 0
 
 
 def read_document(path: Path) -> Node:
     text = _as_yaml(_read_text(path), path)
     try:
-        documents = list(_Composer(text, path).documents())
+        document = compose_yaml(text)
+    except yaml.composer.ComposerError as error:
+        raise SourceLocation(path, error.problem_mark.line + 1 if error.problem_mark else 1).error(
+            str(error.problem)
+        ) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, path) from None  # its own message quotes the line, which may hold a key
     except yaml.reader.ReaderError as error:
-        place = Place(path, text.count("\n", 0, error.position) + 1)
+        place = SourceLocation(path, text.count("\n", 0, error.position) + 1)
         raise place.error(f"Remove the control character {text[error.position]!r}.") from None
-    if not documents:
-        raise Place(path, 1).error("The file has no settings. Begin with one such as `model: local`.")
-    if len(documents) > 1:
-        raise documents[1].place.error("A second document starts here: keep one to a file.")
-    return documents[0]
+    if document is None:
+        raise SourceLocation(path, 1).error("The file has no settings. Begin with one such as `model: local`.")
+    return _node(document, path)
 
 
 def _read_text(path: Path) -> str:
@@ -66,7 +61,7 @@ def _read_text(path: Path) -> str:
     try:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        place = Place(path, content.count(b"\n", 0, error.start) + 1)
+        place = SourceLocation(path, content.count(b"\n", 0, error.start) + 1)
         raise place.error("This is not UTF-8 or UTF-16 text: save the file as UTF-8.") from None
     return re.sub(r"\r\r?\n|\r", "\n", text)
 
@@ -78,10 +73,10 @@ def _as_yaml(text: str, path: Path) -> str:
     except json.JSONDecodeError as error:
         if path.suffix.lower() == ".json":
             fix = "Check its quotes and commas. JSON has no comments, and no comma after a last item."
-            raise Place(path, error.lineno).error(f"This is not valid JSON: {error.msg}. {fix}") from None
+            raise SourceLocation(path, error.lineno).error(f"This is not valid JSON: {error.msg}. {fix}") from None
         return text
-    except RecursionError:
-        raise _too_deep(Place(path, 1)) from None
+    except RecursionError:  # reading it as YAML names the limit
+        return text
     return _READ_OTHERWISE_BY_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\t", " "))
 
 
@@ -101,73 +96,27 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> Configu
         fix = "Put text with backslashes in single quotes."
     else:
         fix = "Check the indentation, and put text that holds `: ` or starts with a symbol in quotes."
-    return Place(path, index + 1).error(f"This is not valid YAML: {problem}. {fix}")
+    return SourceLocation(path, index + 1).error(f"This is not valid YAML: {problem}. {fix}")
 
 
-def _too_deep(place: Place) -> ConfigurationError:
-    return place.error(f"The settings are nested deeper than the limit of {MAX_DEPTH} levels.")
+def _node(composed: yaml.Node, path: Path) -> Node:
+    """No tag ever constructs an object."""
+    place = SourceLocation(path, composed.start_mark.line + 1)
+    if composed.tag not in _TAGS:
+        raise place.error(f"The YAML tag {composed.tag!r} is not allowed: write a plain value.")
+    if isinstance(composed, yaml.ScalarNode):
+        # The parser leaves the two halves of a pair of \u escapes apart.
+        text = composed.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return Node(text, place, bare=composed.tag == "?")
+    if isinstance(composed, yaml.SequenceNode):
+        return Node([_node(item, path) for item in composed.value], place)
+    return Node(_entries([(_node(key, path), _node(value, path)) for key, value in composed.value]), place)
 
 
-def _parse(text: str) -> Iterator[yaml.Event]:
-    loader: Any = yaml.SafeLoader(text)
-    try:
-        yield from iter(loader.get_event, None)
-    except (ValueError, OverflowError):  # the parser does not check the number in an escape
-        raise yaml.MarkedYAMLError(problem="an escape is out of range", problem_mark=loader.get_mark()) from None
-
-
-class _Composer:
-    """Builds nodes from the parser's events, so that no tag ever constructs an object and no alias is copied."""
-
-    def __init__(self, text: str, path: Path) -> None:
-        self._events = _parse(text)
-        self._path = path
-        self._anchors: dict[str, Node] = {}
-
-    def documents(self) -> Iterator[Node]:
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and (node := self._node(event, 1)).value != "":
-                yield node
-
-    def _node(self, event: yaml.NodeEvent, level: int) -> Node:
-        place = Place(self._path, event.start_mark.line + 1 if event.start_mark else 1)
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise place.error(f"The alias *{event.anchor} has no finished &{event.anchor} above it.")
-            return self._anchors[event.anchor]
-        if (tag := getattr(event, "tag", None)) not in (None, _STRING_TAG):
-            raise place.error(f"The YAML tag {tag!r} is not allowed: write a plain value.")
-        if level > MAX_DEPTH:
-            raise _too_deep(place)
-        if isinstance(event, yaml.ScalarEvent):
-            # The parser leaves the two halves of a pair of \u escapes apart.
-            text = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            node = Node(text, place, bare=not event.style and not tag, characters=len(text))
-        else:
-            node = self._collection(place, level, isinstance(event, yaml.MappingStartEvent))
-        if event.anchor:
-            self._anchors[event.anchor] = node
-        return node
-
-    def _collection(self, place: Place, level: int, is_mapping: bool) -> Node:
-        children: list[Node] = []
-        depth, values, characters = 1, 1, 0
-        while isinstance(event := next(self._events), yaml.NodeEvent):
-            children.append(child := self._node(event, level + 1))
-            depth = max(depth, child.depth + 1)
-            values, characters = values + child.values, characters + child.characters
-            if depth > MAX_DEPTH:
-                raise _too_deep(place)
-            if values > MAX_VALUES or characters > MAX_CHARACTERS:
-                limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
-                raise place.error(f"With their aliases written out, the settings pass the limit of {limit}.")
-        return Node(_entries(children) if is_mapping else children, place, False, depth, values, characters)
-
-
-def _entries(children: list[Node]) -> dict[str, Node]:
+def _entries(pairs: list[tuple[Node, Node]]) -> dict[str, Node]:
     entries: dict[str, Node] = {}
     merged: dict[str, Node] = {}
-    for key, value in zip(children[::2], children[1::2], strict=True):
+    for key, value in pairs:
         if not isinstance(key.value, str):
             raise key.place.error("A key must be text. If this is a value that starts with {, put it in quotes.")
         if key.value == "<<" and key.bare:
@@ -175,9 +124,6 @@ def _entries(children: list[Node]) -> dict[str, Node]:
                 if not isinstance(source.value, dict):
                     raise key.place.error("<< takes the alias of a mapping, or a list of them.")
                 merged = source.value | merged
-        elif key.value in entries:
-            first = entries[key.value].place.line
-            raise key.place.error(f"The key {key.value[:80]!r} is given twice, first on line {first}: remove one.")
         else:
             entries[key.value] = replace(value, place=key.place)
     return merged | entries

@@ -11,7 +11,7 @@ from ferrule.models import MODEL_REGISTRY, Model, load_model
 from ferrule.registry import Registry, keywords_of
 from ferrule.tools import BaseTool, Tool, as_tools
 from ferrule.utils import did_you_mean
-from ferrule_config._places import blame, refuse_slips
+from ferrule_config._places import reject_typos, with_location
 from ferrule_config._references import resolve
 from ferrule_config._schema import MODEL
 
@@ -22,15 +22,15 @@ _NEVER_FOR_A_MODEL = ("max_steps", "instructions", "tools", "executor", "imports
 
 def build_model(entry: Named) -> Model:
     name, options = _split(entry)
-    with blame(entry, "name"):
+    with with_location(entry, "name"):
         keywords, _ = keywords_of(MODEL_REGISTRY.resolve(name.partition(":")[0]))
     # A model passes unknown options on to its provider, so a misspelt api_base would send the task elsewhere.
-    refuse_slips(entry, {*keywords, *MODEL["properties"]})
+    reject_typos(entry, {*keywords, *MODEL["properties"]})
     for key in _NEVER_FOR_A_MODEL:
         if key in options and key not in keywords:
-            with blame(entry, key):
+            with with_location(entry, key):
                 raise ConfigurationError(f"{key} belongs to the agent, not to its model: indent it less.")
-    with blame(entry, "name"):
+    with with_location(entry, "name"):
         if ":" in name and "model_id" in options:
             raise ConfigurationError(f"The name {name!r} already holds the model's id: remove model_id.")
         model: Model = call_factory(partial(load_model, name), options, f"The model {name!r}")
@@ -39,7 +39,7 @@ def build_model(entry: Named) -> Model:
 
 def executor_arguments(entry: Named) -> dict[str, Any]:
     name, options = _split(entry)
-    with blame(entry, "name"):
+    with with_location(entry, "name"):
         factory = Registry("executor").resolve(name)
     _check_options(factory, entry, options, f"The executor {name!r}")
     return {"executor_type": name, "executor_kwargs": options}
@@ -48,15 +48,15 @@ def executor_arguments(entry: Named) -> dict[str, Any]:
 def build_tools(entry: Named) -> list[Tool]:
     name, options = _split(entry)
     approval = options.pop("requires_approval", None)
-    with blame(entry, "name"):
+    with with_location(entry, "name"):
         found = resolve(name) if ":" in name else Registry("tool").resolve(name)
     is_factory = isinstance(found, type) or (":" not in name and not isinstance(found, BaseTool))
     made = _create(found, is_factory, entry, options, "tool")
-    with blame(entry, "name"):
+    with with_location(entry, "name"):
         tools = as_tools(made)
     if approval is None:
         return tools
-    with blame(entry, "requires_approval"):
+    with with_location(entry, "requires_approval"):
         approval = resolve(approval) if isinstance(approval, str) else approval
     tools = [copy(tool) for tool in tools]  # other agents may share the originals
     for tool in tools:
@@ -66,7 +66,7 @@ def build_tools(entry: Named) -> list[Tool]:
 
 def build_plugin(entry: Named) -> object:
     name, options = _split(entry)
-    with blame(entry, "name"):
+    with with_location(entry, "name"):
         found = resolve(name) if ":" in name else Registry("plugin").resolve(name)
     if options and ":" not in name and not inspect.ismodule(found):
         found = type(found)  # the installed instance was built without options, and is shared
@@ -97,7 +97,7 @@ def _create(found: Any, is_factory: bool, entry: Named, options: Mapping[str, An
     subject = f"The {kind} {entry['name'].rpartition(':')[2]!r}"
     of_any = ["requires_approval"] if kind == "tool" else []
     _check_options(found if is_factory else object, entry, options, subject, of_any)
-    with blame(entry):
+    with with_location(entry):
         return call_factory(found, options, subject) if is_factory else found
 
 
@@ -111,5 +111,5 @@ def _check_options(
     for option in options:
         if option not in known:
             advice = did_you_mean(option, known) or f" It takes {', '.join(known) or 'none'}."
-            with blame(entry, option):
+            with with_location(entry, option):
                 raise ConfigurationError(f"{subject} has no option {option!r}.{advice}")

@@ -1,4 +1,7 @@
-"""Checks a file against the schema, and turns it into settings."""
+"""Checks a file against the schema, and turns it into settings.
+
+A validator such as jsonschema comes too late: the schema decides whether `name: no` is text, and each error has a line.
+"""
 
 import os
 import re
@@ -10,7 +13,7 @@ from typing import Any
 from ferrule.errors import ConfigurationError
 from ferrule.utils import did_you_mean, is_secret_name
 from ferrule_config._document import Node, read_document
-from ferrule_config._places import Place, Section, refuse_slips
+from ferrule_config._places import Section, SourceLocation, reject_typos
 from ferrule_config._scalars import NULLS, fill_variables, locate, typed
 from ferrule_config._schema import AGENT, SERVER, SERVERS, VARIABLE_PATTERN, Schema
 
@@ -50,7 +53,7 @@ def read_config(path: str | os.PathLike[str], ignore: Collection[str] = ()) -> d
         names = {key: _without_options(node, key) for key, node in wanted.items() if f"{key}.*" in ignore}
         document = replace(document, value=wanted | names)
     settings: Section = _convert(document, AGENT, "The file")
-    settings.place = Place(document.place.file)  # no one line is to blame for the agent as a whole
+    settings.place = SourceLocation(document.place.file)  # no one line is to blame for the agent as a whole
     return settings
 
 
@@ -172,7 +175,7 @@ def _servers(node: Node) -> Section:
         return _servers(node.value["mcpServers"])
     servers = _section(node, node.value, SERVERS)
     for name, server in servers.items():
-        refuse_slips(server, SERVER["properties"])
+        reject_typos(server, SERVER["properties"])
         if "command" in server:
             server.setdefault("cwd", str(node.place.file.absolute().parent))
         elif "url" not in server:

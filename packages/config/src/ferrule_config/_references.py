@@ -16,6 +16,7 @@ from ferrule.utils import did_you_mean
 
 
 def resolve(reference: str) -> Any:
+    """Unlike `pkgutil.resolve_name`, this looks beside the config file first."""
     location, _, attribute = reference.rpartition(":")
     folder, name = os.path.split(location.removesuffix(".py"))
     if not name or not attribute:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ferrule.utils import did_you_mean
-from ferrule_config._places import Place
+from ferrule_config._places import SourceLocation
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
@@ -14,8 +14,11 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 NULLS = ("", "~", "null", "Null", "NULL")
 
 
-def fill_variables(text: str, place: Place) -> str:
-    """What a variable holds is never read as YAML, nor searched for more variables."""
+def fill_variables(text: str, place: SourceLocation) -> str:
+    """What a variable holds is never read as YAML, nor searched for more variables.
+
+    An empty variable takes the default, as in a shell. MCP files follow their editors instead, which keep it empty.
+    """
 
     def value_of(match: re.Match[str]) -> str:
         escaped, name, default = match.groups()

@@ -6,7 +6,7 @@ The names of plugins, such as `OpenAIModel`, import from here too once their ext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ferrule._optional import lazy_attributes
+from ferrule import base_agent, code_agent, multi_step_agent, tool_calling_agent  # noqa: F401  (released as attributes)
 from ferrule.agent_types import AgentAudio, AgentText, AgentType, handle_agent_output_types
 from ferrule.agents import (
     AGENT_REGISTRY,
@@ -75,12 +75,13 @@ from ferrule.messages import (
 )
 from ferrule.models import CODEAGENT_RESPONSE_FORMAT, MODEL_REGISTRY, REMOVE_PARAMETER, Model, ModelRequest, load_model
 from ferrule.monitoring import AgentLogger, LogLevel, Monitor
+from ferrule.registry._catalog import lazy_attributes
 from ferrule.tools import AUTHORIZED_TYPES, BaseTool, Tool, ToolCollection, tool, validate_tool_arguments
 from ferrule.usage import Budget, Timing, TokenUsage
 from ferrule.utils import extract_code_from_text, is_valid_name, make_init_file, parse_code_blobs, truncate_content
 
 if TYPE_CHECKING:
-    from ferrule.hookspecs import hookimpl
+    from ferrule.hookspecs import hookimpl, hookspec
 
 __version__ = "0.2.0"
 __all__ = [
@@ -168,6 +169,7 @@ __all__ = [
     "get_clean_message_list",
     "handle_agent_output_types",
     "hookimpl",
+    "hookspec",
     "is_valid_name",
     "load_model",
     "make_init_file",
@@ -180,7 +182,11 @@ __all__ = [
     "validate_tool_arguments",
 ]
 
-_NEED_A_LIBRARY = {"hookimpl": "ferrule.hookspecs", "AgentImage": "ferrule.agent_types"}
+_NEED_A_LIBRARY = {
+    "hookimpl": "ferrule.hookspecs",
+    "hookspec": "ferrule.hookspecs",
+    "AgentImage": "ferrule.agent_types",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
-from ferrule.utils import text_of
+from ferrule._util.text import text_of
 
 __all__ = ["ActionRequest", "Approver", "Verdict"]
 

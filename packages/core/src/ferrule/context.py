@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from ferrule._util.text import truncate_content
 from ferrule.flow import Flow
 from ferrule.messages import ChatMessage, MessageRole
-from ferrule.utils import truncate_content
 
 __all__ = ["History", "Turn", "estimate_tokens", "summary", "trim", "window"]
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ferrule._optional import lazy_attributes
+from ferrule._util.text import printable
 from ferrule.registry import Registry
+from ferrule.registry._catalog import lazy_attributes
 from ferrule.tools import Tool
-from ferrule.utils import printable
 
 __all__ = ["TOOL_MAPPING", "FinalAnswerTool", "UserInputTool"]
 __getattr__ = lazy_attributes(__name__)

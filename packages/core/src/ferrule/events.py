@@ -8,6 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ferrule._util.secrets import without_secrets
+from ferrule._util.values import encode_image_base64, is_image, to_jsonable
+
 if TYPE_CHECKING:
     import builtins
 
@@ -45,6 +48,18 @@ class Event:
 
     path: tuple[str, ...] = ()
     run_id: str = ""
+
+    def to_dict(self) -> builtins.dict[str, Any]:
+        """The event as JSON values, with its `type`, `run_id` and `path`.
+
+        An agent, a model or a tool is given by its name, an error by its type and message, and an image as a data URL.
+        A step's input messages and a provider's raw reply are left out.
+        """
+        origin = {"type": type(self).__name__, "run_id": self.run_id, "path": self.path}
+        return dict(to_jsonable(self._details() | origin, _for_json))
+
+    def _details(self) -> builtins.dict[str, Any]:
+        return vars(self)
 
 
 @dataclass
@@ -100,6 +115,9 @@ class RunStarted(Lifecycle):
     agent: Any
     task: str
 
+    def _details(self) -> dict[str, Any]:
+        return vars(self) | {"agent": self.agent.name or self.agent.agent_name}
+
 
 @dataclass
 class RunFinished(Lifecycle):
@@ -124,11 +142,23 @@ class ModelStarted(Lifecycle):
     parent: str
     request: ModelRequest
 
+    def _details(self) -> dict[str, Any]:
+        request = vars(self.request) | {
+            "model": getattr(self.request.model, "model_id", None),
+            "messages": [message.dict() for message in self.request.messages],
+            "tools_to_call_from": [tool.name for tool in self.request.tools_to_call_from or ()],
+            "options": without_secrets(self.request.options),
+        }
+        return vars(self) | {"request": request}
+
 
 @dataclass
 class ModelFinished(Lifecycle):
     reply: ChatMessage | None
     error: BaseException | None
+
+    def _details(self) -> dict[str, Any]:
+        return vars(self) | {"reply": self.reply and self.reply.dict()}
 
 
 @dataclass
@@ -156,3 +186,11 @@ class ToolStarted(Lifecycle):
 class ToolFinished(Lifecycle):
     output: Any
     error: BaseException | None
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, BaseException):
+        return {"type": type(value).__name__, "message": str(value)}
+    if is_image(value):
+        return f"data:image/png;base64,{encode_image_base64(value)}"
+    return value

@@ -1,11 +1,23 @@
 """The contract between a code agent and the place where its code runs."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
-__all__ = ["BASE_BUILTIN_MODULES", "CodeOutput", "Execution", "HostCall", "PythonExecutor", "Tape", "TapeEntries"]
+from ferrule._util.objects import overridable
+
+__all__ = [
+    "BASE_BUILTIN_MODULES",
+    "CodeOutput",
+    "Execution",
+    "HostCall",
+    "PythonExecutor",
+    "ReplayEntries",
+    "ReplayLog",
+    "Tape",
+    "TapeEntries",
+]
 
 BASE_BUILTIN_MODULES = [
     "collections",
@@ -47,14 +59,14 @@ class HostCall:
 
 
 @dataclass
-class TapeEntries:
+class ReplayEntries:
     """JSON values, opaque to the host, that must be stored before the block goes on."""
 
     entries: list[Any]
 
 
 @dataclass
-class Tape:
+class ReplayLog:
     """Asks for a block to be repeatable: the same clock and random readings, and no outside effect made twice.
 
     `entries` are those that an earlier execution of the block yielded. When they run out the block goes on live and
@@ -65,7 +77,11 @@ class Tape:
     finished: bool = False
 
 
-Execution: TypeAlias = Generator[HostCall | TapeEntries, Any, CodeOutput]
+Execution: TypeAlias = Generator[HostCall | ReplayEntries, Any, CodeOutput]
+
+# Released names
+Tape = ReplayLog
+TapeEntries = ReplayEntries
 
 
 class PythonExecutor:
@@ -73,7 +89,13 @@ class PythonExecutor:
 
     Implement `send_tools`, `send_variables`, and either `execute` or `__call__`. An agent builds a registered executor
     as `factory(additional_authorized_imports=..., max_print_outputs_length=..., **executor_kwargs)`.
+
+    Attributes:
+        file_access: The ways in which host files can reach the code. "read", "folder" and "files" are options of the
+            constructor, and "read" also promises `grant_read`; "send" promises `send_file`.
     """
+
+    file_access: ClassVar[Collection[str]] = ()
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         """Make these callable from code. A successful call of "final_answer" ends the block with its result."""
@@ -83,7 +105,7 @@ class PythonExecutor:
         """Add these to the namespace."""
         raise NotImplementedError(f"{type(self).__name__} must implement send_variables.")
 
-    def execute(self, code: str, tape: Tape | None = None) -> Execution:
+    def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         """Run a block, yielding each time that it needs the host.
 
         A `HostCall` is answered with `send(result)`, or with `throw(error)`, which raises inside the code. Time spent
@@ -94,6 +116,7 @@ class PythonExecutor:
         """
         raise NotImplementedError(f"{type(self).__name__} must implement execute or __call__.")
 
+    @overridable
     def __call__(self, code_action: str) -> CodeOutput:
         """Run a block to its end, calling tools on this thread."""
         with closing(self.execute(code_action)) as execution:
@@ -109,6 +132,12 @@ class PythonExecutor:
                     resume, reply = execution.send, call.function(*call.args, **call.kwargs)
                 except Exception as error:
                     resume, reply = execution.throw, error
+
+    def grant_read(self, paths: Iterable[str]) -> None:
+        """Before the first block, let code read these host files or directories at their own paths."""
+        if not isinstance(granted := getattr(self, "read", None), list):
+            raise NotImplementedError(f"{type(self).__name__} must implement grant_read.")
+        granted += [path for path in paths if path not in granted]
 
     def variable_names(self) -> list[str]:
         """The names that code has defined so far. Must not block: they are read while a request is put together."""

@@ -1,6 +1,6 @@
 """`GradioUI` and `stream_to_gradio`, from ferrule-ui-gradio."""
 
-from ferrule._optional import lazy_attributes
+from ferrule.registry._catalog import lazy_attributes
 
 __all__: list[str] = []
 __getattr__ = lazy_attributes(__name__)

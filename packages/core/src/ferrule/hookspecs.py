@@ -1,12 +1,12 @@
 """The hooks that a plugin may implement. An implementation takes only the arguments that it needs.
 
 `register_*` hooks are called for every installed plugin. The others run for agents that list the plugin in `plugins=`,
-and for their sub-agents, in that order, and may be `async def`.
+and for their sub-agents, in that order. Apart from the two that are generators, they may be `async def`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pluggy
@@ -14,17 +14,21 @@ import pluggy
 if TYPE_CHECKING:
     from ferrule.approvals import ActionRequest, Verdict
     from ferrule.events import Event
+    from ferrule.executors import PythonExecutor
     from ferrule.memory import ActionStep
     from ferrule.messages import ChatMessage
     from ferrule.models import ModelRequest
+    from ferrule.tools import ToolRequest
 
-__all__ = ["Factories", "hookimpl"]
+__all__ = ["Factories", "hookimpl", "hookspec"]
 
 hookspec = pluggy.HookspecMarker("ferrule")
 hookimpl = pluggy.HookimplMarker("ferrule")
 
 Factories: TypeAlias = Mapping[str, Callable[..., Any] | str]
 """Names, and what builds each: a callable, or a "module:attribute" that is imported when the name is used."""
+
+Middleware: TypeAlias = Generator[Any, Any, Any]
 
 
 @hookspec
@@ -72,30 +76,63 @@ def register_commands() -> Factories | None:
 
 
 @hookspec
-def on_event(event: Event, agent: Any) -> None:
+def register_hookspecs() -> object:
+    """Define hooks of your own: return a module or a class whose functions are marked with `@hookspec`.
+
+    Call one with `Run.call_hook`. One that is named `register_KINDs` offers names, which `Registry("KIND")` finds.
+    """
+
+
+@hookspec
+def prepare_executor(executor: PythonExecutor, agent: Any, run: Any) -> None:
+    """Set up a code agent's executor at the start of each run, before any code is run or replayed."""
+
+
+@hookspec
+def provide_tools(step_number: int, agent: Any, run: Any) -> Any:
+    """Return further tools for the coming step, in any form that `tools=` takes."""
+
+
+@hookspec
+def provide_instructions(step_number: int, agent: Any, run: Any) -> str | None:
+    """Return further instructions for the coming step."""
+
+
+@hookspec
+def wrap_model_call(request: ModelRequest, agent: Any, run: Any) -> Middleware | None:
+    """Middleware: `reply = yield request` asks the model, as often as you like. Return the reply to use."""
+
+
+@hookspec
+def wrap_tool_call(call: ToolRequest, agent: Any, run: Any) -> Middleware | None:
+    """Middleware, after review: `result = yield call` calls the tool, as often as you like. Return the result."""
+
+
+@hookspec
+def on_event(event: Event, agent: Any, run: Any) -> None:
     """Observe an event. An exception becomes a warning, or ends the run if the site policy requires the plugin."""
 
 
 @hookspec
-def prepare_request(request: ModelRequest, agent: Any) -> ModelRequest | None:
+def prepare_request(request: ModelRequest, agent: Any, run: Any) -> ModelRequest | None:
     """Return the request to send instead, or None to keep it. Chained. An exception ends the run."""
 
 
 @hookspec
-def prepare_observation(observation: str, step: ActionStep, agent: Any) -> str | None:
+def prepare_observation(observation: str, step: ActionStep, agent: Any, run: Any) -> str | None:
     """Return what the model sees of a result or an error, or None to keep it. Chained. An exception ends the run."""
 
 
 @hookspec
-def review_action(request: ActionRequest, agent: Any) -> Verdict | bool | None:
+def review_action(request: ActionRequest, agent: Any, run: Any) -> Verdict | bool | None:
     """Allow, deny or ask about a tool call or a block of code. The strictest verdict wins. An exception denies."""
 
 
 @hookspec
-def review_answer(answer: Any, agent: Any) -> Verdict | bool | str | None:
+def review_answer(answer: Any, agent: Any, run: Any) -> Verdict | bool | str | None:
     """Reject a final answer with False, a reason or a denying verdict. An exception rejects."""
 
 
 @hookspec
-def on_model_error(error: Exception, request: ModelRequest, agent: Any) -> ModelRequest | ChatMessage | None:
+def on_model_error(error: Exception, request: ModelRequest, agent: Any, run: Any) -> ModelRequest | ChatMessage | None:
     """After retries have failed, return another request to try or a reply to use. The first that is not None wins."""

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from ferrule._util.values import encode_image_base64
 from ferrule.events import Event
 from ferrule.usage import TokenUsage
-from ferrule.utils import encode_image_base64
 
 __all__ = [
     "ChatMessage",

@@ -9,7 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from ferrule._optional import lazy_attributes
+from ferrule._util.objects import overridable
+from ferrule._util.secrets import without_secrets
 from ferrule.errors import TransientModelError
 from ferrule.messages import (
     ChatMessage,
@@ -24,8 +25,8 @@ from ferrule.messages import (
     tool_role_conversions,
 )
 from ferrule.registry import Registry
+from ferrule.registry._catalog import lazy_attributes
 from ferrule.usage import TokenUsage
-from ferrule.utils import without_secrets
 
 if TYPE_CHECKING:
     from ferrule.tools import Tool
@@ -91,7 +92,10 @@ caller_retries: ContextVar[bool] = ContextVar("caller_retries", default=False)
 
 @dataclass(frozen=True)
 class RetryPolicy:
-    """Exponential backoff with jitter. A provider that asks for more than `longest_wait` seconds is not waited for."""
+    """Exponential backoff with jitter. A provider that asks for more than `longest_wait` seconds is not waited for.
+
+    It only works out the waits, which the drivers then take: a retry library would have to sleep or await itself.
+    """
 
     attempts: int = 5
     first_wait: float = 0.5
@@ -193,9 +197,10 @@ class Model:
         }
         return self.merge_parameters({name: value for name, value in defaults.items() if value}, kwargs)
 
+    @overridable
     def parse_tool_calls(self, message: ChatMessage) -> ChatMessage:
         """Fill `message.tool_calls` from its text, unless the provider already has. Raises `AgentParsingError`."""
-        from ferrule._parse_calls import read_calls
+        from ferrule._parsing.calls import read_calls
 
         if not message.tool_calls:
             message.tool_calls = read_calls(message.text, self.tool_name_key, self.tool_arguments_key).calls

@@ -9,13 +9,13 @@ from enum import IntEnum
 from functools import cache, cached_property
 from typing import Any, Protocol
 
-from ferrule._optional import from_plugin
+from ferrule._util.text import printable
 from ferrule.errors import MissingPluginError
 from ferrule.events import Event, Notice
 from ferrule.memory import ActionStep, MemoryStep, PlanningStep
 from ferrule.messages import ChatMessage
+from ferrule.registry._catalog import from_plugin
 from ferrule.usage import Timing, TokenUsage
-from ferrule.utils import printable
 
 __all__ = ["AgentLogger", "LogLevel", "Monitor", "Renderer", "Timing", "TokenUsage"]
 

@@ -5,21 +5,26 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ferrule._entry_points import entry_points
+from ferrule._util.checks import FieldRule, check_fields, is_list_of_text
+from ferrule._util.modules import entry_points
 from ferrule.errors import ConfigurationError, PolicyError
 from ferrule.usage import Budget
-from ferrule.utils import did_you_mean
 
 __all__ = ["Policy", "SitePolicy", "site_policy"]
 
 MAX_BYTES = 100_000
-_LISTS = ("plugins", "models", "executors", "tools", "required_plugins")
+_NAMES: FieldRule = (is_list_of_text, "a list of names")
+_RULES: dict[str, FieldRule] = {
+    **dict.fromkeys(("plugins", "models", "executors", "tools", "required_plugins"), _NAMES),
+    "require_confinement": (bool, "a boolean"),
+    **dict.fromkeys(("executor_options", "budget"), (dict, "a mapping")),
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,9 @@ class SitePolicy:
     def check_tool(self, name: str) -> None:
         if name != "final_answer":
             self._check("tools", name, [name])
+
+    def fixes(self, executor_option: str) -> bool:
+        return any(executor_option in each.executor_options for each in self.policies)
 
     def check_model(self, model: Any, options: Mapping[str, Any] | None = None) -> None:
         """`options` are the further keywords of a request."""
@@ -137,40 +145,17 @@ def _may_exist(path: Path) -> bool:
 
 def _parse(source: str, content: Any) -> Policy:
     rules = content if isinstance(content, Mapping) else _read_yaml(Path(content))
-    known = [each.name for each in fields(Policy)][1:]
-    for key, value in rules.items():
-        if key not in known:
-            raise ConfigurationError(f"{key!r} is not a rule.{did_you_mean(str(key), known)}")
-        kind = list if key in _LISTS else bool if key == "require_confinement" else dict
-        if not isinstance(value, kind) or (isinstance(value, list) and not all(isinstance(v, str) for v in value)):
-            raise ConfigurationError(f"{key} must be {'a list of names' if kind is list else f'a {kind.__name__}'}.")
+    check_fields(rules, _RULES)
     return Policy(source, **{**rules, "budget": Budget(**rules.get("budget", {}))})
 
 
 def _read_yaml(path: Path) -> Mapping[str, Any]:
-    import json
-
-    import yaml
-
-    class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-            mapping = super().construct_mapping(node, deep)
-            if len(mapping) < len(node.value):
-                raise ConfigurationError(f"a key is given twice, from line {node.start_mark.line + 1} on.")
-            return mapping
+    from ferrule.yaml_files import load_yaml
 
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise ConfigurationError(f"it is larger than {MAX_BYTES:,} bytes.")
-    text = content.decode(json.detect_encoding(content))
-    if text.lstrip().startswith("{"):  # JSON is YAML but for its tabs
-        text = text.replace("\t", " ")
-    if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-        raise ConfigurationError(
-            "it uses a YAML alias. Write the value out, or put a pattern that starts with * in quotes."
-        )
-    rules = yaml.load(text, Loader)
-    if not isinstance(rules, dict):
+    if not isinstance(rules := load_yaml(content), dict):
         raise ConfigurationError("it must be a mapping of rules, such as `executors: [local]`.")
     return rules

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ferrule._optional import lazy_attributes
 from ferrule.errors import ModelError
 from ferrule.messages import (
     ChatMessage,
@@ -15,6 +14,7 @@ from ferrule.messages import (
     MessageRole,
 )
 from ferrule.models import Model, ModelRequest
+from ferrule.registry._catalog import lazy_attributes
 from ferrule.usage import TokenUsage
 
 __all__ = ["ScriptedModel", "code", "tool_call"]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ferrule.errors import ConfigurationError
+from ferrule._util.checks import require_positive
 
 __all__ = ["Budget", "Timing", "TokenUsage"]
 
@@ -68,8 +68,8 @@ class Budget:
 
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():
-            if limit is not None and (isinstance(limit, bool) or not isinstance(limit, int | float) or not limit > 0):
-                raise ConfigurationError(f"Budget {name} must be a number above 0, not {limit!r}.")
+            if limit is not None:
+                require_positive(f"Budget {name}", limit)
 
     def __and__(self, other: "Budget") -> "Budget":
         """The stricter of each pair of limits."""

@@ -34,6 +34,7 @@ class DockerExecutor(ProvisionedExecutor):
     """
 
     confined = True
+    file_access = ("read", "files", "send")
 
     def __init__(
         self,
@@ -70,6 +71,10 @@ class DockerExecutor(ProvisionedExecutor):
         self.container_run_kwargs = _settings.checked_overrides(container_run_kwargs, self.require_confinement)
         if opener := _settings.network_opener(self.container_run_kwargs):
             self.open_network_for(f"container_run_kwargs[{opener!r}]", was_chosen="network" in options)
+
+    def grant_read(self, paths: Iterable[str]) -> None:
+        grants = self._grants
+        self._grants = Grants([*grants.read, *self.ungranted_paths(paths, list(map(str, grants.read)))], grants.write)
 
     def worker_settings(self) -> dict[str, Any]:
         mounted = {"read": self._grants.targets(writable=False), "write": self._grants.targets(writable=True)}

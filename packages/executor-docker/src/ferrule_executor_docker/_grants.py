@@ -31,12 +31,12 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 
 class Grants:
     def __init__(self, read: Iterable[PathName] | None, write: Iterable[PathName] | None) -> None:
-        readable, writable = existing_paths("read", read), existing_paths("write", write)
-        roots = [path.resolve() for path in writable]
+        self.read, self.write = existing_paths("read", read), existing_paths("write", write)
+        roots = [path.resolve() for path in self.write]
         # Code may use a path as it was given or as its links resolve. Rights add up, so `write` wins within its folder.
         self._is_writable = {
             name: any(path.resolve().is_relative_to(root) for root in roots)
-            for path in (*readable, *writable)
+            for path in (*self.read, *self.write)
             for name in (path, path.resolve())
         }
         if self.covers("/"):

@@ -9,8 +9,7 @@ from typing import Any
 from ferrule.errors import InterpreterError
 from ferrule.executors import BASE_BUILTIN_MODULES
 from ferrule_executor_local._executor import LocalPythonExecutor
-from ferrule_sandbox import Placeholder, SerializationError, options
-from ferrule_sandbox.guest.interpreter import MAX_NAMES
+from ferrule_sandbox import MAX_NAMES, Placeholder, SerializationError, options
 
 _BUILTINS = """abs all any bool callable chr complex dict divmod enumerate filter float getattr hasattr int isinstance
 issubclass iter len list map max min next ord pow print range reversed round set setattr sorted str sum tuple type

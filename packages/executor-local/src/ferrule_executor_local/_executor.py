@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import ConfigurationError
-from ferrule.executors import Execution, Tape, TapeEntries
+from ferrule.executors import Execution, ReplayEntries, ReplayLog
 from ferrule_sandbox import WorkerExecutor, options
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class LocalPythonExecutor(WorkerExecutor):
         require_confinement: Refuse to start where the system cannot enforce everything, instead of warning.
     """
 
+    file_access = ("read", "folder", "send")
     forks = hasattr(os, "fork")
     """Without `fork` there are no snapshots: a killed worker is replaced, and the earlier blocks are repeated."""
 
@@ -86,11 +87,14 @@ class LocalPythonExecutor(WorkerExecutor):
         """The code's own folder. It lasts until `cleanup`, or for good if a final answer names a path in it."""
         return Path(self._open_launcher().workspace.scratch)
 
-    def execute(self, code: str, tape: Tape | None = None) -> Execution:
+    def grant_read(self, paths: Iterable[str]) -> None:
+        self.read += self.ungranted_paths([_real_path("read", path) for path in paths], self.read)
+
+    def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         if tape is not None:
             launcher = self._open_launcher(_workspace_named_in(tape))
             if not (launcher.is_on_tape or tape.entries or tape.finished):
-                yield TapeEntries([["workspace", launcher.workspace.name]])
+                yield ReplayEntries([["workspace", launcher.workspace.name]])
         result = yield from super().execute(code, tape)
         if self._launcher:
             self._launcher.is_on_tape |= tape is not None  # not before: a block that fails may never be repeated
@@ -122,7 +126,7 @@ class LocalPythonExecutor(WorkerExecutor):
         return self._launcher
 
 
-def _workspace_named_in(tape: Tape) -> object:
+def _workspace_named_in(tape: ReplayLog) -> object:
     return tape.entries[0][1] if tape.entries and tape.entries[0][0] == "workspace" else None
 
 

@@ -64,10 +64,10 @@ class Launcher:
         compile_in_background(executor.authorized_imports)
         if executor.forks:
             return FORK_SERVER.open_sandbox(self.workspace)
-        from ferrule_executor_local._lone_process import LoneProcess
+        from ferrule_executor_local._subprocess_worker import SubprocessWorker
 
         limits = executor.memory_mb, executor.disk_mb, executor.max_processes, executor.max_print_outputs_length
-        return LoneProcess(self.workspace, *limits)
+        return SubprocessWorker(self.workspace, *limits)
 
     @staticmethod
     def report_gaps(gaps: list[str], require_confinement: bool) -> None:

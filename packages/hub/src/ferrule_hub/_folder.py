@@ -11,6 +11,7 @@ import yaml
 
 from ferrule.errors import ConfigurationError
 from ferrule.utils import printable
+from ferrule.yaml_files import load_yaml
 
 MAX_FILE_BYTES = 2_000_000
 GENERATED = "# Saved by Ferrule. Saving to this folder again replaces this file."
@@ -47,7 +48,7 @@ class Folder:
     def read_yaml(self, name: str) -> Any:
         content = self._read(name)
         try:
-            return yaml.load(content, _TextLoader)
+            return load_yaml(content, typed=False)  # a prompt such as "No" is text
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             raise self._damaged(name, error) from None
 
@@ -94,7 +95,9 @@ class Folder:
 
     def _damaged(self, name: str, error: Exception) -> ConfigurationError:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else " ".join(str(error).split())
-        return ConfigurationError(f"{self.describe(name)} is damaged ({printable(reason)}): mend it, or save it again.")
+        return ConfigurationError(
+            f"{self.describe(name)} is damaged ({printable(reason)}): correct it, or save it again."
+        )
 
 
 def encoded(files: Mapping[str, str]) -> dict[str, bytes]:
@@ -120,11 +123,3 @@ def _without_duplicates(pairs: Any) -> dict[Any, Any]:
             raise ValueError(f"the key {key!r:.80} is given twice")
         mapping[key] = value
     return mapping
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Every scalar is text, as a prompt is, and no tag builds an object."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _without_duplicates((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
-        return super().construct_mapping(node, deep)

@@ -4,11 +4,10 @@ To add a key or change a meaning, raise `FORMAT_VERSION`, upgrade the older form
 """
 
 from collections.abc import Mapping
-from types import UnionType
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule.utils import did_you_mean
+from ferrule.utils import FieldRule, check_fields, is_list_of_text
 from ferrule_hub import _smolagents
 
 FORMAT_VERSION = 1
@@ -16,46 +15,66 @@ TOOL_BUILDER = "build_tool"
 MAX_NESTING = 16
 MAX_PARTS = 1000
 
-Kind = type | UnionType
+_TEXT, _OPTIONAL_TEXT = (str, "text"), (str | None, "text")
+_NUMBER, _OPTIONAL_NUMBER = (int, "a whole number"), (int | None, "a whole number")
+_FLAG, _MAPPING, _NAMES = (bool, "true or false"), (dict | None, "a mapping"), (is_list_of_text, "a list of names")
 
-OPTIONS: dict[str, Kind] = {
-    "name": str | None,
-    "description": str | None,
-    "instructions": str | None,
-    "max_steps": int,
-    "planning_interval": int | None,
-    "verbosity_level": int,
-    "stream_outputs": bool,
-    "provide_run_summary": bool,
-    "return_full_result": bool,
-    "context_tokens": int | None,
-    "context_strategy": str,
-    "budget": dict | None,
-    "plugins": list,
-    "prompt_templates": dict | None,
+
+def _is_budget(value: Any) -> bool:
+    return value is None or (isinstance(value, dict) and value.keys() <= {"tokens", "cost", "seconds"})
+
+
+def _is_model(value: Any) -> bool:
+    match value:
+        case None | {"class": str(), "data": dict()}:
+            return True
+    return False
+
+
+def _are_omissions(value: Any) -> bool:
+    def is_omission(item: Any) -> bool:
+        return isinstance(item, dict) and all(isinstance(item.get(key), str) for key in ("what", "why"))
+
+    return isinstance(value, list) and all(map(is_omission, value))
+
+
+OPTIONS: dict[str, FieldRule] = {
+    "name": _OPTIONAL_TEXT,
+    "description": _OPTIONAL_TEXT,
+    "instructions": _OPTIONAL_TEXT,
+    "max_steps": _NUMBER,
+    "planning_interval": _OPTIONAL_NUMBER,
+    "verbosity_level": _NUMBER,
+    "stream_outputs": _FLAG,
+    "provide_run_summary": _FLAG,
+    "return_full_result": _FLAG,
+    "context_tokens": _OPTIONAL_NUMBER,
+    "context_strategy": _TEXT,
+    "budget": (_is_budget, "a mapping with only tokens, cost and seconds"),
+    "plugins": _NAMES,
+    "prompt_templates": _MAPPING,
     # CodeAgent
-    "additional_authorized_imports": list,
-    "executor_type": str,
-    "executor_kwargs": dict | None,
-    "max_print_outputs_length": int | None,
-    "use_structured_outputs_internally": bool,
-    "code_block_tags": list | tuple | str | None,
-    "review_code": bool,
+    "additional_authorized_imports": _NAMES,
+    "executor_type": _TEXT,
+    "executor_kwargs": _MAPPING,
+    "max_print_outputs_length": _OPTIONAL_NUMBER,
+    "use_structured_outputs_internally": _FLAG,
+    "code_block_tags": (list | tuple | str | None, "a list"),
+    "review_code": _FLAG,
     # ToolCallingAgent
-    "max_tool_threads": int | None,
+    "max_tool_threads": _OPTIONAL_NUMBER,
 }
 """The keys that are constructor arguments of the same name."""
 
-_KEYS: dict[str, Kind] = OPTIONS | {
-    "format_version": int,
-    "class": str,
-    "model": dict | None,
-    "tools": list,
-    "managed_agents": list | dict,
-    "requirements": list,
-    "not_saved": list,
+_KEYS: dict[str, FieldRule] = OPTIONS | {
+    "format_version": _NUMBER,
+    "class": _TEXT,
+    "model": (_is_model, "a mapping with class and data"),
+    "tools": (list, "a list"),
+    "managed_agents": (list | dict, "a list"),
+    "requirements": _NAMES,
+    "not_saved": (_are_omissions, "a list of mappings with what and why"),
 }
-_WORDS = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "a mapping"}
 
 
 def check_version(saved: Mapping[str, Any], where: str) -> None:
@@ -74,8 +93,10 @@ def current_form(saved: Any, where: str) -> dict[str, Any]:
         raise ConfigurationError(f"{where} is not a saved agent, which has the keys class, model and tools.")
     check_version(saved, where)
     agent = dict(saved) if "format_version" in saved else _smolagents.upgrade(saved)
-    if problem := next(filter(None, (_problem_with(key, value) for key, value in agent.items())), None):
-        raise ConfigurationError(f"{where} is damaged: {problem}")
+    try:
+        check_fields(agent, _KEYS)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{where} is damaged: {error}") from None
     return agent
 
 
@@ -91,31 +112,3 @@ class PartCounter:
             raise ConfigurationError(
                 f"A saved agent has at most {MAX_PARTS:,} tools and agents, nested {MAX_NESTING} deep: split this one."
             )
-
-
-def _problem_with(key: Any, value: Any) -> str | None:
-    if key not in _KEYS:
-        return f"there is no key {key!r:.80}.{did_you_mean(str(key), _KEYS)}"
-    kind = _KEYS[key]
-    if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
-        return f"{key} must be {_WORDS[getattr(kind, '__args__', [kind])[0]]}, not {type(value).__name__}."
-    return _problem_within(key, value)
-
-
-def _problem_within(key: str, value: Any) -> str | None:
-    if key in ("plugins", "additional_authorized_imports", "requirements"):
-        return None if all(isinstance(each, str) for each in value) else f"{key} must be a list of names."
-    match key, value:
-        case ("model", None | {"class": str(), "data": dict()}) | ("budget", None):
-            return None
-        case "model", _:
-            return "model must be a mapping with class and data."
-        case "budget", _ if not value.keys() <= {"tokens", "cost", "seconds"}:
-            return "budget may have only tokens, cost and seconds."
-        case "not_saved", _ if not all(_is_omission(each) for each in value):
-            return "each item of not_saved must be a mapping with what and why."
-    return None
-
-
-def _is_omission(item: Any) -> bool:
-    return isinstance(item, dict) and all(isinstance(item.get(key), str) for key in ("what", "why"))

@@ -8,18 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule.utils import is_secret_name
+from ferrule.utils import is_secret_name, redact
 from ferrule_hub._omissions import Omission
 
 MAX_DEPTH = 32
 KEYS_ARE_NOT_SAVED = "keys are never saved"
 
-_KEY_SHAPED = re.compile(
-    r"(?<![\w-])(?:sk-|hf_|gsk_|xai-|gh[pousr]_|github_pat_|xox[abp]-|AIza|AKIA)(?=[\w-]{0,200}[A-Z\d])[\w-]{16}"
-    r"|Bearer (?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{16}"
-    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY"
-)
-_PASSWORD_IN_URL = re.compile(r"://[^\s/:@{}]{0,200}:[^\s/@{}]{1,200}@")
 _QUERY_PARAMETER = re.compile(r"[?&]([\w-]{1,50})=([\w.~%+-]{8,})")
 _LOOKUP_KEY = re.compile(r"(?i)(?!.*(api|access|secret|private|auth|licen|passw))(.*[-_])?key")
 _SURELY_A_KEY = re.compile(
@@ -43,7 +37,7 @@ def is_credential(name: object, value: Any, known_keys: Iterable[str]) -> bool:
 
 def holds_key(text: str, known_keys: Iterable[str]) -> bool:
     """Whether it holds a key of a well-known shape, one in an address, or one of `known_keys`."""
-    if _KEY_SHAPED.search(text) or _PASSWORD_IN_URL.search(text):
+    if redact(text) != text:
         return True
     if any(_names_a_key(name, value) for name, value in _QUERY_PARAMETER.findall(text)):
         return True

@@ -16,6 +16,7 @@ _RESERVE = 2**20
 
 def cached_gguf(source: HubSource, token: str | None = None) -> Path:
     """The model's GGUF file (its first shard). Only a model that is not cached yet needs the network."""
+    # platformdirs would move the cache on macOS and Windows, and gigabytes would be downloaded again.
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "ferrule" / "models"
     folder = root / f"{source.repository.replace('/', '--')}@{quote(source.selector or 'default', safe='')}"
     return _first_gguf(folder) or _fetch_once(source, folder, token)

@@ -16,7 +16,7 @@ from ferrule.events import (
     ToolStarted,
 )
 from ferrule.messages import ChatMessage, MessageRole, parse_json_if_needed
-from ferrule.utils import is_secret_name, truncate_content
+from ferrule.utils import is_secret_name, redact, truncate_content
 from ferrule_otel._conventions import encodable
 
 MAX_DEPTH = 8
@@ -82,7 +82,10 @@ def _bounded(value: Any, limit: int) -> Any:
 
 
 class _Allowance:
-    """Makes JSON values of anything until its values or characters are spent, and hides credentials."""
+    """Makes JSON values of anything until its values or characters are spent, and hides credentials.
+
+    `to_jsonable` would go through the whole of a huge result, only for nearly all of it to be dropped.
+    """
 
     def __init__(self, characters: int) -> None:
         self._values_left = MAX_VALUES
@@ -94,7 +97,7 @@ class _Allowance:
         if value is None or (isinstance(value, int | float) and abs(value) < _LARGEST_NUMBER):
             return value
         if not isinstance(value, Mapping | list | tuple):
-            text = truncate_content(_as_text(value), max(self._characters_left, self._shortest_cut))
+            text = redact(truncate_content(_as_text(value), max(self._characters_left, self._shortest_cut)))
             self._characters_left -= len(text)
             return text
         if depth == MAX_DEPTH:

@@ -128,7 +128,7 @@ def _server_attributes(endpoint: object) -> Attributes:
 
 def _tool_attributes(name: str, call_id: str) -> Attributes:
     run = current_run.get()
-    callee = run and (getattr(run.agent, "tools", {}).get(name) or run.agent.managed_agents.get(name))
+    callee = run and (run.tools.get(name) or run.agent.managed_agents.get(name))
     return {
         "gen_ai.tool.name": name,
         "gen_ai.tool.type": "function",

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from ferrule.errors import ConfigurationError, ModelError
 from ferrule.models import REMOVE_PARAMETER, Model, caller_retries
-from ferrule.utils import is_secret_name
+from ferrule.utils import is_secret_name, redact
 from ferrule_providers._failures import Failure
 from ferrule_providers._rate_limit import RateLimiter
-from ferrule_providers._secrets import public_settings, public_url, scrub, secrets_in
+from ferrule_providers._secrets import public_settings, public_url, secrets_in
 
 T = TypeVar("T")
 
@@ -102,11 +102,11 @@ class ApiModel(Model):
         failure = self.read_failure(error)
         self.ever_answered |= failure.status is not None
         server = f"The server at {public_url(self.endpoint)}" if self.endpoint else f"The provider of {self.model_id}"
-        explained = replace(failure, message=scrub(failure.message, secrets)).explain(
+        explained = replace(failure, message=redact(failure.message, secrets)).explain(
             server, self.model_id, self.key_advice, self.ever_answered
         )
         chain = " ".join(f"{cause} {cause!r}" for cause in Failure.causes(error))
-        explained.__cause__ = error if scrub(chain, secrets) == chain else None
+        explained.__cause__ = error if redact(chain, secrets) == chain else None
         return explained
 
     def _wait_or_raise(self, error: Exception, attempt: int, may_retry: bool = True) -> float:

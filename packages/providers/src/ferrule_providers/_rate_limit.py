@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ferrule.errors import ConfigurationError
+from ferrule.utils import require_positive
 
 
 class RateLimiter:
     def __init__(self, per_minute: float | None, clock: Callable[[], float] = time.monotonic) -> None:
-        if per_minute is not None and not (isinstance(per_minute, int | float) and per_minute > 0):
-            raise ConfigurationError(f"requests_per_minute must be a number above 0, not {per_minute!r}.")
-        self.per_minute = per_minute
+        self.per_minute = None if per_minute is None else require_positive("requests_per_minute", per_minute)
         self._clock = clock
         self._next_turn = clock()
         self._lock = threading.Lock()

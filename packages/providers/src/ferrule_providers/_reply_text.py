@@ -1,10 +1,11 @@
-"""Parts a reply's thinking from its text, and cuts the text at a stop sequence, however it is split into pieces."""
+"""Separates a reply's reasoning from its text and cuts the text at a stop sequence, however it is streamed."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
 
+# The tag that servers leave in a stream. The core's parser, which has the whole reply, also skips rarer ones.
 _OPEN, _CLOSE = "<think>", "</think>"
 
 

@@ -1,18 +1,13 @@
 """Finds keys, and keeps them out of messages and saved settings."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from ferrule.errors import ConfigurationError
 from ferrule.utils import is_secret_name
 
-_HIDDEN = "[hidden]"
-_KEY_SHAPED = re.compile(r"\b(?:sk-|hf_|gsk_|xai-|AIza|AKIA|ASIA)[\w*-]{12,}|(?<=Bearer )[\w.~+/=-]{12,}")
-_PLACEHOLDERS = {"none", "empty", "ollama", "local", "dummy", "test", "unused"}
-_SHORTEST_SECRET = 4
 _SCHEMAS = {"response_format", "tools"}  # in which "key" or "password" is only the name of a field
 
 
@@ -72,14 +67,6 @@ def secrets_in(value: Any, name: object = None) -> Iterator[str]:
         parts = urlsplit(value)
         yield parts.password or parts.username or ""
         yield from secrets_in(dict(parse_qsl(parts.query)))
-
-
-def scrub(text: str, secrets: Iterable[str]) -> str:
-    """`text` without these secrets, or anything else that is shaped like a key."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET and secret.lower() not in _PLACEHOLDERS:
-            text = text.replace(secret, _HIDDEN)
-    return _KEY_SHAPED.sub(_HIDDEN, text)
 
 
 def _is_url(value: Any) -> bool:

@@ -19,7 +19,7 @@ from ferrule.utils import encode_image_base64
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EMPTY = "(empty)"
 _UNSEEN = "[an image, which this model cannot see]"
-_IMAGE_SIGNATURES = {b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
+_IMAGE_SIGNATURES = {b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}  # with PNG, all that providers take
 
 
 @dataclass

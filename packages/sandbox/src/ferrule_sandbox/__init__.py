@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from ferrule_sandbox._serializer import SafeSerializer
     from ferrule_sandbox._streams import ChunkStream, WorkerStream, process_stream
     from ferrule_sandbox.guest.codec import Codec, Placeholder
-    from ferrule_sandbox.guest.interpreter import BlockEnded, Interpreter
+    from ferrule_sandbox.guest.interpreter import MAX_NAMES, BlockEnded, Interpreter
     from ferrule_sandbox.guest.prints import Prints
-    from ferrule_sandbox.guest.scratch import remove_tree
+    from ferrule_sandbox.guest.process.scratch import remove_tree
     from ferrule_sandbox.guest.wire import SerializationError, dump_json, load_json
 
 __all__ = [
+    "MAX_NAMES",
     "WORKER_ENV",
     "BlockEnded",
     "ChunkStream",
@@ -41,6 +42,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "MAX_NAMES": ".guest.interpreter",
         "WORKER_ENV": "._bundle",
         "BlockEnded": ".guest.interpreter",
         "ChunkStream": "._streams",
@@ -58,7 +60,7 @@ __getattr__ = lazy_exports(
         "guest_command": "._bundle",
         "load_json": ".guest.wire",
         "process_stream": "._streams",
-        "remove_tree": ".guest.scratch",
+        "remove_tree": ".guest.process.scratch",
         "worker_command": "._bundle",
     },
 )

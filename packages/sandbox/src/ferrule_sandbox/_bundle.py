@@ -29,11 +29,11 @@ def read(size):
 sources = json.loads(zlib.decompress(binascii.a2b_base64(read(int(read(10))))))
 class Bundle:
     def find_spec(self, name, path=None, target=None):
-        return ModuleSpec(name, self, is_package="." not in name) if name in sources else None
+        return ModuleSpec(name, self, is_package=sources[name][0]) if name in sources else None
     def create_module(self, spec):
         pass
     def exec_module(self, module):
-        exec(compile(sources[module.__name__], "<%s>" % module.__name__, "exec"), vars(module))
+        exec(compile(sources[module.__name__][1], "<%s>" % module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Bundle())
 from _ferrule_guest.main import serve_stdio
 serve_stdio()
@@ -60,9 +60,10 @@ def guest_command(entry: str) -> list[str]:
 
 @cache
 def bundle() -> bytes:
-    """What `worker_command` reads first: ten digits of length, and the guest's source."""
-    sources = {
-        f"_ferrule_guest.{file.stem}".removesuffix(".__init__"): file.read_text("utf-8") for file in _GUEST.glob("*.py")
-    }
+    """What `worker_command` reads first: ten digits of length, then the guest's modules and which are packages."""
+    sources = {}
+    for file in sorted(_GUEST.rglob("*.py")):
+        name = ".".join(("_ferrule_guest", *file.relative_to(_GUEST).with_suffix("").parts))
+        sources[name.removesuffix(".__init__")] = [file.stem == "__init__", file.read_text("utf-8")]
     packed = b64encode(zlib.compress(json.dumps(sources).encode())) + b"\n"
     return b"%010d%s" % (len(packed), packed)

@@ -61,7 +61,7 @@ class Channel:
             raise
 
     def receive(self, deadline: float, cancelled: Callable[[], bool]) -> tuple[str, Any] | None:
-        """The next frame, or None at the deadline or on cancellation. Raises `SerializationError` for rubbish."""
+        """The next frame, or None at the deadline or on cancellation. Raises `SerializationError` if it is invalid."""
         line = self._next_line(deadline, cancelled)
         return None if line is None else unpack(line)
 

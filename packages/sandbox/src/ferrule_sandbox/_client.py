@@ -10,13 +10,13 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any, cast
 
 from ferrule.errors import ExecutorError, InterpreterError
-from ferrule.executors import CodeOutput, Execution, HostCall, Tape, TapeEntries
+from ferrule.executors import CodeOutput, Execution, HostCall, ReplayEntries, ReplayLog
 from ferrule_sandbox import options
 from ferrule_sandbox._channel import Channel, WorkerLost
 from ferrule_sandbox._exchange import Exchange, Step, Stopped
 from ferrule_sandbox._handles import HostCodec
 from ferrule_sandbox.guest.codec import Placeholder
-from ferrule_sandbox.guest.services import FILE_CHUNK_BYTES
+from ferrule_sandbox.guest.interpreter.services import FILE_CHUNK_BYTES
 from ferrule_sandbox.guest.wire import SerializationError, dump_json
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _KEPT = "The variables are as they were before this block."
 _LOST = "The variables of earlier blocks are lost: define them again."
 _SERVICE_SECONDS = 600
 
-Conversation = Generator[HostCall | TapeEntries, Any, dict[str, Any]]
+Conversation = Generator[HostCall | ReplayEntries, Any, dict[str, Any]]
 
 
 class WorkerClient:
@@ -46,6 +46,10 @@ class WorkerClient:
         self._busy = Lock()
         self._interrupted = False
         self._start_afresh()
+
+    @property
+    def is_connected(self) -> bool:
+        return self._channel is not None
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         self._unsent_tools.update(name for name in tools if name not in self._tools)
@@ -70,9 +74,9 @@ class WorkerClient:
     def variable_names(self) -> list[str]:
         return list(dict.fromkeys([*self._names, *self._unsent_variables]))
 
-    def execute(self, code: str, tape: Tape | None) -> Execution:
+    def execute(self, code: str, tape: ReplayLog | None) -> Execution:
         step = self._step({"code": code}, self._executor.timeout_seconds)
-        step.tape = tape or (Tape() if self._executor.restore_state else None)
+        step.tape = tape or (ReplayLog() if self._executor.restore_state else None)
         step.yields_tape = tape is not None
         try:
             result = yield from self._perform(step)
@@ -249,5 +253,5 @@ def _for_replay(step: Step, repeat: bool, failed: bool) -> Step:
     command = step.command | {"replayed": True, "failed": failed}
     if not repeat:
         command["service"] = ["nothing"]
-    tape = Tape([*step.tape.entries, *step.recorded], finished=True) if step.tape else None
+    tape = ReplayLog([*step.tape.entries, *step.recorded], finished=True) if step.tape else None
     return Step(command, step.timeout and 2 * step.timeout, tape, replies=step.replies)

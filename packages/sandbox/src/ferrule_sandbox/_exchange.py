@@ -9,11 +9,11 @@ from hashlib import blake2b
 from typing import Any
 
 from ferrule.errors import AgentToolExecutionError, ExecutionTimeoutError, InterpreterError
-from ferrule.executors import HostCall, Tape, TapeEntries
+from ferrule.executors import HostCall, ReplayEntries, ReplayLog
 from ferrule.utils import truncate_content
 from ferrule_sandbox._channel import Channel
 from ferrule_sandbox._handles import HostCodec
-from ferrule_sandbox.guest.proxies import host_exception
+from ferrule_sandbox.guest.interpreter.proxies import host_exception
 from ferrule_sandbox.guest.wire import SerializationError, pack
 
 # Each sandbox has its own, and a repeated call that names a file there is still the same call.
@@ -30,12 +30,12 @@ class Step:
 
     command: dict[str, Any]
     timeout: float | None
-    tape: Tape | None = None
+    tape: ReplayLog | None = None
     yields_tape: bool = False
     replies: list[tuple[bytes, bytes]] | None = None  # the digest of each call and its reply; None if not kept
     answer: list[Any] = field(default_factory=list)
     logs: str = ""
-    recorded: list[Any] = field(default_factory=list)  # tape entries since, if `replies` are kept
+    recorded: list[Any] = field(default_factory=list)  # replay entries since, if `replies` are kept
 
 
 class Stopped(Exception):
@@ -59,7 +59,7 @@ class Exchange:
     _calls: int = 0
     _tape_bytes: int = 0
 
-    def run(self) -> Generator[HostCall | TapeEntries, Any, dict[str, Any]]:
+    def run(self) -> Generator[HostCall | ReplayEntries, Any, dict[str, Any]]:
         """Returns the result frame's body. Raises `Stopped` or `WorkerLost`."""
         step = self.step
         tape = {"tape": [[*step.tape.entries, *step.recorded], step.tape.finished]} if step.tape else {}
@@ -86,7 +86,7 @@ class Exchange:
             else:
                 raise _rubbish()
 
-    def store(self, entries: Any) -> Generator[TapeEntries, Any, None]:
+    def store(self, entries: Any) -> Generator[ReplayEntries, Any, None]:
         if not (isinstance(entries, list) and all(isinstance(entry, list) and entry for entry in entries)):
             raise _rubbish()
         self._tape_bytes += len(repr(entries)) if entries else 0
@@ -96,7 +96,7 @@ class Exchange:
             if self.step.replies is not None:
                 self.step.recorded += entries
             if self.step.yields_tape:
-                yield TapeEntries(entries)
+                yield ReplayEntries(entries)
 
     def _receive(self, deadline: float) -> tuple[str, Any]:
         try:

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from ferrule.errors import ConfigurationError
-from ferrule.executors import Execution, PythonExecutor, Tape
+from ferrule.errors import ConfigurationError, ExecutorError, PolicyError
+from ferrule.executors import Execution, PythonExecutor, ReplayLog
+from ferrule.policy import site_policy
 from ferrule_sandbox import options
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ class WorkerExecutor(PythonExecutor):
     With `restore_state`, a lost worker is replaced, and the earlier blocks are repeated in the new one, their tool
     calls answered from a record that is kept in memory.
     """
+
+    file_access: ClassVar[Collection[str]] = ("send",)
 
     def __init__(
         self,
@@ -99,11 +102,11 @@ class WorkerExecutor(PythonExecutor):
     def variable_names(self) -> list[str]:
         return self._worker_client.variable_names()
 
-    def execute(self, code: str, tape: Tape | None = None) -> Execution:
+    def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         return (yield from self._worker_client.execute(options.code(code), tape))
 
     def ask_worker(self, service: str, *args: Any, repeat: bool = False) -> Any:
-        """Call one of `guest.services`. With `repeat`, it is called again when a lost worker's state is restored."""
+        """Call one of the worker's services. With `repeat`, it is called again when a lost worker is restored."""
         return self._worker_client.ask(service, *args, repeat=repeat)
 
     def send_file(self, source: bytes | str | os.PathLike[str], path: str | None = None) -> str:
@@ -142,6 +145,15 @@ class WorkerExecutor(PythonExecutor):
         with self._opening:
             self._opened_client = self._opened_client or WorkerClient(self)
             return self._opened_client
+
+    def ungranted_paths(self, paths: Iterable[str], granted: Collection[str]) -> list[str]:
+        """Those of the paths that `grant_read` has yet to add. Raises if they can no longer be added."""
+        new = [path for path in paths if path not in granted]
+        if new and site_policy().fixes("read"):
+            raise PolicyError("The site policy fixes what code may read, so no file can be added.")
+        if new and self._opened_client and self._opened_client.is_connected:
+            raise ExecutorError("A running sandbox cannot be given more to read: grant it before the first block.")
+        return new
 
     def _preamble(self) -> bytes:
         """What the worker's command reads before the first frame."""

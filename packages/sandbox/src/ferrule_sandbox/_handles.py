@@ -39,7 +39,7 @@ def _is_method(kind: type, name: str) -> bool:
 
 
 class HostCodec(Codec):
-    """Lends what it cannot copy. Lent objects stay alive until the executor is reset."""
+    """Sends a proxy for what it cannot copy. Proxied objects stay alive until the executor is reset."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ class HostCodec(Codec):
         return self._find(payload)[0]
 
     def operation(self, kind: str, number: int, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> HostCall:
-        """What code asks of a lent object, named as "Connection.execute" or "Cursor.arraysize="."""
+        """What code asks of a proxied object, named as "Connection.execute" or "Cursor.arraysize="."""
         target, description = self._find(number)
         if name.startswith("_") and not (kind == "call" and name in description.methods):
             raise AttributeError(f"{description.type_name} is on the host, where only public names can be used: {name}")

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError
-from ferrule.executors import CodeOutput, Execution, Tape
+from ferrule.executors import CodeOutput, Execution, ReplayLog
 from ferrule_sandbox._bundle import bundle
 from ferrule_sandbox._exchange import SCRATCH_FOLDER
 from ferrule_sandbox._executor import WorkerExecutor
@@ -85,7 +85,7 @@ class RemotePythonExecutor(WorkerExecutor):
     def worker_started(self, greeting: dict[str, Any]) -> None:
         self._remote_scratch = PurePosixPath(str(greeting.get("scratch")))
 
-    def execute(self, code: str, tape: Tape | None = None) -> Execution:
+    def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         """As usual; an answer that is the `Path` of a file in the scratch folder is fetched to a temporary folder."""
         result = yield from super().execute(code, tape)
         if result.is_final_answer and isinstance(result.output, Path) and self._remote_scratch:

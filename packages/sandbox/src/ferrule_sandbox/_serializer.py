@@ -19,7 +19,7 @@ class SafeSerializer:
 
     @staticmethod
     def loads(data: str | bytes, allow_pickle: bool = False, *, classes: Iterable[type] = ()) -> Any:
-        """Dataclasses, named tuples and enums come back as look-alikes, unless their class is among `classes`."""
+        """Dataclasses, named tuples and enums come back as stand-ins, unless their class is among `classes`."""
         _refuse_pickle(allow_pickle)
         if not isinstance(data, str | bytes):
             raise SerializationError(f"loads takes the text that dumps gave, not a {type(data).__name__}.")

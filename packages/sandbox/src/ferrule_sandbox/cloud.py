@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ferrule.errors import ConfigurationError, ExecutorError
-from ferrule.utils import is_secret_name, printable, truncate_content
+from ferrule.utils import is_secret_name, printable, redact, truncate_content
 from ferrule_sandbox._bundle import WORKER_ENV, worker_command
 from ferrule_sandbox._lease import Lease, LeasedStream
 from ferrule_sandbox._streams import WorkerStream
@@ -20,7 +20,6 @@ __all__ = ["CloudExecutor", "Process", "Rental", "Terms"]
 
 _INSTALL_SECONDS = 1800
 _KILLED = (137, -9)
-_SHORTEST_SECRET = 8
 
 
 @dataclass(frozen=True)
@@ -94,9 +93,8 @@ class Rental(ABC):
         """The error's text, without keys, which servers like to quote."""
         text = str(error) or type(error).__name__
         given = [value for name, value in self.terms.create_kwargs.items() if is_secret_name(name)]
-        for secret in (*given, *map(os.environ.get, self.key_variables)):
-            if isinstance(secret, str) and len(secret.strip()) >= _SHORTEST_SECRET:
-                text = text.replace(secret.strip(), "***")
+        known = [secret for secret in (*given, *map(os.environ.get, self.key_variables)) if isinstance(secret, str)]
+        text = redact(text, known, mask="***")
         return printable(truncate_content(text.strip(), 2000)).rstrip(".")
 
 

@@ -1,13 +1,13 @@
 """What a container or a cloud sandbox is given before the first block: packages and files."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError
-from ferrule.executors import Execution, Tape
+from ferrule.executors import Execution, ReplayLog
 from ferrule.registry import keywords_of
 from ferrule.utils import did_you_mean
 from ferrule_sandbox._remote import RemotePythonExecutor
@@ -46,6 +46,8 @@ class ProvisionedExecutor(RemotePythonExecutor):
         python: The interpreter's name or path in the sandbox.
     """
 
+    file_access: ClassVar[Collection[str]] = ("files", "send")
+
     def __init__(
         self,
         additional_imports: Iterable[str] | None = None,
@@ -82,7 +84,7 @@ class ProvisionedExecutor(RemotePythonExecutor):
             raise ConfigurationError(f"{option} opens the network, which is off: remove it, or pass network=True.")
         self.network = True
 
-    def execute(self, code: str, tape: Tape | None = None) -> Execution:
+    def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         if not self._worker_client.is_provisioned:
             self._send_files()
         return (yield from super().execute(code, tape))

@@ -19,6 +19,7 @@ _MAX_SHOWN_LENGTH = 50_000
 _REPLAYED_KINDS = ("task", "result")
 
 # Each sandbox has its own, and a repeated call that names a file there is still the same call.
+# Stored digests depend on this very pattern, so it is not shared with the sandbox's, which may change.
 _SCRATCH_FOLDER = re.compile(r"/ferrule-\w{1,40}/scratch")
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 

@@ -9,6 +9,7 @@ from ferrule.events import Notice
 from ferrule.flow import Flow, Gather
 from ferrule.runs import Run
 from ferrule_teams._failures import MemberError
+from ferrule_teams._records import TurnRecord
 
 _ENDS_THE_TEAM = (AgentInterrupted, ConfigurationError, StoreError)
 
@@ -25,8 +26,8 @@ class Branches:
 
     def gather(self, turns: Mapping[int, Flow[Any]], limit: int) -> Flow[None]:
         """Take the turns, but for those whose failure was accepted before a restart."""
-        accepted = (self.run.journal.get("result", self.key) or {}).get("value", {})
-        self.failures = {int(number): error for number, error in accepted.items()}
+        if accepted := self.run.recorded(self.key, TurnRecord):
+            self.failures = {int(number): error for number, error in accepted.value.items()}
         waiting = {number: turn for number, turn in turns.items() if number not in self.failures}
         for number, branch in zip(waiting, (yield from Gather(waiting.values(), limit)), strict=True):
             if branch.error:
@@ -46,10 +47,13 @@ class Branches:
 
     def accept_failures(self) -> Flow[None]:
         """They stay failures after a restart, so that what follows resumes with the same input."""
-        if self.errors:
+
+        def accept() -> Flow[TurnRecord]:
             yield from self.run.emit(Notice("member_failed", str(self.error())))
-            accepted = {str(number): error for number, error in self.failures.items()}
-            yield from self.run.journal.put("result", self.key, tool="failures", value=accepted, state="success")
+            return TurnRecord("failures", {str(number): error for number, error in self.failures.items()})
+
+        if self.errors:
+            yield from self.run.once(self.key, accept(), TurnRecord)
 
     def _raise_what_concerns_the_team(self) -> None:
         """A pause comes last of all."""

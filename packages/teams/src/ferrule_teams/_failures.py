@@ -28,7 +28,7 @@ class Failure:
 
 
 def with_real_failures(value: Any) -> Any:
-    """A stored result, whose dataclasses came back as look-alikes, with each `Failure` made one again."""
+    """A stored result, whose dataclasses came back as stand-in classes, with each `Failure` made one again."""
     if type(value) is list:
         return list(map(with_real_failures, value))
     if (type(value).__module__, type(value).__qualname__) == (Failure.__module__, Failure.__qualname__):

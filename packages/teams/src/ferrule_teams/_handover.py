@@ -1,12 +1,13 @@
 """What one member passes to the next."""
 
 import json
+import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ferrule.agent_types import is_image
-from ferrule.utils import truncate_content
+from ferrule.utils import to_jsonable, truncate_content
 from ferrule_teams._failures import Failure
 
 INPUT = "task_input"
@@ -32,15 +33,10 @@ def as_text(value: Any) -> str:
         return str(value)
     if is_image(value):
         return "An image."
-    try:
-        plain = _plain(value) if not isinstance(value, list | tuple | dict | int | float | None) else value
-        text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False, default=_plain)
-    except (TypeError, ValueError, RecursionError):  # keys that JSON lacks, or a cycle
-        text = str(value)
-    return truncate_content(text)
+    plain = to_jsonable(value, _for_a_prompt)
+    return truncate_content(plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False))
 
 
-def _plain(value: Any) -> Any:
-    if is_dataclass(value) and not isinstance(value, Failure | type):
-        return asdict(value)
-    return value.model_dump() if hasattr(value, "model_dump") and not isinstance(value, type) else str(value)
+def _for_a_prompt(value: Any) -> Any:
+    is_nan_or_infinite = isinstance(value, float) and not math.isfinite(value)  # which null would hide
+    return str(value) if isinstance(value, Failure) or is_nan_or_infinite else value

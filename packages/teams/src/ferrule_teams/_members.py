@@ -6,12 +6,13 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from ferrule.base_agent import BaseAgent
+from ferrule.agents import BaseAgent
 from ferrule.errors import AgentError, ConfigurationError
 from ferrule.flow import Call, Flow
 from ferrule.runs import Run
+from ferrule.stores import ResultRecord
 from ferrule.tools import Tool
-from ferrule.utils import first_line, is_valid_name, truncate_content
+from ferrule.utils import first_line, is_overridden, is_valid_name, truncate_content
 from ferrule_teams._failures import MemberError
 from ferrule_teams._handover import as_text
 
@@ -41,16 +42,16 @@ class Function:
             raise MemberError(truncate_content(message, 5000)) from error
 
 
-class GatedTool(Function):
-    """A member that passes the gate of every tool call: it is validated and reviewed, and never repeated blindly."""
+class ToolMember(Function):
+    """A tool as a member. Like any tool call, it is validated and reviewed, and never repeated blindly."""
 
     def __init__(self, tool: Tool) -> None:
         self.tool, self.name, self.description = tool, tool.name, first_line(tool.description)
 
     def call(self, run: Run, key: str, value: Any, offered: Mapping[str, Any]) -> Flow[Any]:
-        # The gate would give a stored error again, and resuming a failed team is meant to try again.
+        # `call_tool` would give a stored error again, and resuming a failed team is meant to try again.
         keys = (f"{key}.try{number}" for number in count(1))
-        key = next(key for key in keys if "error" not in (run.journal.get("result", key) or ()))
+        key = next(key for key in keys if not ((earlier := run.recorded(key, ResultRecord)) and earlier.error))
         return run.call_tool(self.tool, {}, key, args=[value])
 
 
@@ -67,10 +68,9 @@ Member = BaseAgent | Function
 
 def as_member(given: Any, role: str) -> Member:
     if isinstance(given, BaseAgent):
-        has_own_run = type(given).run is not BaseAgent.run or "run" in vars(given)
-        return OpaqueAgent(given) if has_own_run else given
+        return OpaqueAgent(given) if is_overridden(given, "run") else given
     if isinstance(given, Tool):
-        return GatedTool(given)
+        return ToolMember(given)
     if isinstance(given, type) and issubclass(given, BaseAgent | Tool):
         raise ConfigurationError(f"{role} is the class {given.__name__}: pass an instance of it.")
     if not callable(given):

@@ -4,8 +4,8 @@ import re
 from functools import partial
 from typing import Any, Literal
 
+from ferrule.agents import BaseAgent
 from ferrule.approvals import Verdict
-from ferrule.base_agent import BaseAgent
 from ferrule.errors import AgentMaxStepsError, ConfigurationError
 from ferrule.events import Notice
 from ferrule.flow import Flow
@@ -66,13 +66,13 @@ class Repeat(Team):
             review = Handover(attempt, _REVIEW.format(task=given.text, attempt=as_text(attempt)))
             feedback = yield from self.turn(run, self.until, review, f"check{number}", read=read)
             if feedback is None:
-                run.state = "success"
+                run.set_state("success")
                 return attempt
             request = self._revision(given, attempt, feedback)
         message = f"None of {self.limit} attempts was accepted. The last feedback: {truncate_content(feedback, 500)}"
         if self.on_limit == "raise":
             raise AgentMaxStepsError(message)
-        run.state = "max_steps_error"
+        run.set_state("max_steps_error")
         yield from run.emit(Notice("limit", message))
         return attempt
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
 
-from ferrule.base_agent import BaseAgent
+from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError
 from ferrule.flow import Flow
 from ferrule.messages import ChatMessage, MessageRole
@@ -115,7 +115,7 @@ class Chooser(BaseAgent):
     def solve(self, run: Run) -> Flow[str]:
         messages = [
             ChatMessage.of(MessageRole.SYSTEM, self.instructions),
-            ChatMessage.of(MessageRole.USER, truncate_content(run.task), run.order.images),
+            ChatMessage.of(MessageRole.USER, truncate_content(run.task), run.options.images),
         ]
         reply = yield from run.ask(ModelRequest(self.model, messages), "choice")
         return without_thinking(reply.text)

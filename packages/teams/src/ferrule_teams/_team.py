@@ -7,12 +7,12 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from ferrule.agent_types import AgentText, is_image
-from ferrule.base_agent import BaseAgent
+from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError, StoreError
 from ferrule.events import ToolCall, ToolFinished, ToolStarted
 from ferrule.flow import Flow
 from ferrule.memory import ActionStep
-from ferrule.runs import Order, Run
+from ferrule.runs import Run, RunOptions
 from ferrule.stores import Unstored
 from ferrule.tools import Tool
 from ferrule.usage import Timing
@@ -20,6 +20,7 @@ from ferrule.utils import truncate_content
 from ferrule_teams._failures import with_real_failures
 from ferrule_teams._handover import INPUT, Handover, as_text
 from ferrule_teams._members import Function, Member, as_member, name_of
+from ferrule_teams._records import TurnRecord
 
 MAX_DEPTH = 20
 
@@ -84,7 +85,7 @@ class Team(BaseAgent):
         """
         result, state = yield from self.outcome(run, member, given, key, final=final, read=read)
         if state != "success" and read is None:
-            run.state = state
+            run.set_state(state)
         return result
 
     def outcome(
@@ -98,21 +99,23 @@ class Team(BaseAgent):
         read: Callable[[Any], Any] | None = None,
     ) -> Flow[Outcome]:
         """As `turn`, but the member's state is returned and does not become the team's."""
-        name, timing = name_of(member), Timing(time.time())
-        call = ToolCall(name, {"task": truncate_content(given.text, 2000)}, run.journal.key(key))
-        if earlier := run.journal.get("result", key):
-            result, state = with_real_failures(earlier["value"]), earlier["state"]
-            if final and run.order.answer_shape and isinstance(member, BaseAgent):
-                result = run.order.answer_shape.convert(result, "the answer")  # it was stored as plain data
-        else:
+        timing = Timing(time.time())
+        call = ToolCall(name_of(member), {"task": truncate_content(given.text, 2000)}, run.call_id(key))
+
+        def take_turn() -> Flow[TurnRecord]:
             run.stop.check()
-            _require_whole(given.value, f"The input of {name}")
+            _require_whole(given.value, f"The input of {call.name}")
             yield from run.emit(call)
-            started = ToolStarted(call.id, run.parent_span, name, {"task": given.text})
-            result, state = yield from run.span(started, self._employ(run, member, given, key, final), _finished)
+            started = ToolStarted(call.id, run.parent_span, call.name, {"task": given.text})
+            result, state = yield from run.span(started, self._run_member(run, member, given, key, final), _finished)
             result = str(result) if isinstance(result, AgentText) else result
-            result = read(result) if read else result
-            yield from run.journal.put("result", key, tool=name, value=result, state=state)
+            return TurnRecord(call.name, read(result) if read else result, state)
+
+        earlier = run.recorded(key, TurnRecord)
+        record = yield from run.once(key, take_turn(), TurnRecord)
+        result = with_real_failures(record.value) if earlier else record.value
+        if earlier and final and run.options.answer_shape and isinstance(member, BaseAgent):
+            result = run.options.answer_shape.convert(result, "the answer")  # it was stored as plain data
         timing.end_time = time.time()
         step = ActionStep(0, timing, tool_calls=[call], observations=as_text(result), action_output=result)
         with self.monitor.lock:  # branches finish on several threads
@@ -122,16 +125,16 @@ class Team(BaseAgent):
         if not earlier:
             yield from run.call_back(step)
             yield from run.emit(step)
-        return Outcome(result, state)
+        return Outcome(result, record.state)
 
     def solve(self, run: Run) -> Flow[Any]:
-        value = (run.order.additional_args or {}).get(INPUT, run.task)
+        value = (run.options.additional_args or {}).get(INPUT, run.task)
         answer = yield from self.work(run, Handover(with_real_failures(value) if run.parent else value, run.task))
         run.stop.check()
         _require_whole(answer, "The answer")
         return answer
 
-    def accept(self, order: Order) -> Order:
+    def accept(self, order: RunOptions) -> RunOptions:
         """A team also takes a task that is not text, such as the list for a `FanOut`."""
         task: object = order.task
         if task is None or isinstance(task, str):
@@ -145,7 +148,7 @@ class Team(BaseAgent):
         members = {f"{label} ({name_of(member)})": member.outline() for label, member in self.managed_agents.items()}
         return {"the kind of team": type(self).__name__, "the order of members": list(members), **members}
 
-    def _employ(self, run: Run, member: Member, given: Handover, key: str, final: bool) -> Flow[Outcome]:
+    def _run_member(self, run: Run, member: Member, given: Handover, key: str, final: bool) -> Flow[Outcome]:
         variables = {name: value for name, value in self.state.items() if name != INPUT}
         if isinstance(member, Function):
             offered = {"task": run.task, **variables, **given.keywords}
@@ -154,16 +157,16 @@ class Team(BaseAgent):
             variables[INPUT] = given.value
         if clashes := variables.keys() & member.callables().keys():
             raise ConfigurationError(f"The variable {min(clashes)!r} has the name of a tool of {name_of(member)}.")
-        order = run.order
+        options = run.options
         shown = [given.value] if is_image(given.value) and not isinstance(member, Team) else []
         below = yield from run.delegate(
             member,
             given.text,
             key,
             additional_args=variables,
-            images=[*(order.images or ()), *shown] or None,
-            max_steps=order.max_steps,
-            **({"output_type": order.output_type, "answer_shape": order.answer_shape} if final else {}),
+            images=[*(options.images or ()), *shown] or None,
+            max_steps=options.max_steps,
+            **({"output_type": options.output_type, "answer_shape": options.answer_shape} if final else {}),
         )
         return Outcome(below.output, below.state)
 

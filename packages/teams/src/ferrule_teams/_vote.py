@@ -51,7 +51,7 @@ class Vote(Team):
             yield from branches.accept_failures()
             taken += wanted
         winner = tally.winner()
-        run.state = winner.state
+        run.set_state(winner.state)
         return winner.result
 
     def outline(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from typing import Any
 
-from ferrule.base_agent import BaseAgent
+from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError
 from ferrule.models import Model
 from ferrule.monitoring import LogLevel

@@ -14,7 +14,7 @@ from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from ferrule.errors import AgentToolExecutionError, ConfigurationError
-from ferrule.flow import Stop
+from ferrule.flow import CancelToken
 from ferrule.runs import current_run
 from ferrule.utils import first_line, printable, truncate_content
 from ferrule_tools_mcp._settings import Remote, ServerSettings
@@ -62,7 +62,7 @@ class Connection:
             pending: Future[types.CallToolResult] = portal.start_task_soon(self._call, name, arguments, timeout)
         except RuntimeError:
             raise MCPCallError(f"{server} is not connected: its tools work again after MCPClient.connect().") from None
-        stop = run.stop if (run := current_run.get()) else Stop()
+        stop = run.stop if (run := current_run.get()) else CancelToken()
         stop.listen(pending.cancel)
         try:
             return pending.result()

@@ -15,7 +15,10 @@ from ferrule.utils import encode_image_base64
 
 
 def to_json(value: Any) -> Any:
-    """Plain JSON from tuples, sets, dates, dataclasses, models, arrays and images; from anything else, its text."""
+    """Plain JSON from tuples, sets, dates, dataclasses, models, arrays and images; from anything else, its text.
+
+    It is the SDK's own conversion and not `to_jsonable`, so that a server reads bytes and durations as it expects.
+    """
 
     def plain(unknown: Any) -> Any:
         if is_image(unknown):

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 
-from ferrule.base_agent import BaseAgent
+from ferrule.agents import BaseAgent
 from ferrule.errors import AgentError, AgentToolCallError, ConfigurationError, RunPaused
 from ferrule.flow import Flow
 from ferrule.memory import ActionStep, FinalAnswerStep

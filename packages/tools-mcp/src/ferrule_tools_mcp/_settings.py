@@ -13,7 +13,7 @@ from mcp import StdioServerParameters
 from pydantic import ValidationError
 
 from ferrule.errors import ConfigurationError
-from ferrule.utils import is_secret_name
+from ferrule.utils import is_secret_name, redact
 
 _TRANSPORTS = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
@@ -49,10 +49,8 @@ class ServerSettings:
             text, values = text.replace(self.target.url, self.label), self.target.headers
         else:
             values = self.target.env or {}
-        for name, value in values.items():
-            if is_secret_name(name) and value.strip():
-                text = text.replace(value.split()[-1], "***")
-        return text
+        known = [value.split()[-1] for name, value in values.items() if is_secret_name(name) and value.strip()]
+        return redact(text, known, mask="***")
 
 
 def read_servers(given: Any) -> list[ServerSettings]:
@@ -85,7 +83,10 @@ def _read_file(path: Path) -> Any:
 
 
 def _as_strict_json(text: str) -> str:
-    """Strings are matched too, and kept, since they may hold "//". Line numbers stay right for error messages."""
+    """Strings are matched too, and kept, since they may hold "//". Line numbers stay right for error messages.
+
+    The json5 library takes over a second for a file of 100 KB, and a client's settings can be many times that.
+    """
     text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
     return _TRAILING_COMMA.sub(lambda match: match[1] or " ", text)
 

@@ -24,6 +24,7 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 
+# Like the run store's, but the fixes differ, and neither package requires the other.
 _DAMAGED = "is damaged ({}): restore it from a backup, or name a new file"
 _FOREIGN = "does not hold Ferrule's memories ({}): check the path, or name a new file"
 _FORBIDDEN = "cannot be opened or written ({}): check its path and its permissions"

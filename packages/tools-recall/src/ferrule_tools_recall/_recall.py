@@ -13,7 +13,7 @@ from ferrule.errors import ConfigurationError
 from ferrule.tools import Tool, ToolPack
 from ferrule_tools_recall._file import transaction
 from ferrule_tools_recall._onnx import OnnxEmbedder
-from ferrule_tools_recall._shelf import Memory, Shelf
+from ferrule_tools_recall._shelf import Memory, MemoryTable
 from ferrule_tools_recall._tools import tools_for
 
 MAX_TEXT_LENGTH = 4000
@@ -91,10 +91,10 @@ class Recall(ToolPack):
             return shelf.get(shelf.ids())
 
     @contextmanager
-    def _shelf(self, write: bool = False) -> Iterator[Shelf]:
+    def _shelf(self, write: bool = False) -> Iterator[MemoryTable]:
         namespace = _as_namespace(self.namespace()) if callable(self.namespace) else self.namespace
         with transaction(self.path, write=write) as database:
-            yield Shelf(database, namespace)
+            yield MemoryTable(database, namespace)
 
     def _nearest(self, embedder: Embedder, query: str) -> list[int]:
         """First embeds what is new, outside any transaction, so that the model's time never locks the file."""

@@ -19,7 +19,7 @@ class Memory:
 
 
 @dataclass
-class Shelf:
+class MemoryTable:
     """Valid for one transaction."""
 
     database: sqlite3.Connection

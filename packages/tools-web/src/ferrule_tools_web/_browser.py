@@ -16,7 +16,7 @@ from ferrule.utils import require_count
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._guard import AddressGuard, web_url
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, page_of
-from ferrule_tools_web._settings import require_positive
+from ferrule_tools_web._settings import require_finite
 
 if TYPE_CHECKING:
     from ferrule_tools_web._tab import Tab
@@ -57,7 +57,7 @@ class Browser(ToolPack):
         self.screenshots = require_count("screenshots", screenshots, minimum=0)
         sandbox = not (hasattr(os, "geteuid") and os.geteuid() == 0) if sandbox is None else sandbox
         path = None if executable_path is None else os.path.expanduser(executable_path)
-        launch = Launch(AddressGuard(allow), headless, path, sandbox, require_positive("timeout", timeout))
+        launch = Launch(AddressGuard(allow), headless, path, sandbox, require_finite("timeout", timeout))
         self._chromium = Chromium(launch)
         self._conversations: set[int] = set()
         weakref.finalize(self, self._chromium.close)

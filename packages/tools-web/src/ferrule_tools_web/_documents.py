@@ -35,6 +35,7 @@ def as_text(download: Download, timeout: float, whole: bool) -> str:
 
 
 def _is_binary(start: bytes, content_type: str) -> bool:
+    """w3lib decodes anything, by the web's own rules, and has no test for what is not text."""
     if read_bom(start)[0] or "utf-16" in content_type:  # wide characters are full of zero bytes
         return False
     tolerated = len(start) // 100 + (1 if content_type.startswith("text/") else 0)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule.utils import is_secret_name
+from ferrule.utils import is_secret_name, redact
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._search import Hit, SearchTool
 from ferrule_tools_web._settings import checked_endpoint, require_choice
@@ -62,7 +62,7 @@ class GoogleSearchTool(SearchTool):
         reply = json.loads(self._request(self.endpoint, secret=self.api_key, **request))
         # SerpApi also fills in "error" for a search that succeeded and found nothing.
         if reply.get("error") and reply.get("search_metadata", {}).get("status") != "Success":
-            reason = str(reply["error"]).replace(self.api_key, "***")[:200].rstrip(".")
+            reason = redact(str(reply["error"]), [self.api_key])[:200].rstrip(".")
             raise WebError(f"{self.service} failed ({reason}): try again later.")
         for result in reply.get("organic_results") or reply.get("organic") or ():
             snippet = " · ".join(filter(None, [result.get("date"), result.get("snippet")]))
@@ -126,6 +126,6 @@ def _header_value(value: object, subject: str) -> str:
 
 def _hide_key(record: logging.LogRecord) -> bool:
     """SerpApi takes its key in the URL, and httpx logs each URL."""
-    if _KEY_IN_URL.search(message := record.getMessage()):
-        record.msg, record.args = _KEY_IN_URL.sub("***", message), ()
+    if keys := _KEY_IN_URL.findall(message := record.getMessage()):
+        record.msg, record.args = redact(message, keys, mask="***"), ()
     return True

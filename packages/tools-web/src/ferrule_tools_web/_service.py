@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from ferrule.tools import Tool
+from ferrule.utils import redact
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._fetch import MAX_REDIRECTS, Download, Fetcher
-from ferrule_tools_web._settings import require_positive
+from ferrule_tools_web._settings import require_finite
 from ferrule_tools_web._waiting import sleep
 
 MAX_QUERY_LENGTH = 2000
@@ -28,11 +29,11 @@ class ServiceTool(Tool):
 
     def __init__(self, rate_limit: float | None) -> None:
         super().__init__()
-        self.rate_limit = None if rate_limit is None else require_positive("rate_limit", rate_limit)
+        self.rate_limit = None if rate_limit is None else require_finite("rate_limit", rate_limit)
         self._next_turn = 0.0
 
     def _admit(self, query: str) -> str:
-        """The query on one line, once its turn has come."""
+        """The query on one line, once its turn has come. Unlike a model's rate limit, the wait ends with the run."""
         if not 0 < len(query := " ".join(query.split())) <= MAX_QUERY_LENGTH:
             raise WebError(f"A query has 1 to {MAX_QUERY_LENGTH:,} characters: give a few words to search for.")
         if self.rate_limit is not None:
@@ -56,8 +57,7 @@ class ServiceTool(Tool):
         return reply.body
 
     def _refusal(self, reply: Download, secret: str) -> WebError:
-        said = _explanation(reply.body)
-        said = said.replace(secret, "***") if secret else said
+        said = redact(_explanation(reply.body), [secret])
         if reply.status == 429:
             advice = "its rate limit or quota is spent, so wait before the next search"
         elif reply.status == 402 or "credits" in said.lower():  # Serper says so with the status 400

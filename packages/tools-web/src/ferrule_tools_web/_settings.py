@@ -4,12 +4,13 @@ import math
 from collections.abc import Collection
 
 from ferrule.errors import ConfigurationError
+from ferrule.utils import require_positive
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._guard import web_url
 
 
-def require_positive(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+def require_finite(name: str, value: float) -> float:
+    if require_positive(name, value) == math.inf:
         raise ConfigurationError(f"{name} must be a number above 0, not {value!r}.")
     return value
 

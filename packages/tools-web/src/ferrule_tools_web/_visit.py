@@ -9,7 +9,7 @@ from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._fetch import MAX_BYTES, TIMEOUT, Download, Fetcher
 from ferrule_tools_web._guard import AddressGuard
 from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, page_of
-from ferrule_tools_web._settings import require_positive
+from ferrule_tools_web._settings import require_finite
 
 KEPT_DOCUMENTS = 8
 
@@ -46,7 +46,7 @@ class VisitWebpageTool(Tool):
     ) -> None:
         super().__init__()
         self.max_output_length = require_count("max_output_length", max_output_length, MIN_PAGE_LENGTH)
-        self.timeout, self.max_bytes = require_positive("timeout", timeout), require_count("max_bytes", max_bytes)
+        self.timeout, self.max_bytes = require_finite("timeout", timeout), require_count("max_bytes", max_bytes)
         self.allow, self._guard = allow, AddressGuard(allow)
         self._long_documents: dict[str, str] = {}
 

@@ -3,7 +3,7 @@
 from concurrent.futures import CancelledError, Future
 from typing import TypeVar
 
-from ferrule.flow import Stop
+from ferrule.flow import CancelToken
 from ferrule.runs import current_run
 
 T = TypeVar("T")
@@ -26,6 +26,6 @@ def sleep(seconds: float) -> None:
     _stop().sleep(seconds)
 
 
-def _stop() -> Stop:
+def _stop() -> CancelToken:
     run = current_run.get()
-    return run.stop if run else Stop()
+    return run.stop if run else CancelToken()

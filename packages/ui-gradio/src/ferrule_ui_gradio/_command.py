@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from platformdirs import user_data_path
 
+from ferrule.agents import MultiStepAgent
 from ferrule.errors import ConfigurationError
 from ferrule.monitoring import LogLevel
-from ferrule.multi_step_agent import MultiStepAgent
 from ferrule_cli import ExitCode, add_agent_arguments, build_agent, describe_files
 
 

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
+from ferrule.agents import BaseAgent, CodeAgent, MultiStepAgent
 from ferrule.approvals import ActionRequest, Verdict
-from ferrule.base_agent import BaseAgent
-from ferrule.code_agent import CodeAgent
 from ferrule.errors import (
     AgentError,
     AgentInterrupted,
@@ -22,9 +21,9 @@ from ferrule.errors import (
     RunPaused,
 )
 from ferrule.events import Event, RunStarted
+from ferrule.executors import PythonExecutor
 from ferrule.hookspecs import hookimpl
-from ferrule.memory import ActionStep, CallbackRegistry, FinalAnswerStep, MemoryStep, PlanningStep, TaskStep
-from ferrule.multi_step_agent import MultiStepAgent
+from ferrule.memory import ActionStep, CallbackRegistry, FinalAnswerStep, MemoryStep, PlanningStep
 from ferrule.runs import Run, current_run
 from ferrule.stores import StoredRun
 from ferrule_cli import PLAN_ONCE
@@ -139,19 +138,21 @@ class Conversation:
                 self.transcript.add([messages.note("The idle sandbox was closed, so the code's variables are gone.")])
 
     @hookimpl
+    def prepare_executor(self, executor: PythonExecutor, agent: CodeAgent) -> None:
+        try:
+            if self.uploads:
+                self.uploads.share_with(executor, is_shared=agent.executor is not None)
+        except (InterpreterError, ExecutorError, OSError) as error:
+            self.transcript.add([messages.note(f"The files did not reach the sandbox: {error}", "failure")])
+
+    @hookimpl
     def on_event(self, event: Event, agent: Any) -> None:
         self.transcript.take(event)
         if isinstance(event, RunStarted) and self._stopping:
             agent.interrupt()
         if not isinstance(agent, CodeAgent):
             return
-        # Files must be there before stored code is repeated, but an `executor=` is emptied after the run starts.
-        if self.uploads and isinstance(event, RunStarted if agent.executor is None else TaskStep):
-            try:
-                self.uploads.share_with(agent)
-            except (InterpreterError, ExecutorError, OSError) as error:
-                self.transcript.add([messages.note(f"The files did not reach the sandbox: {error}", "failure")])
-        elif isinstance(event, ActionStep) and event.code_action and not event.error:
+        if isinstance(event, ActionStep) and event.code_action and not event.error:
             self.transcript.add(_outputs.plots_of(event.code_action, agent.python_executor))
         elif isinstance(event, FinalAnswerStep) and not event.path:
             self.transcript.add(_outputs.file_named_by(event.output, agent.python_executor))

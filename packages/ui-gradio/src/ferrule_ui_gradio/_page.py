@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import gradio as gr
 
+from ferrule.agents import MultiStepAgent
 from ferrule.errors import ConfigurationError
-from ferrule.multi_step_agent import MultiStepAgent
 from ferrule.utils import first_line, printable
 from ferrule_ui_gradio import _markup as markup
 from ferrule_ui_gradio import _uploads

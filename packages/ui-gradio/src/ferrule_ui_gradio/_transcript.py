@@ -8,7 +8,7 @@ from typing import Any
 
 import gradio as gr
 
-from ferrule.base_agent import BaseAgent
+from ferrule.agents import BaseAgent
 from ferrule.events import Event, Notice, ToolCall, ToolFinished
 from ferrule.memory import ActionStep, FinalAnswerStep, MemoryStep, PlanningStep
 from ferrule.messages import ChatMessageStreamDelta

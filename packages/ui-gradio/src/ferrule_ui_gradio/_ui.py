@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import gradio as gr
 
-from ferrule.base_agent import BaseAgent
+from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError
 from ferrule_ui_gradio import _uploads
 from ferrule_ui_gradio._conversation import Setup

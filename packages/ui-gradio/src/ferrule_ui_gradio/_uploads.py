@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ferrule.base_agent import BaseAgent
-from ferrule.code_agent import CodeAgent
+from ferrule.agents import BaseAgent, CodeAgent
 from ferrule.errors import ConfigurationError
 from ferrule.policy import site_policy
-from ferrule.registry import Registry
+from ferrule.registry import Registry, file_access_of
 from ferrule_cli import describe_files
 
 MAX_FILES = 20
@@ -82,17 +81,17 @@ class Uploads:
             described = described.replace(repr(str(file)), repr(file.name), 1)
         return described
 
-    def share_with(self, agent: CodeAgent) -> None:
-        """Call this within each run, before its code. An `executor=` is emptied between visitors, so it gets all."""
-        executor: Any = agent.python_executor
-        if self._as_copies and hasattr(executor, "send_file"):
-            sent = self._sent.setdefault(executor, set()) if agent.executor is None else set()
+    def share_with(self, executor: Any, is_shared: bool) -> None:
+        """Call this within each run, before its code. A shared executor is emptied between visitors, so it gets all."""
+        access = file_access_of(executor)
+        if self._as_copies and "send" in access:
+            sent = set() if is_shared else self._sent.setdefault(executor, set())
             for file in set(self._files()) - sent:
                 executor.send_file(file)
                 sent.add(file)
-        elif hasattr(executor, "read") and str(self.folder) not in executor.read:
+        elif "read" in access:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # a sandbox takes no new grant once it runs
-            executor.read.append(str(self.folder))
+            executor.grant_read([str(self.folder)])
 
     def delete(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -109,9 +108,9 @@ def _code_agents(agent: object) -> Iterator[CodeAgent]:
 
 
 def _needs_copies(agent: CodeAgent) -> bool:
-    if agent.executor is None and agent.executor_type == "local":
-        return "read" in site_policy().executor_options("local", {})
-    return hasattr(agent.executor or Registry("executor").resolve(agent.executor_type), "send_file")
+    access = file_access_of(agent.executor or Registry("executor").resolve(agent.executor_type))
+    reads_in_place = "read" in access and "files" not in access  # a container's engine may be on another machine
+    return "send" in access and not (reads_in_place and agent.executor is None and not site_policy().fixes("read"))
 
 
 def _as_list(paths: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Callable, NoReturn, Optional
 
-from . import startup
+from .process import startup
 from .wire import LineBuffer, pack, unpack, write_all
 
 Idle = Optional[Callable[[], object]]  # what a process does until its settings come
@@ -28,7 +28,7 @@ def serve_stdio() -> NoReturn:
 
 def serve_forks() -> NoReturn:
     """Standard input is a socket. The server never reads a sandbox's stream, so no run's data can reach another."""
-    from .warm_up import rehearse_supervisor, rehearse_worker, warm_up
+    from .process.warm_up import rehearse_supervisor, rehearse_worker, warm_up
 
     startup.print_in_utf8()
     requests = socket.socket(fileno=os.dup(0))
@@ -49,7 +49,7 @@ def serve_forks() -> NoReturn:
 def serve_alone() -> NoReturn:
     """A worker with no supervisor and no snapshots. It prints to standard error."""
     from .confinement import confine
-    from .worker import Worker
+    from .process.worker import Worker
 
     startup.print_in_utf8()
     from_host, to_host = os.dup(0), os.dup(1)
@@ -69,7 +69,7 @@ def serve_alone() -> NoReturn:
 def _supervise(from_host: int, to_host: int, rehearse: Idle = None, rehearse_worker: Idle = None) -> NoReturn:
     try:
         with _reporting_failure(to_host):
-            from .supervisor import Supervisor
+            from .process.supervisor import Supervisor
 
             with Supervisor(rehearse_worker) as supervisor:
                 if rehearse:

@@ -1,0 +1,67 @@
+"""Imports that wait until they are needed, and the entry points of installed packages."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class EntryPoint(NamedTuple):
+    distribution: str
+    version: str
+    name: str
+    target: str
+    load: Callable[[], Any]
+
+
+def entry_points(group: str) -> list[EntryPoint]:
+    return _scan().get(group, [])
+
+
+@cache
+def _scan() -> dict[str, list[EntryPoint]]:
+    """Distributions are read one by one, since `importlib.metadata.entry_points` fails on any one's malformed line."""
+    from importlib.metadata import distributions
+
+    found: dict[str, list[EntryPoint]] = {"ferrule": [], "ferrule.policy": []}
+    seen = set()
+    for distribution in distributions():
+        try:
+            listed = distribution.read_text("entry_points.txt") or ""
+        except UnicodeError:
+            continue
+        if not (groups := [group for group in found if f"[{group}]" in listed]):
+            continue
+        metadata = distribution.metadata
+        if (name := metadata["Name"]) in seen or not name:  # of two copies on the path, Python imports the first
+            continue
+        seen.add(name)
+        for group in groups:
+            try:
+                entries = [(each.name, each.value, each.load) for each in distribution.entry_points.select(group=group)]
+            except (TypeError, ValueError):
+                entries = [(name, "", _refuse_malformed)]
+            found[group] += [EntryPoint(name, metadata["Version"], *entry) for entry in entries]
+    return found
+
+
+def _refuse_malformed() -> Any:
+    raise ValueError("its entry_points.txt is malformed: reinstall the package")
+
+
+def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
+    """A package's `__getattr__` that imports each name from its (relative) module on first use."""
+
+    def resolve(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(modules[name], package), name)
+
+    return resolve
+
+
+def make_init_file(folder: str | Path) -> None:
+    """Make `folder` a Python package."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    (Path(folder) / "__init__.py").touch()

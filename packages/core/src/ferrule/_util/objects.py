@@ -1,0 +1,52 @@
+"""Meets users' objects halfway: their overrides, their callbacks, and attributes that have moved."""
+
+import inspect
+from collections.abc import Callable
+from functools import reduce
+from types import MethodType
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_built_in_methods: set[Callable[..., Any]] = set()
+
+
+def overridable(method: F) -> F:
+    """Marks a method that Ferrule passes over for a flow of its own, unless `is_overridden` says otherwise."""
+    _built_in_methods.add(method)
+    return method
+
+
+def is_overridden(instance: object, *names: str) -> bool:
+    """Whether a subclass, a patch or the instance has its own version of one of these methods of Ferrule's.
+
+    It goes by the function's identity, because `functools.wraps` copies its name and module.
+    """
+    methods = (getattr(instance, name, None) for name in names)
+    return not all(type(method) is MethodType and method.__func__ in _built_in_methods for method in methods)
+
+
+def call_with_accepted(function: Callable[..., Any], /, *args: Any, **optional: Any) -> Any:
+    """Call with `args`, and with those of the `optional` keywords that the function takes."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # some built-in functions have no signature
+        return function(*args)
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        optional = {name: value for name, value in optional.items() if name in parameters}
+    return function(*args, **optional)
+
+
+class Forwarded(Generic[T]):
+    """An attribute that stands for another, at a dotted path from the instance."""
+
+    def __init__(self, path: str) -> None:
+        *self._owners, self._name = path.split(".")
+
+    def __get__(self, instance: object, owner: type) -> T:
+        value: Any = self if instance is None else getattr(reduce(getattr, self._owners, instance), self._name)
+        return value  # type: ignore[no-any-return]
+
+    def __set__(self, instance: object, value: T) -> None:
+        setattr(reduce(getattr, self._owners, instance), self._name, value)

@@ -1,0 +1,266 @@
+"""What an agent remembers: a list of steps that you may edit, and the messages that they become."""
+
+from __future__ import annotations
+
+import builtins
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ferrule._util.objects import call_with_accepted
+from ferrule.errors import AgentError
+from ferrule.events import Event, ToolCall
+from ferrule.memory._list_view import ListView
+from ferrule.messages import ChatMessage, ChatMessageToolCall, ChatMessageToolCallFunction, MessageRole
+from ferrule.usage import Timing, TokenUsage
+
+if TYPE_CHECKING:
+    from ferrule.monitoring import AgentLogger
+
+__all__ = [
+    "ActionStep",
+    "AgentMemory",
+    "CallbackRegistry",
+    "FinalAnswerStep",
+    "MemoryStep",
+    "NoteStep",
+    "PlanningStep",
+    "SystemPromptStep",
+    "TaskStep",
+    "Timing",
+    "TokenUsage",
+    "ToolCall",
+]
+
+
+@dataclass
+class MemoryStep(Event):
+    """Rendered once, and again only after one of its fields is assigned to."""
+
+    _revision: ClassVar[object] = object()  # replaced whenever any step that was rendered is edited
+
+    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
+        """What the model sees of this step. A summary leaves out the model's own plans and thoughts."""
+        raise NotImplementedError(f"{type(self).__name__} must implement to_messages.")
+
+    def dict(self) -> builtins.dict[str, Any]:
+        return _as_dict(self, {})
+
+    def _details(self) -> builtins.dict[str, Any]:
+        return _as_dict(self, {}, without="model_input_messages")
+
+    @cached_property
+    def messages(self) -> list[ChatMessage]:
+        return self.to_messages()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        state = self.__dict__
+        state[name] = value
+        if "messages" in state:
+            del state["messages"]
+            MemoryStep._revision = object()
+
+
+@dataclass
+class SystemPromptStep(MemoryStep):
+    system_prompt: str
+
+    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
+        return [] if summary_mode else [ChatMessage.of(MessageRole.SYSTEM, self.system_prompt)]
+
+
+@dataclass
+class TaskStep(MemoryStep):
+    task: str
+    task_images: list[Any] | None = None
+
+    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
+        return [ChatMessage.of(MessageRole.USER, f"Task: {self.task}", self.task_images)]
+
+
+@dataclass
+class NoteStep(MemoryStep):
+    """Something that Ferrule tells the model between steps, such as that a restart changed its variables."""
+
+    note: str
+
+    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
+        return [ChatMessage.of(MessageRole.USER, f"Note: {self.note}")]
+
+
+@dataclass
+class PlanningStep(MemoryStep):
+    model_input_messages: Sequence[ChatMessage]
+    model_output_message: ChatMessage
+    plan: str
+    timing: Timing
+    token_usage: TokenUsage | None = None
+
+    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
+        if summary_mode:
+            return []
+        return [ChatMessage.of(MessageRole.ASSISTANT, self.plan), ChatMessage.of(MessageRole.USER, "Follow that plan.")]
+
+
+@dataclass
+class ActionStep(MemoryStep):
+    """One reply of the model, and what came of it.
+
+    `call_results` holds the text that answers each native call. Assigning `observations` or `error` clears it, so that
+    the model sees the edit.
+    """
+
+    step_number: int
+    timing: Timing = field(default_factory=lambda: Timing(time.time()))
+    model_input_messages: Sequence[ChatMessage] | None = field(default=None, repr=False)
+    tool_calls: list[ToolCall] | None = None
+    error: AgentError | None = None
+    model_output_message: ChatMessage | None = None
+    model_output: str | None = None
+    code_action: str | None = None
+    observations: str | None = None
+    observations_images: list[Any] | None = None
+    action_output: Any = None
+    token_usage: TokenUsage | None = None
+    is_final_answer: bool = False
+    call_results: list[str] | None = field(default=None, kw_only=True, repr=False)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        MemoryStep.__setattr__(self, name, value)
+        if name in ("observations", "error"):
+            self.__dict__["call_results"] = None
+
+    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
+        reply = self.model_output_message
+        observed = f"Observation:\n{self.observations}" if self.observations else ""
+        feedback = "\n".join(filter(None, [observed, f"Error:\n{self.error}" if self.error else ""]))
+        if summary_mode:
+            action = self.code_action or "\n".join(f"{call.name}: {call.arguments}" for call in self.tool_calls or ())
+            said = [ChatMessage.of(MessageRole.ASSISTANT, action)] if action else []
+        elif reply and reply.tool_calls and self.tool_calls and self.code_action is None:
+            return self._native_messages(reply, self.tool_calls, feedback)
+        else:
+            said = [ChatMessage.of(MessageRole.ASSISTANT, self.model_output)] if self.model_output else []
+        if not feedback and not self.observations_images:
+            return said
+        return [*said, ChatMessage.of(MessageRole.TOOL_RESPONSE, feedback or "Observation:", self.observations_images)]
+
+    def _native_messages(self, reply: ChatMessage, calls: list[ToolCall], feedback: str) -> list[ChatMessage]:
+        """Providers insist on one result for each call, straight after the calls."""
+        content = [{"type": "text", "text": self.model_output}] if self.model_output else []
+        made = [ChatMessageToolCall(ChatMessageToolCallFunction(call.arguments, call.name), call.id) for call in calls]
+        said = ChatMessage(reply.role, content, made, reasoning=reply.reasoning, provider_data=reply.provider_data)
+        results = self.call_results or [feedback or "Done.", *["See the first result."] * (len(calls) - 1)]
+        messages = [said]
+        for call, result in zip(calls, results, strict=False):
+            messages.append(ChatMessage.of(MessageRole.TOOL_RESPONSE, result, tool_call_id=call.id))
+        if self.observations_images:
+            messages.append(ChatMessage.of(MessageRole.TOOL_RESPONSE, "Observation:", self.observations_images))
+        return messages
+
+
+@dataclass
+class FinalAnswerStep(MemoryStep):
+    output: Any
+
+    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
+        return []
+
+
+class AgentMemory:
+    def __init__(self, system_prompt: str) -> None:
+        self.system_prompt = SystemPromptStep(system_prompt)
+        self.steps: list[MemoryStep] = []
+        self._transcript = _Transcript()
+
+    def reset(self) -> None:
+        self.steps = []
+
+    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
+        """The history for a request. Steps that have not changed give the very same messages as last time."""
+        if summary_mode:
+            return [message for step in self.steps for message in step.to_messages(summary_mode=True)]
+        if not self._transcript.catch_up(self.system_prompt, self.steps):
+            self._transcript = _Transcript()
+            self._transcript.catch_up(self.system_prompt, self.steps)
+        return list(self._transcript.messages)
+
+    def get_full_steps(self) -> list[dict[str, Any]]:
+        seen: dict[int, Any] = {}
+        return [_as_dict(step, seen) for step in self.steps]
+
+    def get_succinct_steps(self) -> list[dict[str, Any]]:
+        """The steps without their input messages."""
+        return [_as_dict(step, {}, without="model_input_messages") for step in self.steps]
+
+    def return_full_code(self) -> str:
+        return "\n\n".join(step.code_action for step in self.steps if isinstance(step, ActionStep) and step.code_action)
+
+    def replay(self, logger: AgentLogger, detailed: bool = False) -> None:
+        """Show the steps again; with `detailed`, each one's input messages too."""
+        logger.replay([self.system_prompt, *self.steps], detailed)
+
+
+class CallbackRegistry:
+    """Callbacks by step class. One is called as `callback(step)`, with `agent=` too if it takes that."""
+
+    def __init__(self) -> None:
+        self._callbacks: dict[type, list[Callable[..., Any]]] = {}
+
+    def register(self, step_cls: type[MemoryStep], callback: Callable[..., Any]) -> None:
+        self._callbacks.setdefault(step_cls, []).append(callback)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._callbacks.values()))
+
+    def callbacks_for(self, memory_step: MemoryStep) -> list[Callable[..., Any]]:
+        return [callback for kind in type(memory_step).__mro__ for callback in self._callbacks.get(kind, ())]
+
+    def callback(self, memory_step: MemoryStep, **kwargs: Any) -> None:
+        for callback in self.callbacks_for(memory_step):
+            call_with_accepted(callback, memory_step, **kwargs)
+
+
+class _Transcript:
+    """The messages of a list of steps, extended as steps are added, so that a step costs the same however late."""
+
+    def __init__(self) -> None:
+        self.messages: list[ChatMessage] = []
+        self._revision = MemoryStep._revision
+        self._system_prompt: MemoryStep | None = None
+        self._steps: list[MemoryStep] = []
+        self._with_images: list[tuple[ActionStep, list[int]]] = []
+
+    def catch_up(self, system_prompt: MemoryStep, steps: list[MemoryStep]) -> bool:
+        """Render the steps that were added, or return False if anything else has changed."""
+        for step, images in self._with_images:  # a list of images can change without an assignment
+            if images != list(map(id, step.observations_images or ())):
+                step.observations_images = step.observations_images
+        added = steps[len(self._steps) :]
+        self._steps += added
+        if self._system_prompt is None:
+            self._system_prompt, added = system_prompt, [system_prompt, *added]
+        elif (
+            self._revision is not MemoryStep._revision
+            or self._system_prompt is not system_prompt
+            or self._steps != steps
+        ):
+            return False
+        for new in added:
+            self.messages += new.messages
+            if isinstance(new, ActionStep) and new.observations_images is not None:
+                self._with_images.append((new, list(map(id, new.observations_images))))
+        return True
+
+
+def _as_dict(step: MemoryStep, seen: dict[int, Any], without: str = "") -> dict[str, Any]:
+    """`seen` lets steps share the dicts of the messages that they share."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, ChatMessage | ToolCall | Timing | TokenUsage | AgentError):
+            return seen.get(id(value)) or seen.setdefault(id(value), value.dict())
+        return [plain(item) for item in value] if isinstance(value, list | ListView) else value
+
+    return {each.name: plain(getattr(step, each.name)) for each in fields(step) if each.name != without}

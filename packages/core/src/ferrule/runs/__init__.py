@@ -1,0 +1,7 @@
+"""A run: the state of one task, and what an agent or a plugin can do within it."""
+
+from ferrule.runs._options import RunOptions, RunResult
+from ferrule.runs._options import RunOptions as Order  # its released name
+from ferrule.runs._run import Run, current_run
+
+__all__ = ["Order", "Run", "RunOptions", "RunResult", "current_run"]

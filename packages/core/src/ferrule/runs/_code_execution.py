@@ -1,0 +1,225 @@
+"""Runs one block of code and serves its calls to the host; or replays it from its records after a restart."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ferrule._util.objects import is_overridden
+from ferrule.errors import AgentError, AgentExecutionError, AgentToolCallError, InterpreterError
+from ferrule.events import Event, Notice
+from ferrule.executors import CodeOutput, HostCall, PythonExecutor, ReplayEntries, ReplayLog
+from ferrule.flow import Branch, Call, Flow, _sync
+from ferrule.runs._journal import Journal
+from ferrule.runs._resume import calls_made
+from ferrule.runs._tool_call import AbortBlock, Diverged, call_host_object, identify
+from ferrule.stores._records import PauseRecord, RanRecord, ReplayRecord, ResultRecord, StartRecord
+from ferrule.tools import Tool
+
+if TYPE_CHECKING:
+    from ferrule.runs._run import Run
+
+_running: ContextVar[Block | None] = ContextVar("running_block", default=None)
+
+
+class _Abandoned(BaseException):
+    """Unwinds code that runs in the host, past its `except Exception`."""
+
+
+class UnavailableTool(Tool):
+    """Stands for a tool that the code has a stub of, but that this step does not offer."""
+
+    description, inputs, output_type, skip_forward_signature_validation = "", {}, "any", True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def bind(self, *_: Any) -> dict[str, Any]:
+        raise AgentToolCallError(f"{self.name} is not available in this step.")
+
+
+def stubs_of(tools: Mapping[str, Tool]) -> dict[str, Callable[..., Any]]:
+    """Functions for an executor that calls tools itself. During a block, such calls are still served by `Block`."""
+
+    def stub_of(tool: Tool) -> Callable[..., Any]:
+        def stub(*args: Any, **kwargs: Any) -> Any:
+            block = _running.get()
+            if block is None:
+                if tool.requires_approval:
+                    raise AgentExecutionError(f"{tool.name} needs approval, so it can be called only within a step.")
+                return tool(*args, **kwargs)
+            return block.serve_in_place(HostCall(tool.name, tool, args, kwargs))
+
+        stub.__name__, stub.__doc__ = tool.name, tool.description
+        return stub
+
+    return {name: stub_of(tool) for name, tool in tools.items()}
+
+
+class Block:
+    """If the journal says that the block `ran`, every call is answered from its records and none is made."""
+
+    def __init__(self, run: Run, journal: Journal, executor: PythonExecutor, code: str) -> None:
+        self.run, self.journal, self.executor, self.code = run, journal, executor, code
+        self.earlier = journal.find(RanRecord)
+        self.tools = run.tools
+        self.latest_results: deque[tuple[str, Any]] = deque(maxlen=2)
+        self._replay_records = list(journal.numbered(ReplayRecord, "tape"))
+        self._calls = 0
+        self._fatal: BaseException | None = None
+        self._events: list[Event] = []
+
+    def execute(self) -> Flow[CodeOutput]:
+        """Raises `InterpreterError` if the code fails."""
+        if self.earlier and self.earlier.rolled_back:
+            raise InterpreterError(self.earlier.error or "", logs=self.earlier.logs, rolled_back=True)
+        try:
+            output = yield from self._run_code()
+        except InterpreterError as error:
+            self.run.stop.check()
+            yield from self._record(str(error), error.logs, error.rolled_back)
+            raise
+        yield from self._record(None, output.logs, False, output.output)
+        return output
+
+    def replay(self) -> Flow[str | None]:
+        """Run a finished block again for its variables. Says how it differed from the first time, if it did."""
+        if not self.earlier or self.earlier.rolled_back:
+            return None
+        try:
+            output = yield from self._run_code()
+        except InterpreterError as error:
+            self.run.stop.check()
+            if self.earlier.error is None or error.rolled_back:
+                return f"failed, so what it defined may be missing ({str(error).strip().splitlines()[-1]})"
+            return None if _same_prints(error.logs, self.earlier.logs) else "printed something else"
+        same = self.earlier.error is None and _same_prints(output.logs, self.earlier.logs)
+        if same and self.earlier.digest == self.journal.digest(output.output) and not self._skipped_a_call():
+            return None
+        return "gave another result, so its variables may have other values"
+
+    def serve_in_place(self, call: HostCall) -> Any:
+        """Serve a call from an executor that cannot hand it to the loop. Its events reach the stream afterwards."""
+        if not self._fatal:
+            branch = Branch(self._serve(call))
+            self._events += _sync.serve(branch.steps())
+            if branch.error is None or _reaches_code(branch.error):
+                return branch.result()
+            self._fatal = branch.error
+        raise _Abandoned
+
+    def _run_code(self) -> Flow[CodeOutput]:
+        self.run.stop.check()
+        try:
+            output = yield from (self._in_one_call() if is_overridden(self.executor, "__call__") else self._stepwise())
+        except AbortBlock as error:
+            message = f"The code was stopped and its variables were not kept. {error}{calls_made(self.journal)}"
+            if isinstance(error, Diverged) and not self.earlier:
+                yield from self.run.emit(Notice("divergence", message))
+            raise InterpreterError(message, rolled_back=True) from error
+        except InterpreterError as error:
+            yield from self._report_skipped_calls(error)
+            raise
+        yield from self._report_skipped_calls(output)
+        return output
+
+    def _stepwise(self) -> Flow[CodeOutput]:
+        """For an executor that hands each call of the code to the loop."""
+        records = self._replay_records
+        entries = [entry for record in records for entry in record.entries]
+        log = ReplayLog(entries, finished=self.earlier is not None) if self.journal.log else None
+        with closing(self.executor.execute(self.code, log)) as execution:
+            resume: Callable[[Any], Any] = execution.send
+            reply: Any = None
+            while True:
+                request = yield from Call(_advance, resume, reply, cancel=self.executor.interrupt)
+                resume, reply = execution.send, None
+                if isinstance(request, CodeOutput):
+                    return request
+                if isinstance(request, ReplayEntries):
+                    records.append(ReplayRecord(request.entries))
+                    if not self.earlier:
+                        yield from self.journal.write(records[-1], f"tape{len(records)}")
+                    continue
+                try:
+                    reply = yield from self._serve(request)
+                except BaseException as error:
+                    if not _reaches_code(error):
+                        raise
+                    resume, reply = execution.throw, error
+                self.run.stop.check()
+
+    def _in_one_call(self) -> Flow[CodeOutput]:
+        """For an executor that calls the stubs itself, which find this block through `_running`."""
+        call = Call(self.executor, self.code, cancel=getattr(self.executor, "interrupt", lambda: None))
+        call.context.run(_running.set, self)
+        yield call
+        yield from self._events
+        if self._fatal:
+            raise self._fatal
+        if isinstance(call.error, Exception) and not isinstance(call.error, InterpreterError | AgentError):
+            raise InterpreterError(f"{type(call.error).__name__}: {call.error}") from call.error
+        output: CodeOutput = call.result()
+        return output
+
+    def _serve(self, call: HostCall) -> Flow[Any]:
+        self._calls += 1
+        key, tool = f"call{self._calls}", self._tool_for(call)
+        if self.earlier:
+            identify(self.journal, key, call.name, call.args, call.kwargs)
+            if (record := self.journal.find(ResultRecord, key)) is None:
+                raise Diverged(f"When run again after a restart, it made a new call of {call.name}.")
+            result = record.result()
+        elif tool:
+            result = yield from self.run.call_tool(tool, call.kwargs, key, call.args)
+        else:
+            identity = identify(self.journal, key, call.name, call.args, call.kwargs)
+            operation = partial(call.function, *call.args, **call.kwargs)
+            result = yield from call_host_object(self.run, call.name, operation, key, identity)
+        if call.is_tool and result is not None:
+            self.latest_results.append((call.name, result))
+        return result
+
+    def _tool_for(self, call: HostCall) -> Tool | None:
+        """None for an operation on a handle, or a function that was given to the executor itself."""
+        if call.is_tool and call.name in self.tools:
+            return self.tools[call.name]
+        return UnavailableTool(call.name) if call.is_tool and call.name in self.run.session.sent_tools else None
+
+    def _skipped_a_call(self) -> bool:
+        key = f"call{self._calls + 1}"
+        return any(self.journal.find(kind, key) for kind in (StartRecord, ResultRecord, PauseRecord))
+
+    def _report_skipped_calls(self, outcome: CodeOutput | InterpreterError) -> Flow[None]:
+        if not self.earlier and self._skipped_a_call():
+            message = (
+                f"When run again after a restart, the code made fewer calls than before.{calls_made(self.journal)}"
+            )
+            outcome.logs += f"\n{message}"
+            yield from self.run.emit(Notice("divergence", message))
+
+    def _record(self, error: str | None, logs: str, rolled_back: bool, output: Any = None) -> Flow[None]:
+        if self.journal.log and not self.earlier:
+            yield from self.journal.write(RanRecord(error, logs, rolled_back, self.journal.digest(output)))
+
+
+def _advance(resume: Callable[[Any], Any], reply: Any) -> Any:
+    try:
+        return resume(reply)
+    except StopIteration as finished:
+        return finished.value
+
+
+def _same_prints(now: str, before: str) -> bool:
+    """An object's address, which its default `repr` shows, is another in every process."""
+    address = re.compile(r" at 0x[0-9a-fA-F]+")
+    return address.sub("", now) == address.sub("", before)
+
+
+def _reaches_code(error: BaseException) -> bool:
+    return isinstance(error, AgentExecutionError) and not isinstance(error, AbortBlock)

@@ -1,0 +1,119 @@
+"""A run's view of its stored records. Without a store it finds nothing and writes nothing."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from itertools import count
+from typing import Any, TypeVar
+
+from ferrule.approvals import Verdict
+from ferrule.flow import Call, Flow
+from ferrule.runs._plugin_state import PluginState
+from ferrule.stores import Record, RunLog
+from ferrule.stores._records import DecisionRecord, PauseRecord, RecordData, StepRecord, TaskRecord
+
+R = TypeVar("R", bound=RecordData)
+
+
+class Journal:
+    """Keys are "<scope><position>.<name>". `position` counts the agent's tasks and finished steps, so the step that
+    was under way at a crash finds its own records again."""
+
+    def __init__(self, log: RunLog | None = None) -> None:
+        self.log = log
+        self.records: Sequence[Record] = log.records if log else ()  # those from before this process took the run
+        self.plugin_state = PluginState(self.records)
+        self._earlier = {(record.kind, record.key): record for record in self.records}
+        self._writing = threading.Lock()
+        self.scope = ""
+        self.position = len(self.history())
+
+    def key(self, name: str = "") -> str:
+        return f"{self.scope}{self.position}.{name}" if name else f"{self.scope}{self.position}"
+
+    def at(self, position: int) -> "Journal":
+        view = copy(self)
+        view.position = position
+        return view
+
+    def below(self, name: str) -> "Journal":
+        """The journal of the sub-agent that the call `name` starts."""
+        view = copy(self)
+        view.scope = self.key(name) + "/"
+        view.position = len(view.history())
+        return view
+
+    def once(self, kind: type[R], name: str, work: Any, reuse: Callable[[R], bool] | None = None) -> Flow[R]:
+        """The record from before a restart, if there is one to `reuse`; else the one that `work` gives, now written."""
+        if (earlier := self.find(kind, name)) is not None and (reuse is None or reuse(earlier)):
+            return earlier
+        record: R = yield from work
+        yield from self.write(record, name)
+        return record
+
+    def find(self, kind: type[R], name: str = "") -> R | None:
+        """What was recorded here before a restart."""
+        data = self.get(kind.kind, name)
+        return None if data is None else kind.load(data)
+
+    def numbered(self, kind: type[R], name: str) -> Iterator[R]:
+        """The records `name`1, `name`2 and so on."""
+        numbers = count(1)
+        while (record := self.find(kind, f"{name}{next(numbers)}")) is not None:
+            yield record
+
+    def write(self, record: RecordData, name: str = "") -> Flow[None]:
+        if self.log:
+            yield from self.put(record.kind, name, **record.dump())
+
+    def advance(self, make_record: Callable[[], TaskRecord | StepRecord]) -> Flow[None]:
+        """Record a task or a finished step, and move on to the next position."""
+        if self.log:
+            yield from self.write(make_record())
+        self.position += 1
+
+    def decide(self, key: str, verdict: Verdict) -> Flow[None]:
+        """Record the verdict on the pause at `key`, where the flow that comes to it again will find it."""
+        pause = PauseRecord.load(self._earlier[PauseRecord.kind, key].data)
+        record = Record(DecisionRecord.kind, key, DecisionRecord(**vars(pause), verdict=verdict).dump())
+        yield from self._append(record)
+        self._earlier[record.kind, key] = record
+
+    def save_plugin_state(self) -> Flow[None]:
+        """Every record carries the state that has changed. This is for when no record is about to be written."""
+        if self.log and self.plugin_state.has_changed():
+            yield from self.put("plugin_state")
+
+    def get(self, kind: str, name: str = "") -> dict[str, Any] | None:
+        record = self._earlier.get((kind, self.key(name))) if self._earlier else None
+        return record.data if record else None
+
+    def put(self, kind: str, name: str = "", /, **data: Any) -> Flow[None]:
+        return self._append(Record(kind, self.key(name), data))
+
+    def history(self) -> list[Record]:
+        """The tasks and finished steps, each at the index of its position."""
+        entries: list[Record] = []
+        while self._earlier:
+            key = f"{self.scope}{len(entries)}"
+            if not (entry := self._earlier.get((TaskRecord.kind, key)) or self._earlier.get((StepRecord.kind, key))):
+                break
+            entries.append(entry)
+        return entries
+
+    def since(self, first: Record) -> list[Record]:
+        """The records of this agent and those below it, from `first` on."""
+        start = next(index for index, record in enumerate(self.records) if record is first)
+        return [record for record in self.records[start:] if record.key.startswith(self.scope)]
+
+    def digest(self, value: Any) -> str:
+        return self.log.digest(value) if self.log else ""
+
+    def _append(self, record: Record) -> Flow[None]:
+        def append(log: RunLog) -> None:
+            with self._writing, self.plugin_state.saved_in(record):  # in one turn, or older state could land later
+                log.append(record)
+
+        if self.log:
+            # With `cancel`, the driver waits for the write even when stopped: the log is closed right afterwards.
+            yield from Call(append, self.log, cancel=lambda: None)

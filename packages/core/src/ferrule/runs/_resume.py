@@ -1,0 +1,160 @@
+"""Brings a stored run back: checks that it can go on, then rebuilds its memory and variables."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+from ferrule._util.text import text_of, truncate_content
+from ferrule._util.values import is_image
+from ferrule.approvals import Verdict
+from ferrule.errors import StoreError
+from ferrule.flow import Flow
+from ferrule.memory import ActionStep, MemoryStep, NoteStep
+from ferrule.messages import ChatMessage
+from ferrule.runs._journal import Journal
+from ferrule.runs._options import RunOptions
+from ferrule.runs._provided import restore_announcements
+from ferrule.stores import Record, Unstored, step_of, usage_of
+from ferrule.stores._records import CompactionRecord, EndRecord, ResultRecord, StartRecord, TaskRecord
+
+if TYPE_CHECKING:
+    from ferrule.agents import BaseAgent
+    from ferrule.runs._run import Run
+
+
+def checked_options(agent: BaseAgent, options: RunOptions, journal: Journal) -> RunOptions:
+    """The options, completed from the records. Raises `StoreError`, before anything is written, if they cannot hold."""
+    history, run, end = journal.history(), f"The run {options.run_id!r}", journal.find(EndRecord)
+    if not history:
+        if options.task is None:
+            raise StoreError(
+                f"{run} is not in this store: check the id and the store, or list them with `ferrule runs`."
+            )
+        return options
+    if options.task is not None:
+        if options.reset:
+            raise StoreError(f"{run} already exists: resume it, continue it with reset=False, or choose another id.")
+        if end and end.state == "paused":
+            raise StoreError(f"{run} waits for approval: resume it with approve=True or approve=False first.")
+        return options
+    start = TaskRecord.load(_latest_task(history).data)
+    output_type = options.output_type or _loaded_type(start.output_type)
+    if end is None or end.error is not None:
+        if differences := _differences(start.outline, agent.outline()):
+            raise StoreError(f"{run} began with other tools or helpers ({differences}): resume it with the same agent.")
+        if start.output_type and output_type is None:
+            raise StoreError(f"{run} must answer with {start.output_type}: pass that type as output_type=.")
+        lost = {name for name, value in start.variables.items() if isinstance(value, Unstored)}
+        if missing := sorted(lost - set(options.additional_args or ())):
+            raise StoreError(
+                f"{run} was given {', '.join(missing)}, which cannot be stored: pass additional_args= again."
+            )
+    return replace(options, output_type=output_type, max_steps=options.max_steps or start.max_steps)
+
+
+def load_memory(run: Run, resuming: bool) -> None:
+    """Put the stored steps in memory; when `resuming`, also take up the latest task where it was."""
+    if not (history := run.journal.history()):
+        return
+    run.session.forget_steps()
+    steps = list(map(step_of, history))
+    for position, (record, step) in enumerate(zip(history, steps, strict=True)):
+        restore_announcements(run, run.journal.at(position))
+        run.session.restore_step(step, _variables(run, record))
+    if resuming:
+        start = _latest_task(history)
+        records = run.journal.since(start)
+        run.restore(TaskRecord.load(start.data), _variables(run, start), steps[int(start.key.split("/")[-1]) + 1 :])
+        own = (record for record in records if record.kind == "reply" or "/" not in record.key)
+        seconds = 0.0 if run.parent else max(record.data.get("seconds", 0.0) for record in own)
+        run.meter.restore(usage_of(records), seconds)
+    else:  # the step that was under way is given up, but the model had been told
+        restore_announcements(run, run.journal)
+
+
+def replay(run: Run) -> Flow[None]:
+    """Rebuild what the stored steps left behind outside memory, in their order."""
+    compaction, steps = None, stored_steps(run)
+    for position, record in enumerate(run.journal.history()):
+        journal = run.journal.at(position)
+        if record.kind == TaskRecord.kind:
+            yield from run.agent.share_variables(run, _variables(run, record))
+        else:
+            yield from run.agent.restore_step(run, journal)
+            _show_images_again(run, journal, steps[position])
+        compaction = run.journal.at(position + 1).find(CompactionRecord) or compaction
+    if compaction:
+        kept = [ChatMessage.from_dict(message) for message in compaction.messages]
+        run.session.window.restore(run.memory.to_messages()[: compaction.covers], kept)
+
+
+def stored_steps(run: Run) -> list[MemoryStep]:
+    """The steps in memory, each at the index of its position."""
+    return [step for step in run.memory.steps if not isinstance(step, NoteStep)]
+
+
+def record_decision(run: Run) -> Flow[None]:
+    """`approve` answers the one request that the run is paused at, and nothing else."""
+    last = run.journal.records[-1]
+    if run.options.approve is not None and last.kind == EndRecord.kind and (end := EndRecord.load(last.data)).request:
+        verdict = Verdict.of(run.options.approve)
+        if verdict.decision != "ask":
+            yield from run.journal.decide(end.key, verdict)
+
+
+def calls_made(journal: Journal) -> str:
+    """The tool calls of a step that a restart or an interrupt cut short, so that the model does not repeat them."""
+    own = (record for record in journal.records if record.key.startswith(journal.key() + "."))
+    starts = (StartRecord.load(record.data) for record in own if record.kind == StartRecord.kind)
+    calls = [f"{start.tool}({text_of(start.arguments, 200)})" for start in starts]
+    return f" These calls had already been made: {truncate_content(', '.join(calls), 4000)}." if calls else ""
+
+
+def note_on_unfinished_task(run: Run) -> str:
+    calls = calls_made(run.journal)
+    return f"\n\nThe previous task was stopped in the middle of a step.{calls}" if calls else ""
+
+
+def _show_images_again(run: Run, journal: Journal, step: MemoryStep) -> None:
+    """A step is stored with its images, which must leave the model's view as they did before."""
+    if not (isinstance(step, ActionStep) and step.observations_images):
+        return
+    tools = run.tools
+    for result in journal.numbered(ResultRecord, "call"):
+        if (tool := tools.get(result.tool)) and tool.shown_images and (value := result.value) is not None:
+            images = list(filter(is_image, value if isinstance(value, list | tuple) else [value]))
+            step.observations_images = [each for each in step.observations_images if each not in images]
+            run.session.show_images(tool, images, step)
+
+
+def _variables(run: Run, record: Record) -> dict[str, Any]:
+    """What a task was given, or a step stored. Values that could not be stored come from the caller."""
+    given, stored = run.options.additional_args or {}, record.data["variables"]
+    restored = {
+        name: given.get(name, value) if isinstance(value, Unstored) else value for name, value in stored.items()
+    }
+    return {name: value for name, value in restored.items() if not isinstance(value, Unstored)}
+
+
+def _latest_task(history: list[Record]) -> Record:
+    return next(record for record in reversed(history) if record.kind == TaskRecord.kind)
+
+
+def _loaded_type(name: str | None) -> Any:
+    """The class with this name, if the program has already imported it: a record must never cause an import."""
+    module, _, path = (name or "").partition(":")
+    found = reduce(
+        lambda owner, part: getattr(owner, "__dict__", {}).get(part), path.split("."), sys.modules.get(module)
+    )
+    return found if isinstance(found, type) else None
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
+    changes = [f"{name} is missing" for name in before if name not in now]
+    changes += [f"{name} is new" for name in now if name not in before]
+    return ", ".join(
+        changes + [f"{name} has changed" for name in before if now.get(name, before[name]) != before[name]]
+    )

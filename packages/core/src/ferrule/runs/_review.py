@@ -1,0 +1,119 @@
+"""Whether an action may go ahead: the plugins' reviews, then the approver or a pause."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ferrule._util.objects import call_with_accepted
+from ferrule._util.text import text_of, truncate_content
+from ferrule.approvals import ActionRequest, Verdict
+from ferrule.errors import RunPaused, ToolDenied
+from ferrule.flow import Call, Flow
+from ferrule.stores._records import BlockRecord, CallRecord, DecisionRecord, PauseRecord
+from ferrule.tools import Tool
+
+if TYPE_CHECKING:
+    from ferrule.runs._run import Run
+
+Arguments = dict[str, Any]
+
+
+def review_call(run: Run, tool: Tool, arguments: Arguments, key: str, identity: CallRecord | None) -> Flow[Arguments]:
+    """The arguments to go ahead with. Raises `ToolDenied`, or `RunPaused` unless the call has no `identity`."""
+    has_reviewer = "review_action" in run.hooks and tool.name != "final_answer"
+    if tool.requires_approval or has_reviewer or run.journal.find(PauseRecord, key):
+        request = ActionRequest(tool.name, dict(arguments), "tool", run.path, run.id)
+        arguments = yield from _review(run, request, (yield from _needs_approval(tool, arguments)), key, identity)
+        run.stop.check()
+    return arguments
+
+
+def review_code(run: Run, code: str, required: bool) -> Flow[BlockRecord]:
+    """The block to go ahead with. Raises `ToolDenied` or `RunPaused`."""
+    if required or "review_action" in run.hooks or run.journal.find(PauseRecord, "review"):
+        request = ActionRequest("python_interpreter", {"code": code}, "code", run.path, run.id)
+        code = str((yield from _review(run, request, required, "review", CallRecord()))["code"])
+    return BlockRecord(code)
+
+
+def _review(run: Run, request: ActionRequest, required: bool, key: str, identity: CallRecord | None) -> Flow[Arguments]:
+    verdicts = yield from run.hooks.verdicts("review_action", run, request=request)
+    _raise_if_denied(request, verdicts)
+    edits = {name: value for verdict in verdicts for name, value in (verdict.arguments or {}).items()}
+    doubts = [verdict.reason for verdict in verdicts if verdict.decision == "ask"]
+    request = replace(request, arguments=request.arguments | edits, reason="; ".join(filter(None, doubts)))
+    if required or doubts or run.journal.find(PauseRecord, key):
+        shown = run.journal.digest(request.arguments)
+        asking = _decide(run, request, key, identity, shown)
+        verdict = (yield from run.journal.once(DecisionRecord, key, asking, lambda old: old.shown == shown)).verdict
+        _raise_if_denied(request, [verdict])
+        edits |= verdict.arguments or {}
+        request = replace(request, arguments=request.arguments | edits)
+        if verdict.arguments and request.kind == "tool":  # a hook's edits may hold what the model must not see
+            run.note_on_step(f"The approver changed {request.tool_name}'s arguments: {text_of(verdict.arguments, 500)}")
+    if edits:  # an edit must not get past a reviewer that would have denied it
+        _raise_if_denied(request, (yield from run.hooks.verdicts("review_action", run, request=request)))
+    return request.arguments
+
+
+def _decide(
+    run: Run, request: ActionRequest, key: str, identity: CallRecord | None, shown: str
+) -> Flow[DecisionRecord]:
+    if (verdict := (yield from _ask_approver(run, request))).decision != "ask":
+        return DecisionRecord(**vars(identity or CallRecord()), shown=shown, verdict=verdict)
+    if identity is None:
+        raise ToolDenied(
+            f"A plugin changed this call of {request.tool_name} so that it needs another approval, which a run cannot "
+            "pause for, so it did not run. The agent needs approver=, or the plugin must edit it in review_action."
+        )
+    if not run.journal.log:
+        raise ToolDenied(
+            f"{request.tool_name} needs approval and nobody can be asked, so it did not run. "
+            "The agent needs approver= to ask now, or store= to wait for an answer."
+        )
+    yield from run.journal.write(PauseRecord(**vars(identity), shown=shown), key)
+    message = f"The run {run.id!r} waits for approval of {truncate_content(str(request), 500)}"
+    pause = RunPaused(f"{message}: resume it with approve=True or approve=False.", run.id, request)
+    pause.key = run.call_id(key)
+    raise pause
+
+
+def _needs_approval(tool: Tool, arguments: dict[str, Any]) -> Flow[bool]:
+    """A predicate that fails, for whatever reason, asks."""
+    predicate = tool.requires_approval
+    if not callable(predicate):
+        return bool(predicate)
+    try:
+        parameters = list(inspect.signature(predicate).parameters.values())
+        whole = len(parameters) == 1 and parameters[0].name not in tool.inputs
+        if whole and parameters[0].kind is not inspect.Parameter.VAR_KEYWORD:
+            return bool((yield from Call(predicate, tool.defaults | arguments)))
+        return bool((yield from Call(partial(call_with_accepted, predicate, **tool.defaults | arguments))))
+    except Exception:
+        return True
+
+
+def _ask_approver(run: Run, request: ActionRequest) -> Flow[Verdict]:
+    if (approver := run.approver) is None:
+        return Verdict.ask()
+
+    def in_turn() -> object:
+        with run.approval_lock:  # with two questions open at one terminal, a yes could go to the wrong call
+            run.stop.check()
+            return approver(request)
+
+    try:
+        return Verdict.of((yield from Call(in_turn)))
+    except Exception as error:
+        run.stop.check()
+        return Verdict.deny(f"the approver failed: {error!r}")
+
+
+def _raise_if_denied(request: ActionRequest, verdicts: list[Verdict]) -> None:
+    if denials := [verdict.reason for verdict in verdicts if verdict.decision not in ("allow", "ask")]:
+        subject = "The code" if request.kind == "code" else f"The call of {request.tool_name}"
+        reasons = "; ".join(filter(None, denials))
+        raise ToolDenied(f"{subject} was denied and did not run{f': {reasons}' if reasons else '.'}")

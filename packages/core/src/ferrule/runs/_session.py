@@ -1,0 +1,201 @@
+"""The state that outlives a run, and which of an agent's many runs each caller sees."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from ferrule._util.values import is_image
+from ferrule.errors import ConfigurationError
+from ferrule.executors import PythonExecutor
+from ferrule.memory import ActionStep, AgentMemory, MemoryStep, TaskStep
+from ferrule.memory._list_view import ListView
+from ferrule.messages import ChatMessage
+from ferrule.monitoring import Monitor
+from ferrule.runs._context_window import ContextWindow
+from ferrule.runs._plugin_state import PluginState
+from ferrule.runs._provided import Announcements
+from ferrule.tools import Tool
+
+if TYPE_CHECKING:
+    from ferrule.runs._run import Run
+
+
+class Session:
+    """A conversation: one run, and those that follow it with `reset=False`.
+
+    Attributes:
+        position: How many tasks and steps of the stored run `run_id` this holds; None if it has not loaded any.
+        sent_tools: The names of all the tools that the executor has been given.
+    """
+
+    def __init__(self, memory: AgentMemory, monitor: Monitor) -> None:
+        self.memory, self.monitor = memory, monitor
+        self.state: dict[str, Any] = {}
+        self.task: str | None = None
+        self.step_number = 0
+        self.executor: PythonExecutor | None = None
+        self.sent_tools: set[str] = set()
+        self.window, self.announcements, self.plugin_state = ContextWindow(), Announcements(), PluginState()
+        self.run_id: str | None = None
+        self.position: int | None = None
+        self.interrupted = False
+        self.busy = threading.Lock()
+        self._owns_executor = True
+        self._sent_variables: dict[str, Any] = {}  # `state` as the executor last got it
+        self._run_variables: dict[str, Any] = {}  # what runs, not the caller, put in `state`
+        self._last_input = ListView([])
+        self._shown: defaultdict[str, deque[tuple[ActionStep, Any]]] = defaultdict(deque)
+
+    @contextmanager
+    def running(self, run_id: str, given: Mapping[str, Any]) -> Iterator[None]:
+        """For the length of a run that was `given` these variables."""
+        self.run_id, self.interrupted, before = run_id, False, dict(self.state)
+        try:
+            yield
+        finally:
+            self._run_variables |= {**_changed(self.state, before), **given}
+
+    def presets(self) -> dict[str, Any]:
+        """What the caller, and no run, put in `state`."""
+        return _changed(self.state, self._run_variables)
+
+    def add_variables(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives those to send to the executor. One that code has changed since an earlier task must not be set back."""
+        self.state.update(given)
+        return {**_changed(self.state, self._sent_variables), **given}
+
+    def begin_task(self, step: TaskStep) -> None:
+        self.task, self._sent_variables = step.task, dict(self.state)
+        self.memory.steps.append(step)
+
+    def restore_step(self, step: MemoryStep, variables: Mapping[str, Any]) -> None:
+        """Take in a stored step, and the variables that came with it."""
+        self.task = step.task if isinstance(step, TaskStep) else self.task
+        self.state.update(variables)
+        self._sent_variables.update(variables)
+        self.memory.steps.append(step)
+
+    def forget_steps(self) -> None:
+        self.memory.reset()
+        self.announcements = Announcements()
+
+    def set_step_number(self, number: int) -> None:
+        self.step_number = number
+
+    def set_position(self, position: int | None) -> None:
+        self.position = position
+
+    def mark_interrupted(self) -> None:
+        self.interrupted = True
+
+    def share_input(self, messages: list[ChatMessage]) -> ListView:
+        """These messages, in storage that they share with those of the last request."""
+        self._last_input = self._last_input.followed_by(messages)
+        return self._last_input
+
+    def show_images(self, tool: Tool, result: Any, step: ActionStep) -> None:
+        """Put a result's images in the model's view, and take out this tool's oldest."""
+        shown = self._shown[tool.name]
+        for image in filter(is_image, result if isinstance(result, list | tuple) else [result]):
+            step.observations_images = [*(step.observations_images or ()), image]
+            shown.append((step, image))
+        while len(shown) > tool.shown_images:
+            old_step, old = shown.popleft()
+            old_step.observations_images = [each for each in old_step.observations_images or () if each is not old]
+
+    def open_executor(self, borrowed: PythonExecutor | None, create: Callable[[], PythonExecutor]) -> PythonExecutor:
+        if self.executor is None:
+            self.executor, self._owns_executor = borrowed or create(), borrowed is None
+        return self.executor
+
+    def send_tools(self, executor: PythonExecutor, tools: Mapping[str, Callable[..., Any]]) -> None:
+        executor.send_tools(tools)
+        self.sent_tools.update(tools)
+
+    def close(self) -> None:
+        if self.executor is not None and self._owns_executor:
+            self.executor.cleanup()
+        self.executor, self.sent_tools = None, set()
+
+
+class SessionHandle:
+    """Closes a session when the last caller lets go. The session itself may linger in a reference cycle."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+
+    def release(self) -> None:
+        """Let another run have the session."""
+        self.session.busy.release()
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self.session.close()
+
+
+class Sessions:
+    """One agent's sessions. A caller sees the latest of its asyncio task, else of its thread, else of the agent."""
+
+    def __init__(self) -> None:
+        self.active_runs: set[Run] = set()
+        self._by_caller: WeakKeyDictionary[object, SessionHandle] = WeakKeyDictionary()
+        self._latest: SessionHandle | None = None
+
+    def current(self, create: Callable[[], Session]) -> SessionHandle:
+        own = (self._by_caller.get(caller) for caller in _callers())
+        handle = next(filter(None, own), self._latest)
+        return handle or self._claim(SessionHandle(create()))
+
+    def acquire(self, continued: SessionHandle | None, create: Callable[[], Session]) -> SessionHandle:
+        """Take hold of the session to go on with, or of a fresh one, until the handle is released."""
+        if continued:
+            if not continued.session.busy.acquire(blocking=False):
+                raise ConfigurationError(
+                    "That conversation is in use by another run: wait for it, close its stream, or use reset=True."
+                )
+            return self._claim(continued)
+        # Before any run, a caller may have set a session up through `agent.state` or the executor.
+        if (handle := self._latest) and handle.session.run_id is None and handle.session.busy.acquire(blocking=False):
+            handle.session.forget_steps()
+            return self._claim(handle)
+        handle, own = SessionHandle(create()), self._by_caller.get(_callers()[0])
+        handle.session.busy.acquire()
+        if own and not own.session.busy.locked():
+            handle.session.add_variables(own.session.presets())
+        return self._claim(handle)
+
+    @contextmanager
+    def tracking(self, run: Run) -> Iterator[None]:
+        self.active_runs.add(run)
+        try:
+            yield
+        finally:
+            self.active_runs.discard(run)
+
+    def close(self) -> None:
+        for handle in filter(None, [self._latest, *self._by_caller.values()]):
+            handle.session.close()
+
+    def _claim(self, handle: SessionHandle) -> SessionHandle:
+        for caller in _callers():
+            self._by_caller[caller] = handle
+        self._latest = handle
+        return handle
+
+
+def _changed(now: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
+    """Values are compared by identity, since arrays and the like have no plain equality."""
+    return {name: value for name, value in list(now.items()) if name not in before or before[name] is not value}
+
+
+def _callers() -> list[object]:
+    asyncio = sys.modules.get("asyncio")
+    loop = getattr(asyncio, "_get_running_loop", lambda: None)()
+    task = asyncio.current_task(loop) if asyncio and loop else None
+    return [task, threading.current_thread()] if task else [threading.current_thread()]

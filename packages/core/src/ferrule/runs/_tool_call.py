@@ -1,0 +1,167 @@
+"""One tool call, from JSON or from code: validated, reviewed, passed through middleware, made and recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, count
+from typing import TYPE_CHECKING, Any
+
+from ferrule._util.text import truncate_content
+from ferrule.approvals import ActionRequest
+from ferrule.errors import (
+    AgentError,
+    AgentExecutionError,
+    AgentGenerationError,
+    AgentToolCallError,
+    AgentToolExecutionError,
+    ConfigurationError,
+    ModelAccessError,
+    PolicyError,
+)
+from ferrule.events import Notice, ToolFinished, ToolStarted
+from ferrule.flow import Call, Flow
+from ferrule.policy import site_policy
+from ferrule.runs._journal import Journal
+from ferrule.runs._review import review_call
+from ferrule.runs._subagent import AgentTool
+from ferrule.stores._records import CallRecord, DecisionRecord, PauseRecord, ResultRecord, StartRecord
+from ferrule.tools import Tool, ToolRequest
+from ferrule.tools._json_schema import ValidationError
+
+if TYPE_CHECKING:
+    from ferrule.runs._run import Run
+
+
+class AbortBlock(AgentExecutionError):
+    """Ends the block instead of being raised inside it, where a retry loop could repeat a side effect."""
+
+
+class Diverged(AbortBlock):
+    """A block that is replayed does not do what it did before."""
+
+
+def call_tool(run: Run, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], key: str) -> Flow[Any]:
+    """Raises `AgentExecutionError` for what the model should hear of; any other error ends the run."""
+    identity = identify(run.journal, key, tool.name, args, kwargs)
+    result = yield from _recorded(run, key, identity, _review_and_call(run, tool, args, kwargs, key, identity))
+    if tool.shown_images and run.step:
+        run.session.show_images(tool, result, run.step)
+    return result
+
+
+def call_host_object(run: Run, label: str, call: Callable[[], Any], key: str, identity: CallRecord) -> Flow[Any]:
+    """An operation on a handle has no schema and no reviewer, but it is not repeated either."""
+
+    def operate() -> Flow[Any]:
+        yield from _refuse_unknown_outcome(run, key, label)
+        yield from run.journal.write(StartRecord(identity.tool, identity.digest), key)
+        return (yield from _guarded(run, label, iter(Call(call))))
+
+    return _recorded(run, key, identity, operate())
+
+
+def identify(journal: Journal, key: str, tool: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallRecord:
+    """What tells this call from any other. Raises `Diverged` if another was made in its place before a restart."""
+    identity = CallRecord(tool, journal.digest([list(args), dict(kwargs)]))
+    for kind in (ResultRecord, StartRecord, PauseRecord, DecisionRecord) if journal.records else ():
+        if (earlier := journal.find(kind, key)) and (earlier.tool, earlier.digest) != (tool, identity.digest):
+            how = "with other arguments" if earlier.tool == tool else f"in place of {earlier.tool}"
+            raise Diverged(f"When run again after a restart, it called {tool} {how}.")
+    return identity
+
+
+def _recorded(run: Run, key: str, identity: CallRecord, work: Flow[Any]) -> Flow[Any]:
+    def outcome() -> Flow[ResultRecord]:
+        try:
+            return ResultRecord(identity.tool, identity.digest, (yield from work))
+        except AbortBlock:
+            raise
+        except AgentExecutionError as error:
+            return ResultRecord(identity.tool, identity.digest, error=error)
+
+    run.stop.check()
+    return (yield from run.journal.once(ResultRecord, key, outcome())).result()
+
+
+def _review_and_call(
+    run: Run, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], key: str, identity: CallRecord
+) -> Flow[Any]:
+    if tool in getattr(run.agent, "tools", {}).values():  # it may have been added since the run began
+        site_policy().check_tool(tool.name)
+    arguments = _bind(tool, args, kwargs)
+    if not tool.idempotent and run.journal.log:
+        yield from _refuse_unknown_outcome(run, key, str(ActionRequest(tool.name, arguments)))
+    if (reviewed := (yield from review_call(run, tool, arguments, key, identity))) is not arguments:
+        arguments = _bind(tool, (), reviewed)
+    yield from run.journal.write(StartRecord(identity.tool, identity.digest, arguments), key)
+    # A sub-agent resumes inside its call, so middleware around that would run twice. Its own calls are wrapped.
+    if "wrap_tool_call" in run.hooks and tool.name != "final_answer" and not isinstance(tool, AgentTool):
+        return (yield from _wrapped(run, tool, arguments, key))
+    return (yield from _invoke(run, tool, arguments, key))
+
+
+def _wrapped(run: Run, tool: Tool, approved: dict[str, Any], key: str) -> Flow[Any]:
+    keys = chain([key], (f"{key}#{number}" for number in count(2)))
+
+    def invoke(call: ToolRequest) -> Flow[Any]:
+        run.stop.check()
+        if call.tool is not tool:
+            raise ConfigurationError("wrap_tool_call may change a call's arguments, but not its tool.")
+        attempt, arguments = next(keys), approved
+        if not _are_equal(call.arguments, approved):  # an approval covers only the arguments that were shown
+            changed = _bind(tool, (), call.arguments)
+            arguments = _bind(tool, (), (yield from review_call(run, tool, changed, f"{attempt}.changed", None)))
+        return (yield from _invoke(run, tool, arguments, attempt))
+
+    request = ToolRequest(tool, dict(approved))
+    return run.hooks.wrap("wrap_tool_call", run, "call", request, invoke, AgentExecutionError)
+
+
+def _invoke(run: Run, tool: Tool, arguments: dict[str, Any], key: str) -> Flow[Any]:
+    def call() -> Flow[Any]:  # a generator, so that the tool sees the context variables that plugins set at ToolStarted
+        if isinstance(tool, AgentTool):
+            return (yield from tool.delegate(run, key, **arguments))
+        return (yield from Call(partial(tool, **arguments)))
+
+    started = ToolStarted(run.call_id(key), run.parent_span, tool.name, arguments)
+    return run.span(started, _guarded(run, tool.name, call(), isinstance(tool, AgentTool)), ToolFinished)
+
+
+def _bind(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return tool.bind(args, kwargs)
+    except ValidationError as error:
+        raise AgentToolCallError(f"Wrong call of {tool.signature()}: {error}.") from error
+
+
+def _are_equal(arguments: dict[str, Any], others: dict[str, Any]) -> bool:
+    with suppress(Exception):  # two arrays have no plain equality
+        return arguments == others
+    return False
+
+
+def _guarded(run: Run, label: str, work: Flow[Any], is_agent: bool = False) -> Flow[Any]:
+    """Turns a tool's exception into an error for the model."""
+    try:
+        return (yield from work)
+    except PolicyError:
+        raise
+    except (Exception, SystemExit) as error:
+        # A sub-agent's pause, budget or rejected key is its manager's too; its other failures are results.
+        survivable = isinstance(error, AgentGenerationError) and not isinstance(error, ModelAccessError)
+        if error is run.stop.error or (is_agent and isinstance(error, AgentError) and not survivable):
+            raise
+        message = f"{label} failed with {type(error).__name__}: {error}"
+        raise AgentToolExecutionError(truncate_content(message, 5000)) from error
+
+
+def _refuse_unknown_outcome(run: Run, key: str, call: str) -> Flow[None]:
+    if run.journal.find(StartRecord, key):
+        message = (
+            f"The run stopped while {truncate_content(call, 500)} was under way, so its outcome is unknown. "
+            "It was not called again: find out whether it took effect before you repeat it."
+        )
+        yield from run.emit(Notice("unknown_outcome", message))
+        raise AbortBlock(message)

@@ -1,0 +1,192 @@
+"""The contract between a run and the place where it is stored, and how to read what was stored.
+
+A stored run is a list of records that only grows. docs/stored-runs.md describes each kind.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ferrule.errors import ConfigurationError
+from ferrule.memory import MemoryStep, NoteStep, TaskStep
+from ferrule.registry import Registry
+from ferrule.registry._catalog import lazy_attributes
+from ferrule.stores._records import EndRecord, ProvidedRecord, RecordData, ResultRecord, StepRecord, TaskRecord
+from ferrule.usage import TokenUsage
+
+__all__ = [
+    "Record",
+    "RecordData",
+    "ResultRecord",
+    "RunLog",
+    "RunStore",
+    "RunSummary",
+    "StoredRun",
+    "Unstored",
+    "open_store",
+    "store_from_environment",
+]
+__getattr__ = lazy_attributes(__name__)
+
+
+@dataclass
+class Record:
+    """`key` is the record's place in the run. That of a sub-agent's record starts with its call's key and a slash."""
+
+    kind: str
+    key: str
+    data: dict[str, Any]
+    time: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Unstored:
+    """Stands in a record for a value that could not be stored, such as a connection.
+
+    `methods` lets code that used the value be replayed. `text` is what a model was shown of it, if it holds only data.
+    This class's module and name are written into records and digests, so it cannot move.
+    """
+
+    type_name: str
+    methods: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    text: str = field(default="", compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.text or f"<{self.type_name}, which did not survive the restart>"
+
+
+@dataclass
+class RunSummary:
+    """`task` is the first task. `state` is as in `StoredRun`."""
+
+    run_id: str
+    task: str
+    state: str
+    started: float
+    updated: float
+
+
+class RunLog:
+    """One run's records, held for writing by one process or thread. Several threads may call it."""
+
+    records: Sequence[Record]
+    """Those that were there when it was opened."""
+
+    def append(self, record: Record) -> None:
+        """Return once the record would survive a crash. The first one creates the run. Raises `StoreError`."""
+        raise NotImplementedError
+
+    def digest(self, value: Any) -> str:
+        """A hash that is the same for equal values, in any process and any release."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Let another process have the run. The death of the process must do the same."""
+        raise NotImplementedError
+
+
+class RunStore:
+    """Keeps runs. Every failure is a `StoreError`, and reading never executes anything that was stored."""
+
+    def open(self, run_id: str) -> RunLog:
+        """Take hold of a run, which need not exist yet, or fail at once if another process holds it.
+
+        While the store itself does not exist, all but one of those that open it may be refused at their first record.
+        """
+        raise NotImplementedError
+
+    def read(self, run_id: str) -> list[Record]:
+        """A run's records, even while it is running. An unknown id is an error."""
+        raise NotImplementedError
+
+    def runs(self) -> list[RunSummary]:
+        """Every run, the latest to change first."""
+        raise NotImplementedError
+
+    def delete(self, run_id: str) -> None:
+        """Remove a run that nobody holds. An unknown id is an error."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release connections."""
+
+    def load(self, run_id: str) -> StoredRun:
+        return StoredRun(run_id, self.read(run_id))
+
+
+def open_store(store: RunStore | str) -> RunStore:
+    """The store for a URL, from the plugin that offers its scheme."""
+    if isinstance(store, RunStore):
+        return store
+    if not isinstance(store, str) or "://" not in store:
+        raise ConfigurationError('A store is a URL, such as "sqlite:///runs.db" or "postgresql://host/database".')
+    opened: RunStore = Registry("store").create(store.partition(":")[0].partition("+")[0], store)
+    return opened
+
+
+def store_from_environment() -> str | None:
+    """The URL in `FERRULE_STORE`, which commands and config files use. An agent built in Python does not."""
+    return os.environ.get("FERRULE_STORE", "").strip() or None
+
+
+class StoredRun:
+    """What the top agent of a stored run did, as of its latest task.
+
+    Attributes:
+        state: As in `RunFinished`, or "unfinished" if it is running or its process died.
+        pending: What a paused run waits for.
+        tools: Each tool's `description` and `parameters`, by name.
+        steps: The whole conversation.
+    """
+
+    def __init__(self, run_id: str, records: Sequence[Record]) -> None:
+        self.run_id, self.records = run_id, records
+        own = [record for record in records if "/" not in record.key]
+        turn = max(index for index, record in enumerate(records) if record.kind == "task" and "/" not in record.key)
+        start = TaskRecord.load(records[turn].data)
+        has_ended = records[-1].kind == "end" and records[-1] is own[-1]
+        end = EndRecord.load(records[-1].data) if has_ended else EndRecord("unfinished")
+        self.task = start.task
+        self.metadata = start.metadata
+        self.system_prompt = start.system_prompt
+        self.state = end.state
+        self.output = end.output
+        self.error = end.error
+        self.pending = end.request
+        self.token_usage = usage_of(records[turn:])
+        self.tools = dict(start.tools)
+        self.steps: list[MemoryStep] = []
+        for record in own:
+            if record.kind in ("task", "step"):
+                self.steps.append(step_of(record))
+            elif record.kind == "provided":
+                provided = ProvidedRecord.load(record.data)
+                self.tools |= provided.tools
+                self.steps += [NoteStep(provided.note)] if provided.note else []
+                self.system_prompt += "" if provided.note else f"\n\n{provided.text}"
+
+    def children(self) -> dict[str, StoredRun]:
+        """The runs of its sub-agents and team members, by the key of the call that started each."""
+        below: defaultdict[str, list[Record]] = defaultdict(list)
+        for record in self.records:
+            call, slash, key = record.key.partition("/")
+            if slash:
+                below[call].append(replace(record, key=key))
+        return {call: StoredRun(self.run_id, records) for call, records in below.items() if records[0].kind == "task"}
+
+
+def step_of(record: Record) -> MemoryStep:
+    if record.kind == TaskRecord.kind:
+        task = TaskRecord.load(record.data)
+        return TaskStep(task.prompt, task.images)
+    return StepRecord.load(record.data).step
+
+
+def usage_of(records: Iterable[Record]) -> TokenUsage:
+    spent = (record.data["message"]["token_usage"] for record in records if record.kind == "reply")
+    return sum((TokenUsage.from_dict(usage) for usage in spent if usage), TokenUsage(0, 0))

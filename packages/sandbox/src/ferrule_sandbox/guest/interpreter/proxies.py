@@ -1,0 +1,103 @@
+"""What code sees of the host: tool stubs, handles to live objects, and the exceptions that they raise."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from functools import cache, partial
+from typing import Any, Callable
+
+from ..codec import Codec
+
+CallHost = Callable[[list[Any], tuple[Any, ...], dict[str, Any]], Any]
+
+
+class WorkerCodec(Codec):
+    def __init__(self, call: CallHost) -> None:
+        super().__init__()
+        self._call = call
+
+    def encode_other(self, value: Any) -> tuple[str, Any]:
+        return ("handle", value._number) if isinstance(value, Handle) else super().encode_other(value)
+
+    def decode_handle(self, payload: Any) -> Any:
+        number, name, methods = payload
+        return _handle_class(name, tuple(methods))(self._call, number)
+
+    def path_text(self, path: Any) -> str:
+        # The host has another working directory.
+        return os.path.abspath(path) if os.path.exists(path) and not path.is_absolute() else str(path)
+
+
+class Handle:
+    """An object that stays on the host."""
+
+    _methods: tuple[str, ...] = ()
+    _call: CallHost
+    _number: int
+
+    def __init__(self, call: CallHost, number: int) -> None:
+        vars(self).update(_call=call, _number=number)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(f"{type(self).__name__} is on the host, where only public names can be used: {name}")
+        if name in self._methods:
+            return partial(self._invoke, name)
+        return self._call(["get", self._number, name], (), {})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._call(["set", self._number, name], (value,), {})
+
+    def __dir__(self) -> list[str]:
+        return list(self._methods)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on the host>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and self._number == other._number
+
+    def __hash__(self) -> int:
+        return self._number
+
+    def _invoke(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "__exit__":
+            args = (None if args[0] is None or issubclass(args[0], SystemExit) else repr(args[1]),)
+        return self._call(["call", self._number, name], args, kwargs)
+
+
+@cache
+def _handle_class(name: str, methods: tuple[str, ...]) -> Any:
+    def forward(method: str) -> Callable[..., Any]:
+        return lambda self, /, *args, **kwargs: self._invoke(method, *args, **kwargs)
+
+    special = {method: forward(method) for method in methods if method.startswith("__")}
+    return type(name, (Handle,), {"_methods": methods, **special})
+
+
+def tool_stub(call: CallHost, name: str, description: str | None) -> Callable[..., Any]:
+    def stub(*args: Any, **kwargs: Any) -> Any:
+        return call(["tool", name], args, kwargs)
+
+    stub.__name__ = stub.__qualname__ = name
+    stub.__doc__ = description
+    return stub
+
+
+def host_exception(name: str, base: str, message: str) -> BaseException:
+    """An exception called `name` that is an instance of the built-in class `base`."""
+    error: BaseException = _exception_class(name, base)(message)
+    return error
+
+
+@cache
+def _exception_class(name: str, base: str) -> Any:
+    parent = getattr(builtins, base, Exception)
+    try:
+        if name == base and str(parent("a message")) == "a message":
+            return parent
+    except TypeError:
+        pass
+    # Some built-in classes need more than a message, or print it differently.
+    return type(name, (parent,), {"__init__": BaseException.__init__, "__str__": BaseException.__str__})

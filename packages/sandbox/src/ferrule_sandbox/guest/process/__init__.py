@@ -1,0 +1,1 @@
+"""The worker and its supervisor: starting, limiting, rolling back and ending them."""

@@ -1,0 +1,266 @@
+"""Stands between the host and the worker, outside the confinement and out of the code's reach.
+
+It passes frames on, collects prints, watches the limits that the kernel cannot keep, and replaces a worker that must
+die with its snapshot. Host and worker speak in turns, so neither can fill a pipe that the other is not reading.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Any, Callable
+
+from ..confinement.kernel import adopt_orphans
+from ..prints import Prints
+from ..wire import CHUNK_BYTES, LineBuffer, SerializationError, pack, unpack, verb_of, write_all
+from .broker import Broker
+from .limits import Limits
+from .scratch import remove_tree
+from .spawning import NewWorker, Pipes
+from .tree import ProcessTree, death_report, is_alive
+
+_RUBBISH = "The code wrote something to the sandbox's wire that is not a valid frame, or is too large."
+_NO_SNAPSHOT_NEEDED = -1
+
+
+class Supervisor:
+    """Forks its worker at once, which calls `meanwhile`. Leaving the `with` block kills and reaps all its processes."""
+
+    def __init__(self, meanwhile: Callable[[], object] | None) -> None:
+        adopt_orphans()
+        self._signals, signalled = os.pipe()
+        os.set_blocking(signalled, False)
+        signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        self._pipes = Pipes()
+        self._first = NewWorker(self._pipes, meanwhile)
+
+        self._host_lines, self._worker_lines = LineBuffer(), LineBuffer()
+        self._family = ProcessTree()
+        self._poll = select.poll()
+        self._handlers: dict[int, Callable[[], object]] = {}
+        self._broker: Broker | None = None
+        self._worker = 0
+        self._snapshot = _NO_SNAPSHOT_NEEDED  # the state before the current command; 0 if the fork failed
+        self._next_snapshot: int | None = _NO_SNAPSHOT_NEEDED  # the state after it; None until it is announced
+        self._unsent = memoryview(b"")
+        self._held: bytes | None = None  # a command that waits for the snapshot before it
+        self._busy = False  # a command is under way
+        self._host_waits = False
+        self._report: bytes | None = None  # of a stop that happened in the host's turn
+        self._logs = ""
+
+    def __enter__(self) -> Supervisor:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._family.kill()
+
+    def serve(self, settings: dict[str, Any], from_host: int, to_host: int) -> None:
+        """Run until the host says "quit" or goes away."""
+        self._settings, self._from_host, self._to_host = settings, from_host, to_host
+        self._first.configure(settings)
+        self._prints = Prints(settings["max_prints"])
+        self._limits = Limits(settings, self._family)
+        self._watch(from_host, self._read_host)
+        self._watch(self._pipes.from_worker, self._read_worker)
+        self._watch(self._pipes.printed, self._read_prints)
+        self._watch(self._signals, self._notice_deaths)
+        try:
+            self._tell_host(pack("started", {"scratch": settings["scratch"], "gaps": self._take_on(self._first)}))
+            while True:
+                for descriptor, _ in self._poll.poll(max(0.0, self._limits.due - time.monotonic()) * 1000):
+                    if handler := self._handlers.get(descriptor):
+                        handler()
+                if time.monotonic() >= self._limits.due:
+                    self._check_limits()
+        except (EOFError, ConnectionError):
+            self._family.kill()
+            if not os.path.exists(os.path.join(settings["root"], "keep")):
+                remove_tree(settings["root"])
+
+    def _watch(self, descriptor: int, handler: Callable[[], object], events: int = select.POLLIN) -> None:
+        self._handlers[descriptor] = handler
+        self._poll.register(descriptor, events)
+
+    def _unwatch(self, descriptor: int) -> None:
+        if self._handlers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
+
+    def _tell_host(self, frames: bytes) -> None:
+        self._host_waits = False
+        write_all(self._to_host, frames)
+
+    def _take_on(self, worker: NewWorker) -> list[str]:
+        """Returns what its confinement lacks."""
+        self._worker = self._family.group = worker.pid
+        gaps, listener = worker.confined()
+        if self._broker:
+            self._unwatch(self._broker.listener)
+            os.close(self._broker.listener)
+        if listener is not None:
+            self._broker = Broker(listener, self._family, self._settings)
+            self._watch(listener, self._answer_kernel)
+        return gaps
+
+    def _read_host(self) -> None:
+        chunk = os.read(self._from_host, CHUNK_BYTES)
+        if not chunk:
+            raise EOFError
+        self._host_lines.feed(chunk)
+        while self._host_lines.lines:
+            line = self._host_lines.lines.popleft()
+            verb, self._host_waits = verb_of(line), True
+            if verb == b"quit":
+                sys.exit()
+            elif verb == b"abort":
+                self._abort()
+            elif verb == b"command":
+                self._held, self._logs, self._report = line, "", None
+                self._begin_command()
+            elif self._report:
+                self._tell_host(self._report)
+            else:
+                self._send_to_worker(line)
+
+    def _begin_command(self) -> None:
+        if self._held is None or self._next_snapshot is None:
+            return
+        self._snapshot, self._next_snapshot, self._busy = self._next_snapshot, None, True
+        command, self._held = self._held, None
+        if self._broker:
+            self._broker.notice(command)
+        self._send_to_worker(command)
+        self._limits.quota.accept()
+        self._limits.code_runs()
+
+    def _send_to_worker(self, line: bytes) -> None:
+        self._unsent = memoryview(line)
+        self._write_worker()
+
+    def _write_worker(self) -> None:
+        with suppress(BlockingIOError):
+            self._unsent = self._unsent[os.write(self._pipes.to_worker, self._unsent) :]
+        if self._unsent:
+            self._watch(self._pipes.to_worker, self._write_worker, select.POLLOUT)
+        else:
+            self._unwatch(self._pipes.to_worker)
+
+    def _read_worker(self) -> None:
+        try:
+            self._worker_lines.feed(os.read(self._pipes.from_worker, CHUNK_BYTES))
+            while self._worker_lines.lines:
+                self._handle_worker(self._worker_lines.lines.popleft())
+        except BlockingIOError:
+            pass
+        except SerializationError:
+            self._stop(_RUBBISH)
+
+    def _handle_worker(self, line: bytes) -> None:
+        verb, its_turn = verb_of(line), self._busy and self._host_waits
+        if its_turn and verb in (b"call", b"tape"):
+            self._tell_host(line)
+        elif its_turn and verb == b"result":
+            self._end_command(line)
+        elif verb == b"stop":
+            self._stop(str(unpack(line)[1])[:20_000])
+        elif verb == b"ready" and not self._busy and self._next_snapshot is None:
+            pid = unpack(line)[1]
+            self._next_snapshot = pid if type(pid) is int and pid > 0 else 0
+            self._begin_command()
+        else:
+            self._stop(_RUBBISH)
+
+    def _end_command(self, result: bytes) -> None:
+        if self._limits.quota.is_quick and (excess := self._limits.quota.excess()):
+            self._stop(excess)
+            return
+        self._limits.code_rests()
+        self._busy = False
+        logs = self._collect_logs()
+        self._tell_host(pack("logs", logs) + result if logs else result)
+
+    def _read_prints(self) -> int:
+        try:
+            data = os.read(self._pipes.printed, CHUNK_BYTES)
+        except BlockingIOError:
+            return 0
+        self._prints.feed(data)
+        return len(data)
+
+    def _collect_logs(self) -> str:
+        for _ in range(16):  # enough to empty the largest pipe, without waiting for a thread that never stops
+            if self._read_prints() < CHUNK_BYTES:
+                break
+        self._logs += self._prints.text()
+        self._prints.clear()
+        return self._logs
+
+    def _answer_kernel(self) -> None:
+        if self._broker and not self._broker.answer(snapshot_due=not self._busy and self._next_snapshot is None):
+            self._unwatch(self._broker.listener)
+
+    def _notice_deaths(self) -> None:
+        os.read(self._signals, CHUNK_BYTES)
+        worker, codes = self._worker, self._family.reap()
+        if worker in codes:
+            self._read_worker()  # its last words may give a better reason
+            if worker == self._worker:
+                self._stop(death_report(codes[worker]))
+
+    def _check_limits(self) -> None:
+        excess = self._limits.excess((self._snapshot, self._next_snapshot), self._busy and self._host_waits)
+        if not is_alive(self._worker):  # it may be no child of this process, where orphans cannot be adopted
+            self._stop(death_report(self._family.reap().get(self._worker)))
+        elif excess:
+            self._stop(excess)
+
+    def _abort(self) -> None:
+        """The host gives up the current command, even if its result is already on the way."""
+        if self._held is not None:  # it never began, and the worker is stuck in the snapshot that it would need
+            self._snapshot = 0
+        kept = self._report is not None or self._restore()
+        self._tell_host(pack("aborted", {"logs": self._collect_logs(), "kept": kept}))
+        if not kept:
+            sys.exit()
+
+    def _stop(self, reason: str) -> None:
+        was_busy = self._busy
+        if not was_busy:  # the last command has been accepted, so only the snapshot after it will do
+            self._snapshot = self._next_snapshot or 0
+        kept = self._restore()
+        if was_busy:
+            self._report = pack("stopped", {"reason": reason, "logs": self._collect_logs(), "kept": kept})
+            if self._host_waits:
+                self._tell_host(self._report)
+        else:
+            self._prints.write(f"[Background work was stopped between blocks. {reason}]\n")
+        if not kept:
+            sys.exit()
+        self._begin_command()
+
+    def _restore(self) -> bool:
+        """Replace the worker with its snapshot. Returns False if there is none."""
+        alive = self._family.kill(spare=self._snapshot)
+        self._limits.restart()
+        self._limits.quota.prune_if_exceeded()
+        for descriptor in (self._pipes.worker_in, self._pipes.from_worker):
+            while select.select([descriptor], [], [], 0)[0]:
+                os.read(descriptor, CHUNK_BYTES)
+        self._worker_lines, self._busy = LineBuffer(), False
+        self._send_to_worker(b"")
+        if self._snapshot == _NO_SNAPSHOT_NEEDED:
+            fresh = NewWorker(self._pipes)
+            fresh.configure(self._settings)
+            self._take_on(fresh)
+            self._next_snapshot = _NO_SNAPSHOT_NEEDED
+            return True
+        self._worker, self._snapshot, self._next_snapshot = self._snapshot, 0, None
+        if alive:
+            os.write(self._pipes.waker, b"!")
+        return alive

@@ -1,0 +1,195 @@
+"""The process that holds the namespace. It obeys the host's commands, one at a time, until the wire closes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from _thread import allocate_lock, get_ident
+from contextlib import suppress
+from types import FrameType, ModuleType
+from typing import Any, NoReturn
+
+from ..codec import Placeholder
+from ..interpreter import MAX_NAMES, BlockEnded, Interpreter, figures, services
+from ..interpreter.proxies import WorkerCodec, host_exception, tool_stub
+from ..interpreter.refusals import explanation
+from ..prints import shorten
+from ..replay.recorder import Recorder
+from ..replay.replayer import Replayer
+from ..wire import LineBuffer, SerializationError, pack, unpack, write_all
+from .snapshots import Snapshots
+
+
+class Worker:
+    """Whoever holds `_turn` may speak on the wire. The main thread holds it between blocks."""
+
+    def __init__(self, settings: dict[str, Any], inbound: int, outbound: int, wake: int | None = None) -> None:
+        self._main = ModuleType("__main__")
+        self._settings = settings
+        self._inbound, self._outbound = inbound, outbound
+        self._interpreter = Interpreter(vars(self._main), settings["imports"])
+        self._codec = WorkerCodec(self._call_host)
+        self._snapshots = None if wake is None else Snapshots(wake, outbound)
+        self._recorder = Recorder(self._store_entries, self._give_up)
+        self._repetition: Replayer | None = None
+        self._lines = LineBuffer()
+        self._turn = allocate_lock()
+        self._turn.acquire()
+        self._pid = os.getpid()
+        self._names: list[str] = []
+        self._streams = sys.stdout, sys.stderr
+
+    def serve(self) -> NoReturn:
+        sys.modules["__main__"] = self._main
+        if hasattr(signal, "pthread_kill"):
+            signal.signal(signal.SIGUSR2, self._end_main_thread)
+        while True:
+            self.serve_one()
+            if self._snapshots:
+                while self._snapshots.take():
+                    self._pid = os.getpid()
+                    self._interpreter.loop = None
+                write_all(self._outbound, pack("ready", self._snapshots.latest))
+
+    def serve_one(self) -> None:
+        _, command = self._receive()
+        if self._snapshots:
+            self._snapshots.drop_older()
+        write_all(self._outbound, self._obey(command))
+
+    def _obey(self, command: dict[str, Any]) -> bytes:
+        """The result frame. A result that is too large for one is replaced by its "text"."""
+        result: dict[str, Any] = {}
+        try:
+            self._define(command)
+            if "code" in command:
+                self._run(command, result)
+            else:
+                result["value"] = self._codec.encode(services.perform(self._interpreter, *command["service"]))
+        except BaseException as error:
+            result["error"] = self._interpreter.describe(error) + explanation(error, self._settings)
+            if isinstance(error, MemoryError):
+                limit = self._settings["memory_mb"]
+                self._give_up(f"{result['error']}\nThe code ran out of memory (the limit is {limit} MB).")
+        self._interpreter.ending.clear()
+        names = [name[:200] for name in self._interpreter.variable_names()[-MAX_NAMES:]]
+        if names != self._names:
+            result["names"] = self._names = names
+        try:
+            return pack("result", result)
+        except SerializationError as error:
+            if text := result.get("text"):
+                result["value"] = self._codec.encode(Placeholder("object", text))
+            else:
+                result.update(value=None, error=str(error))
+            return pack("result", result)
+
+    def _define(self, command: dict[str, Any]) -> None:
+        for name, description in command.get("tools", {}).items():
+            self._interpreter.add_tool(name, tool_stub(self._call_host, name, description))
+        for name in command.get("forget", ()):
+            self._interpreter.namespace.pop(name, None)
+        for name, tree in command.get("variables", {}).items():
+            self._interpreter.namespace[name] = self._codec.decode(tree)
+
+    def _run(self, command: dict[str, Any], result: dict[str, Any]) -> None:
+        figures.shown.clear()
+        code = self._interpreter.compile(command["code"])
+        if "tape" in command:
+            self._begin_tape(*command["tape"])
+        self._turn.release()
+        try:
+            value = self._interpreter.run(*code)
+            if value is not None and not self._interpreter.ending:
+                self._encode_output(value, result)
+        finally:
+            if os.getpid() != self._pid:  # the code forked, and its child ran to the end of the block
+                os._exit(0)
+            self._flush_streams()
+            self._turn.acquire()
+            if self._repetition and self._recorder.active:
+                self._recorder.stop()
+                result["tape"] = self._recorder.take()
+                self._repetition.end()
+
+    def _begin_tape(self, entries: list[Any], finished: bool) -> None:
+        self._recorder.begin(entries, finished)
+        self._repetition = self._repetition or Replayer(self._recorder, self._settings, self._interpreter)
+        self._repetition.begin()
+
+    def _encode_output(self, value: Any, result: dict[str, Any]) -> None:
+        """A block does not fail because its last expression cannot be copied: the host gets its text instead."""
+        try:
+            result["value"] = tree = self._codec.encode(value)
+        except Exception:
+            result["value"] = self._codec.encode(Placeholder(type(value).__name__, self._text_of(value)))
+            return
+        may_be_too_large = isinstance(tree, (list, dict)) or (isinstance(tree, str) and len(tree) >= 100_000)
+        if may_be_too_large:
+            result["text"] = self._text_of(value, brief=True)
+
+    def _text_of(self, value: Any, brief: bool = False) -> str:
+        import reprlib
+
+        is_large = isinstance(value, (list, tuple, dict, set, str, bytes)) and (brief or len(value) > 10_000)
+        try:
+            return shorten(reprlib.repr(value) if is_large else repr(value), 20_000)
+        except Exception:
+            return f"<{type(value).__name__}>"
+
+    def _flush_streams(self) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        sys.stdout, sys.stderr = self._streams
+
+    def _call_host(self, target: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if os.getpid() != self._pid:
+            raise RuntimeError("Tools cannot be called from a child process: use a thread.")
+        arguments = self._codec.encode([list(args), kwargs])
+        with self._turn:
+            if self._interpreter.ending:
+                raise BlockEnded
+            if self._repetition and self._recorder.active:
+                self._repetition.before_call()
+            entries = self._recorder.take()
+            try:
+                frame = pack("call", [target, arguments, entries])
+            except SerializationError:
+                self._recorder.put_back(entries)
+                raise
+            write_all(self._outbound, frame)
+            verb, body = self._receive()
+            if verb == "finish":
+                self._finish()
+        if verb == "raise":
+            raise host_exception(*body)
+        return self._codec.decode(body)
+
+    def _finish(self) -> NoReturn:
+        try:
+            self._interpreter.end()
+        finally:
+            if get_ident() != self._interpreter.thread and hasattr(signal, "pthread_kill"):
+                signal.pthread_kill(self._interpreter.thread, signal.SIGUSR2)
+
+    def _end_main_thread(self, number: int, frame: FrameType | None) -> None:
+        if self._interpreter.ending and self._interpreter.is_running(frame):
+            raise BlockEnded
+
+    def _store_entries(self) -> None:
+        with self._turn:
+            write_all(self._outbound, pack("tape", self._recorder.take()))
+            self._receive()
+
+    def _give_up(self, reason: str) -> NoReturn:
+        """Ask to be replaced by the snapshot."""
+        write_all(self._outbound, pack("stop", reason))
+        os._exit(1)
+
+    def _receive(self) -> tuple[str, Any]:
+        line = self._lines.read_line(self._inbound)
+        if not line:
+            os._exit(0)
+        return unpack(line)

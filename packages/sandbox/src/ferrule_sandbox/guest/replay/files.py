@@ -1,0 +1,278 @@
+"""Records the use of the caller's files. A replayed block changes none of them again, and notices a changed input.
+
+The scratch folder needs none of this: it starts empty, and the repeated blocks fill it.
+"""
+
+from __future__ import annotations
+
+import builtins
+import io
+import os
+import sys
+import time
+from _thread import get_ident
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial, update_wrapper
+from stat import S_ISREG
+from typing import Any, Callable
+
+from ..import_hooks import when_imported
+from .overlay import Overlay
+from .recorder import Recorder
+
+MAX_HASHED_BYTES = 64 << 20
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# For each function, the positions of the paths that it changes.
+_CHANGES = {
+    **dict.fromkeys(("chmod", "mkdir", "remove", "rmdir", "truncate", "unlink", "utime"), (0,)),
+    **dict.fromkeys(("link", "symlink"), (1,)),
+    **dict.fromkeys(("rename", "replace"), (0, 1)),
+}
+_STAT_EXTRAS = [*(f"st_{letter}time{unit}" for letter in "amc" for unit in ("", "_ns")), "st_blksize", "st_blocks"]
+_FOLLOW_LINKS = ("chmod", "truncate", "utime")
+_PATH_KEYWORDS = (("path", "src"), ("dst",))
+
+_open, _os_open, _stat, _time_ns = io.open, os.open, os.stat, time.time_ns
+
+
+class Files:
+    """Replaces `open` and the functions of `os` that change files. C code that opens files itself goes unseen."""
+
+    def __init__(self, recorder: Recorder, settings: dict[str, Any], code_builtins: dict[str, Any]) -> None:
+        inputs, outputs, home = settings.get("read", []), settings["write"], settings["home"]
+        self._recorder = recorder
+        self._outputs = tuple(os.path.join(folder, "") for folder in outputs)
+        self._inputs = tuple(os.path.join(folder, "") for folder in inputs) + self._outputs
+        self._private = os.path.join(os.path.dirname(home), "")
+        self._shadows = Overlay(home)
+        self._changed_inputs: list[str] = []
+        self._unobserved_threads: set[int] = set()
+        builtins.open = io.open = code_builtins["open"] = self._open
+        os.open = self._os_open
+        if outputs:
+            for name, positions in _CHANGES.items():
+                setattr(os, name, partial(self._change, name, getattr(os, name), positions))
+            for name in ("stat", "lstat"):
+                setattr(os, name, partial(self._ask, name, getattr(os, name), _pack_stat, _unpack_stat))
+            os.listdir = partial(self._ask, "listdir", os.listdir, list, list)
+            when_imported("shutil", self._adjust_shutil)
+        when_imported("pathlib", _adjust_old_pathlib)
+
+    def begin(self) -> None:
+        if not self._recorder.finished:
+            for path in self._changed_inputs:
+                _say(f"[{path} changed while the run was stopped. Variables that were read from it were read again.]")
+            self._changed_inputs.clear()
+        self._notice_frontier()
+
+    def before_call(self) -> None:
+        """A call to the host proves that all the writes before it were made."""
+        if not self._outputs:
+            return
+        if self._recorder.repeat("call"):
+            self._notice_frontier()
+        elif not self._recorder.replaying:
+            self._shadows.settle()
+            self._recorder.note("step", "call")
+
+    def end(self) -> None:
+        if not self._recorder.replaying:
+            self._shadows.settle()
+
+    def output_path(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
+        """The real path, if it is in a folder of the caller's that code may change."""
+        real = self._resolve(path, dir_fd, follow)
+        return real if real and (real + os.sep).startswith(self._outputs) else None
+
+    def _adjust_shutil(self, shutil: Any) -> None:
+        """A tree that is gone cannot be walked again, so its removal is one step."""
+        shutil.rmtree = update_wrapper(partial(self._change, "rmtree", shutil.rmtree, (0,)), shutil.rmtree)
+
+    @contextmanager
+    def _unobserved(self) -> Iterator[None]:
+        """For code that itself calls the functions that are replaced here."""
+        self._unobserved_threads.add(get_ident())
+        try:
+            yield
+        finally:
+            self._unobserved_threads.discard(get_ident())
+
+    def _notice_frontier(self, just_opened: bool = False) -> None:
+        if not self._recorder.replaying:
+            self._shadows.mark_frontier(just_opened)
+
+    def _resolve(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
+        if not self._recorder.active or get_ident() in self._unobserved_threads or isinstance(path, int):
+            return None
+        try:
+            name = os.fsdecode(path)
+            if dir_fd is not None:
+                name = os.path.join(f"/proc/self/fd/{dir_fd}", name)
+            folder, last = (name, "") if follow else os.path.split(name.rstrip(os.sep))
+            with self._unobserved():
+                real = os.path.normpath(os.path.join(os.path.realpath(folder), last))
+        except (TypeError, ValueError, OSError):
+            return None
+        return real if (real + os.sep).startswith(self._inputs) and not real.startswith(self._private) else None
+
+    def _open(self, file: Any, *args: Any, **options: Any) -> Any:
+        has_opener = len(args) >= 7 or options.get("opener") is not None
+        if not has_opener and self._resolve(file):
+            options["opener"] = partial(self._os_open, mode=0o666)
+        return _open(file, *args, **options)
+
+    def _os_open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+        perform = partial(_os_open, path, flags, mode, dir_fd=dir_fd)
+        real = self._resolve(path, dir_fd)
+        if real and flags & _WRITING and (real + os.sep).startswith(self._outputs):
+            return self._open_to_write(real, flags, perform)
+        if real and not flags & _WRITING:
+            return self._open_to_read(real, flags, perform)
+        return perform()
+
+    def _open_to_read(self, path: str, flags: int, perform: Callable[[], int]) -> int:
+        shadow = self._shadows.find(path)
+        now = _fingerprint(shadow or path)
+        if self._recorder.read(f"content {path}", lambda: now) != now:
+            _say(f"[{path} has changed since this code first read it.]")
+            if self._recorder.finished and path not in self._changed_inputs:
+                self._changed_inputs.append(path)
+        return _os_open(shadow, flags) if shadow else perform()
+
+    def _open_to_write(self, path: str, flags: int, perform: Callable[[], int]) -> int:
+        if (step := self._repeat(f"write {path}")) is None:
+            return int(self._take_step(f"write {path}", perform, path))
+        descriptor = self._shadows.open(path, flags, size=step[0])
+        self._notice_frontier(just_opened=True)
+        return descriptor
+
+    def _change(self, name: str, real: Callable[..., Any], positions: tuple[int, ...], /, *args: Any, **kw: Any) -> Any:
+        given = [_path_argument(n, args, kw) for n in (0, 1)]
+        folders = [kw.get("dir_fd", kw.get(f"{end}_dir_fd")) for end in ("src", "dst")]
+        paths = [self.output_path(given[n], folders[n], follow=name in _FOLLOW_LINKS) for n in positions]
+        if not any(paths):
+            return real(*args, **kw)
+        key = f"{name} " + " to ".join(path or "the scratch folder" for path in paths)
+        if (step := self._repeat(key)) is None:
+            return self._take_step(key, partial(real, *args, **kw))
+        if len(step) == 1 and not self._recorder.replaying:  # it may not have been made, and twice does no harm
+            self._notice_frontier()
+            self._shadows.settle()
+            with suppress(FileExistsError, FileNotFoundError), self._unobserved():
+                real(*args, **kw)
+        elif name in ("remove", "rename", "replace", "unlink"):
+            if paths[0]:
+                self._shadows.move(paths[0], paths[1] if len(paths) > 1 else None)
+            else:
+                self._shadows.adopt(os.fspath(given[0] or ""), str(paths[1]))
+        self._notice_frontier()
+        return None
+
+    def _repeat(self, key: str) -> list[Any] | None:
+        step = self._recorder.repeat(key)
+        if step is None and self._recorder.replaying:
+            self._recorder.diverge(f"would have made a change that it did not make before ({key})")
+        if step and any(step[1:]):
+            self._notice_frontier()
+            raise OSError(*step[1])
+        return step
+
+    def _take_step(self, key: str, perform: Callable[[], Any], measured: str | None = None) -> Any:
+        self._shadows.settle()
+        self._recorder.announce(key, measured and _size(measured))
+        try:
+            with self._unobserved():
+                result = perform()
+        except OSError as error:
+            self._recorder.note("outcome", key, _pack_error(error))
+            raise
+        self._recorder.note("outcome", key)
+        return result
+
+    def _ask(self, name: str, real: Any, pack: Any, unpack: Any, /, *args: Any, **options: Any) -> Any:
+        """What code saw of a folder that it writes to. By now the folder holds what it went on to write."""
+        given = args[0] if args else options.get("path", ".")
+        follow = name != "lstat" and options.get("follow_symlinks", True)
+        path = None if isinstance(given, bytes) else self.output_path(given, options.get("dir_fd"), follow)
+        if path is None:
+            return real(*args, **options)
+
+        def look() -> list[Any]:
+            shadow = self._shadows.find(path)
+            try:
+                return [pack(real(shadow) if shadow else real(*args, **options)), None]
+            except OSError as error:
+                return [None, _pack_error(error)]
+
+        value, error = self._recorder.read(f"{name} {path}", look)
+        if error:
+            raise OSError(*error)
+        return unpack(value)
+
+
+def _path_argument(position: int, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if position < len(args):
+        return args[position]
+    return next((keywords[name] for name in _PATH_KEYWORDS[position] if keywords.get(name)), None)
+
+
+def _adjust_old_pathlib(pathlib: Any) -> None:
+    """Before Python 3.11, pathlib keeps its own references to the functions."""
+    accessor = getattr(pathlib, "_NormalAccessor", None)
+    for name in {"open", "stat", "lstat", "listdir", *_CHANGES}.intersection(vars(accessor) if accessor else ()):
+        source = io if name == "open" and sys.version_info >= (3, 10) else os
+        if name != "symlink":  # which has other parameters there, and calls `os` itself
+            setattr(accessor, name, staticmethod(getattr(source, name)))
+
+
+def _say(message: str) -> None:
+    os.write(1, f"{message}\n".encode(errors="replace"))
+
+
+def _size(path: str) -> int:
+    try:
+        return _stat(path).st_size
+    except OSError:
+        return 0
+
+
+def _fingerprint(path: str) -> str | None:
+    try:
+        status = _stat(path)
+        if not S_ISREG(status.st_mode):
+            return ""
+        if status.st_size > MAX_HASHED_BYTES:
+            return f"{status.st_size} {status.st_mtime_ns}"
+        # File times are coarse, so a file that has only just changed may change again unseen.
+        settled = _time_ns() - status.st_ctime_ns > 2_000_000_000
+        return (_remembered_hash if settled else _hash)(path, status.st_ctime_ns)
+    except OSError:
+        return None
+
+
+def _hash(path: str, version: int) -> str:
+    from hashlib import sha256
+
+    digest = sha256()
+    with _open(path, "rb", 0) as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()[:32]
+
+
+_remembered_hash = lru_cache(1024)(_hash)
+
+
+def _pack_error(error: OSError) -> list[Any]:
+    name = error.filename
+    return [error.errno, error.strerror, None if name is None or isinstance(name, int) else os.fsdecode(name)]
+
+
+def _pack_stat(status: os.stat_result) -> list[Any]:
+    return [list(status), {name: getattr(status, name, None) for name in _STAT_EXTRAS}]
+
+
+def _unpack_stat(packed: list[Any]) -> os.stat_result:
+    return os.stat_result(*packed)

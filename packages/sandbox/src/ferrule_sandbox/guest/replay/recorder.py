@@ -1,0 +1,108 @@
+"""Makes a block repeatable: what it learns from outside is recorded, and a later run of it is told the same.
+
+Stored runs hold these entries, so their form never changes:
+
+    ["read", key, value, times]       answers the next `times` questions with this key
+    ["step", key, detail]             a call to the host, or a change to the world that was about to be made
+    ["outcome", key, error or null]   how the latest such step ended
+"""
+
+from __future__ import annotations
+
+from _thread import RLock
+from collections import defaultdict, deque
+from typing import Any, Callable, NoReturn
+
+MAX_READINGS = 100_000
+
+
+class Recorder:
+    """Does nothing outside a block that has a replay log.
+
+    Args:
+        store: Returns once the host has stored what `take` gives.
+        give_up: Ends the block with this reason, and has it undone.
+    """
+
+    def __init__(self, store: Callable[[], None], give_up: Callable[[str], NoReturn]) -> None:
+        self.active = self.finished = False
+        self.readings = 0
+        self._store, self._give_up = store, give_up
+        self._lock = RLock()
+        self._answers: defaultdict[str, deque[list[Any]]] = defaultdict(deque)
+        self._steps: dict[str, deque[list[Any]]] = {}
+        self._unsent: list[Any] = []
+        self._latest: dict[str, list[Any]] = {}
+
+    @property
+    def replaying(self) -> bool:
+        """Whether the first run of this block is known to have come further than this one has."""
+        return self.finished or bool(self._steps)
+
+    def begin(self, entries: list[Any], finished: bool) -> None:
+        self._lock = RLock()  # a thread that is gone may have held it
+        self._answers.clear()
+        self._steps.clear()
+        for entry in entries:
+            if entry[0] == "read":
+                self._answers[entry[1]].append(entry[2:])
+            elif entry[0] == "step":
+                self._steps.setdefault(entry[1], deque()).append(entry[2:])
+            elif entry[0] == "outcome" and entry[1] in self._steps:
+                self._steps[entry[1]][-1].append(entry[2])
+        self.active, self.finished, self.readings = True, finished, 0
+
+    def stop(self) -> None:
+        self.active = False
+
+    def read(self, key: str, produce: Callable[[], Any]) -> Any:
+        """The recorded answer to this question, or else a new one, which is recorded."""
+        with self._lock:
+            if answers := self._answers.get(key):
+                value = answers[0][0]
+                answers[0][1] -= 1
+                if not answers[0][1]:
+                    answers.popleft()
+                return value
+            value = produce()
+            if (latest := self._latest.get(key)) and latest[2] == value:
+                latest[3] += 1
+            elif not self.finished and self.readings < MAX_READINGS:
+                self.readings += 1
+                self._latest[key] = ["read", key, value, 1]
+                self._unsent.append(self._latest[key])
+            return value
+
+    def repeat(self, key: str) -> list[Any] | None:
+        """Pass a recorded step, if there is one. Returns its detail, followed by its outcome if that was stored."""
+        with self._lock:
+            if key not in self._steps:
+                return None
+            step = self._steps[key].popleft()
+            if not self._steps[key]:
+                del self._steps[key]
+            return step
+
+    def note(self, kind: str, key: str, detail: Any = None) -> None:
+        """Add an entry, to be stored with the next frame."""
+        with self._lock:
+            self._unsent.append([kind, key, detail])
+
+    def announce(self, key: str, detail: Any = None) -> None:
+        """Record a step, and wait until it is stored. Only then may it be taken."""
+        self.note("step", key, detail)
+        self._store()
+
+    def diverge(self, what: str) -> NoReturn:
+        self._give_up(f"When run again after a restart, the code was stopped: it {what}.")
+
+    def take(self) -> list[Any]:
+        """The entries that the host does not have yet."""
+        with self._lock:
+            entries, self._unsent = self._unsent, []
+            self._latest.clear()
+            return entries
+
+    def put_back(self, entries: list[Any]) -> None:
+        with self._lock:
+            self._unsent[:0] = entries

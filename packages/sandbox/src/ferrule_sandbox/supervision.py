@@ -1,0 +1,7 @@
+"""For an executor that supervises a bare worker itself, as it must where there is no `fork`."""
+
+from ferrule_sandbox.guest.process.scratch import Quota
+from ferrule_sandbox.guest.process.tree import death_report
+from ferrule_sandbox.guest.wire import CHUNK_BYTES, LineBuffer, pack, unpack, verb_of
+
+__all__ = ["CHUNK_BYTES", "LineBuffer", "Quota", "death_report", "pack", "unpack", "verb_of"]
