@@ -4,7 +4,6 @@ import dataclasses
 import math
 import sys
 from collections.abc import Callable, Mapping
-from datetime import date, time
 from enum import Enum
 from typing import Any
 
@@ -33,8 +32,6 @@ def to_jsonable(value: Any, convert: Callable[[Any], Any] = lambda value: value)
                 return float(value) if math.isfinite(value) else None
             case str():
                 return str.__str__(value)
-            case date() | time():
-                return value.isoformat()
             case _ if len(parents) >= MAX_DEPTH or inside[-1] in parents:
                 return "..."
             case Mapping():
@@ -45,7 +42,7 @@ def to_jsonable(value: Any, convert: Callable[[Any], Any] = lambda value: value)
                 return sorted((walk(item, inside) for item in value), key=str)
             case _ if dataclasses.is_dataclass(type(value)):
                 return {each.name: walk(getattr(value, each.name), inside) for each in dataclasses.fields(value)}
-        for method in ("model_dump", "tolist"):  # pydantic, NumPy
+        for method in ("isoformat", "model_dump", "tolist"):  # dates, pydantic, NumPy
             if hasattr(type(value), method):
                 return walk(getattr(value, method)(), inside)
         return text_of(value, sys.maxsize)

@@ -181,8 +181,7 @@ def _is_allowed(distribution: str, allow_lists: tuple[tuple[str, ...], ...]) -> 
 
 @cache
 def _discover(allow_lists: tuple[tuple[str, ...], ...]) -> list[InstalledPlugin]:
-    found, loaded = [], []
-    specs: list[Any] = []
+    found, loaded, manager = [], [], checked_manager()
     for entry in sorted(entry_points("ferrule"), key=lambda entry: (entry.distribution, entry.name)):
         installed = InstalledPlugin(entry.name, entry.distribution, entry.version, entry.target.partition(":")[0])
         installed.allowed = _is_allowed(entry.distribution, allow_lists)
@@ -190,15 +189,15 @@ def _discover(allow_lists: tuple[tuple[str, ...], ...]) -> list[InstalledPlugin]
         if installed.allowed:
             with _isolated(installed):
                 plugin = plugin() if isinstance(plugin := entry.load(), type) else plugin
-                manager = checked_manager(plugin, specs=specs)
-                installed.specs = next(iter(manager.hook.register_hookspecs()), None)
-                specs = list(filter(None, dict.fromkeys([*specs, installed.specs])))
-                loaded.append((installed, plugin, manager, len(specs)))
-    for installed, plugin, manager, known in loaded:
+                if hasattr(plugin, "register_hookspecs"):
+                    manager.add_hookspecs(specs := plugin.register_hookspecs())
+                    installed.specs = specs
+                loaded.append((installed, plugin))
+    for installed, plugin in loaded:  # only now, since one may implement the hooks of a later one
         with _isolated(installed):
-            for namespace in specs[known:]:  # it may implement the hooks of a plugin that was loaded after it
-                manager.add_hookspecs(namespace)
+            manager.register(plugin, installed.name)
             _read_offers(installed, plugin, manager)
+        manager.unregister(name=installed.name)
     return found
 
 
