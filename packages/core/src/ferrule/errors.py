@@ -1,5 +1,6 @@
 """Every error that Ferrule raises. The class says whose fault it is; the message says how to fix it."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,13 +20,18 @@ __all__ = [
     "ContextOverflowError",
     "ExecutionTimeoutError",
     "ExecutorError",
+    "InexactResume",
     "InterpreterError",
     "MissingPluginError",
     "ModelAccessError",
     "ModelError",
     "ModelRefusal",
     "PolicyError",
+    "RunBusy",
+    "RunNotFound",
     "RunPaused",
+    "RunWaiting",
+    "StaleDecision",
     "StoreError",
     "ToolDefinitionError",
     "ToolDenied",
@@ -131,6 +137,30 @@ class ExecutorError(AgentError):
 
 class StoreError(AgentError):
     """A stored run cannot be read, written or resumed."""
+
+
+class RunNotFound(StoreError):
+    """The store has no run with this id."""
+
+
+class RunBusy(StoreError):
+    """Another process or thread holds the run."""
+
+
+class RunWaiting(StoreError):
+    """The run is paused, and takes no new task before its request is decided."""
+
+
+class StaleDecision(StoreError):
+    """The run does not wait for the request that a decision names, so nothing was changed."""
+
+
+class InexactResume(StoreError):
+    """What is `lost` cannot be brought back. Nothing has run: pass `allow_inexact=True` to go on without it."""
+
+    def __init__(self, message: str, lost: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.lost = list(lost)
 
 
 class AgentInterrupted(AgentError):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule._util.text import text_of, truncate_content
 from ferrule._util.values import is_image
 from ferrule.approvals import Verdict
-from ferrule.errors import StoreError
+from ferrule.errors import RunNotFound, RunWaiting, StoreError
 from ferrule.flow import Flow
 from ferrule.memory import ActionStep, MemoryStep, NoteStep
 from ferrule.messages import ChatMessage
@@ -30,7 +30,7 @@ def checked_options(agent: BaseAgent, options: RunOptions, journal: Journal) -> 
     history, run, end = journal.history(), f"The run {options.run_id!r}", journal.find(EndRecord)
     if not history:
         if options.task is None:
-            raise StoreError(
+            raise RunNotFound(
                 f"{run} is not in this store: check the id and the store, or list them with `ferrule runs`."
             )
         return options
@@ -38,7 +38,7 @@ def checked_options(agent: BaseAgent, options: RunOptions, journal: Journal) -> 
         if options.reset:
             raise StoreError(f"{run} already exists: resume it, continue it with reset=False, or choose another id.")
         if end and end.state == "paused":
-            raise StoreError(f"{run} waits for approval: resume it with approve=True or approve=False first.")
+            raise RunWaiting(f"{run} waits for approval: resume it with approve=True or approve=False first.")
         return options
     start = TaskRecord.load(_latest_task(history).data)
     output_type = options.output_type or _loaded_type(start.output_type)

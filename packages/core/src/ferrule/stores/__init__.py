@@ -8,11 +8,13 @@ from __future__ import annotations
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
-from ferrule.errors import ConfigurationError
+from ferrule.errors import ConfigurationError, StoreError
 from ferrule.memory import MemoryStep, NoteStep, TaskStep
 from ferrule.registry import Registry
 from ferrule.registry._catalog import lazy_attributes
@@ -75,7 +77,8 @@ class RunLog:
     """One run's records, held for writing by one process or thread. Several threads may call it."""
 
     records: Sequence[Record]
-    """Those that were there when it was opened."""
+    """Those that were there when it was opened, after the first `skipped`."""
+    skipped = 0
 
     def append(self, record: Record) -> None:
         """Return once the record would survive a crash. The first one creates the run. Raises `StoreError`."""
@@ -89,6 +92,25 @@ class RunLog:
         """Let another process have the run. The death of the process must do the same."""
         raise NotImplementedError
 
+    # A store that has no place for blobs keeps them among the run's records.
+
+    def put_blob(self, digest: str, data: bytes) -> None:
+        """Keep these bytes for as long as the run, which exists by now. They survive whatever a later record does."""
+        self.append(Record("blob", digest, {"data": data}))
+        self._blobs[digest] = data
+
+    def has_blob(self, digest: str) -> bool:
+        """Whether this run, and not just any, has that blob."""
+        return digest in self._blobs
+
+    def get_blob(self, digest: str) -> bytes:
+        """Raises `StoreError` if it is missing or damaged."""
+        return _found(self._blobs, digest)
+
+    @cached_property
+    def _blobs(self) -> dict[str, bytes]:
+        return _blobs_among(self.records)
+
 
 class RunStore:
     """Keeps runs. Every failure is a `StoreError`, and reading never executes anything that was stored."""
@@ -99,6 +121,10 @@ class RunStore:
         While the store itself does not exist, all but one of those that open it may be refused at their first record.
         """
         raise NotImplementedError
+
+    def open_from(self, run_id: str, start: int) -> RunLog:
+        """As `open`, for a caller that knows the records before `start`. The log may leave those out."""
+        return self.open(run_id)
 
     def read(self, run_id: str) -> list[Record]:
         """A run's records, even while it is running. An unknown id is an error."""
@@ -114,6 +140,19 @@ class RunStore:
 
     def close(self) -> None:
         """Release connections."""
+
+    def blob_reader(self, run_id: str) -> Callable[[str], bytes]:
+        """A function that reads a run's blobs by their digests, even while it is running."""
+        return partial(_found, _blobs_among(self.read(run_id)))
+
+    def copy(self, run_id: str, new_id: str, length: int) -> None:
+        """Make a new run of another's first `length` records, and the blobs that those use."""
+        records = self.read(run_id)[:length]
+        with closing(self.open(new_id)) as log:
+            if log.records:
+                raise StoreError(f"The run {new_id!r} already exists: choose another id.")
+            for record in records:
+                log.append(record)
 
     def load(self, run_id: str) -> StoredRun:
         return StoredRun(run_id, self.read(run_id))
@@ -178,6 +217,16 @@ class StoredRun:
             if slash:
                 below[call].append(replace(record, key=key))
         return {call: StoredRun(self.run_id, records) for call, records in below.items() if records[0].kind == "task"}
+
+
+def _blobs_among(records: Iterable[Record]) -> dict[str, bytes]:
+    return {record.key: record.data["data"] for record in records if record.kind == "blob"}
+
+
+def _found(blobs: dict[str, bytes], digest: str) -> bytes:
+    if digest not in blobs:
+        raise StoreError(f"The blob {digest} is missing from the store: restore it from a backup.")
+    return blobs[digest]
 
 
 def step_of(record: Record) -> MemoryStep:
