@@ -42,6 +42,7 @@ nav:
       - approvals.md
       - context.md
       - stored-runs.md
+      - store-format.md
       - teams.md
       - migrating.md
   - Running code:
