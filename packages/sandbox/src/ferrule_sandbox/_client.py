@@ -210,6 +210,7 @@ class WorkerClient:
     def _connect(self) -> Channel:
         executor = self._executor
         settings = executor.worker_settings()
+        self._codec.connect(settings)
         channel = Channel(executor.start_worker())
         try:
             executor.worker_started(channel.start(executor._preamble(), settings))

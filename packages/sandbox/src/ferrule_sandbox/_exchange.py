@@ -78,6 +78,8 @@ class Exchange:
             if verb == "tape":
                 yield from self.store(body)
                 frame = pack("return")
+            elif verb == "ask" and isinstance(body, list) and len(body) == 2:
+                frame = self._answer(*body)
             elif verb == "call" and isinstance(body, list) and len(body) == 3:
                 yield from self.store(body[2])
                 frame = yield from self._reply(body[0], body[1])
@@ -113,6 +115,14 @@ class Exchange:
         if frame[0] == "stopped" and isinstance(frame[1], dict):
             raise Stopped(str(frame[1].get("reason")), report=frame[1])
         return frame
+
+    def _answer(self, topic: Any, question: Any) -> bytes:
+        if topic != "bulk":
+            raise _rubbish()
+        try:
+            return pack("return", self.codec.answer(question))
+        except SerializationError as error:
+            return _raise_frame(error)
 
     def _reply(self, target: Any, arguments: Any) -> Generator[HostCall, Any, bytes]:
         replies = self.step.replies

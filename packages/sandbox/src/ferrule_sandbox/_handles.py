@@ -46,6 +46,13 @@ class HostCodec(Codec):
         self._lent: list[tuple[Any, Placeholder]] = []
         self._numbers: dict[int, int] = {}
 
+    def connect(self, settings: dict[str, Any]) -> None:
+        """A new worker is about to start with these settings."""
+
+    def answer(self, question: Any) -> Any:
+        """What a `WorkerCodec` asks."""
+        raise SerializationError("The host was asked for data that it does not have.")
+
     def is_opaque(self, value: Any) -> bool:
         return isinstance(value, Unstored)
 

@@ -13,9 +13,11 @@ CallHost = Callable[[list[Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
 class WorkerCodec(Codec):
-    def __init__(self, call: CallHost) -> None:
+    """`ask` puts a question to `HostCodec.answer`, for what is too large for one frame."""
+
+    def __init__(self, call: CallHost, ask: Callable[[Any], Any], settings: dict[str, Any]) -> None:
         super().__init__()
-        self._call = call
+        self._call, self._ask, self._settings = call, ask, settings
 
     def encode_other(self, value: Any) -> tuple[str, Any]:
         return ("handle", value._number) if isinstance(value, Handle) else super().encode_other(value)

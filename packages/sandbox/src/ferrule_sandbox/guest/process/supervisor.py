@@ -163,7 +163,7 @@ class Supervisor:
 
     def _handle_worker(self, line: bytes) -> None:
         verb, its_turn = verb_of(line), self._busy and self._host_waits
-        if its_turn and verb in (b"call", b"tape"):
+        if its_turn and verb in (b"call", b"tape", b"ask"):
             self._tell_host(line)
         elif its_turn and verb == b"result":
             self._end_command(line)

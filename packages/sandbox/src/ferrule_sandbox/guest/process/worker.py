@@ -6,7 +6,8 @@ import os
 import signal
 import sys
 from _thread import allocate_lock, get_ident
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
@@ -29,13 +30,14 @@ class Worker:
         self._settings = settings
         self._inbound, self._outbound = inbound, outbound
         self._interpreter = Interpreter(vars(self._main), settings["imports"])
-        self._codec = WorkerCodec(self._call_host)
+        self._codec = WorkerCodec(self._call_host, partial(self._ask_host, "bulk"), settings)
         self._snapshots = None if wake is None else Snapshots(wake, outbound)
         self._recorder = Recorder(self._store_entries, self._give_up)
         self._repetition: Replayer | None = None
         self._lines = LineBuffer()
         self._turn = allocate_lock()
         self._turn.acquire()
+        self._holder: int | None = get_ident()  # of the turn, between blocks
         self._pid = os.getpid()
         self._names: list[str] = []
         self._streams = sys.stdout, sys.stderr
@@ -98,6 +100,7 @@ class Worker:
         code = self._interpreter.compile(command["code"])
         if "tape" in command:
             self._begin_tape(*command["tape"])
+        self._holder = None
         self._turn.release()
         try:
             value = self._interpreter.run(*code)
@@ -108,6 +111,7 @@ class Worker:
                 os._exit(0)
             self._flush_streams()
             self._turn.acquire()
+            self._holder = get_ident()
             if self._repetition and self._recorder.active:
                 self._recorder.stop()
                 result["tape"] = self._recorder.take()
@@ -166,6 +170,15 @@ class Worker:
         if verb == "raise":
             raise host_exception(*body)
         return self._codec.decode(body)
+
+    def _ask_host(self, topic: str, question: Any) -> Any:
+        """For the worker's own needs. Unlike a call, it is neither reviewed nor recorded."""
+        with nullcontext() if self._holder == get_ident() else self._turn:
+            write_all(self._outbound, pack("ask", [topic, question]))
+            verb, body = self._receive()
+        if verb == "raise":
+            raise host_exception(*body)
+        return body
 
     def _finish(self) -> NoReturn:
         try:
