@@ -1,8 +1,9 @@
-"""Results or stored runs as chat-format JSON Lines, for fine-tuning."""
+"""Results or stored runs as chat-format JSON Lines, for fine-tuning; a stored run as a notebook."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from typing import BinaryIO, Literal
 
 from ferrule.errors import ConfigurationError
@@ -10,6 +11,7 @@ from ferrule.stores import RunStore, StoredRun, open_store
 from ferrule_batch._chat import Chat, chat_of
 from ferrule_batch._files import StrPath, refuse_to_overwrite, replacing
 from ferrule_batch._results import read_results
+from ferrule_cli import notebook_of
 
 Source = StrPath | RunStore
 
@@ -33,11 +35,8 @@ def export(
     if format not in _FORMATS:
         raise ConfigurationError(f'format must be "transformers" or "openai", not {format!r}.')
     listed = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
-    if not hasattr(out, "write"):
-        named = (source for source in listed if not isinstance(source, RunStore))
-        refuse_to_overwrite(out, [str(source).partition(":///")[2] or source for source in named])
     written = 0
-    with nullcontext(out) if hasattr(out, "write") else replacing(out) as file:
+    with _writing(out, listed) as file:
         for chat in (chat for source in listed for chat in _chats(source, only_correct, run_ids)):
             line = json.dumps(_FORMATS[format](chat), ensure_ascii=False) + "\n"
             file.write(line.encode(errors="replace"))  # Arrow rejects even the escape of a lone surrogate
@@ -48,6 +47,21 @@ def export(
                 "answer without images, or the results were written without their conversations."
             )
     return written
+
+
+def export_notebook(store_url: str, run_id: str, out: StrPath | BinaryIO) -> None:
+    with closing(open_store(store_url)) as store:
+        notebook = notebook_of(store.load(run_id))
+    with _writing(out, [store_url]) as file:
+        file.write(f"{json.dumps(notebook, indent=1)}\n".encode())
+
+
+def _writing(out: StrPath | BinaryIO, sources: Iterable[Source]) -> AbstractContextManager[BinaryIO]:
+    if not isinstance(out, str | os.PathLike):
+        return nullcontext(out)
+    named = (source for source in sources if not isinstance(source, RunStore))
+    refuse_to_overwrite(out, [str(source).partition(":///")[2] or source for source in named])
+    return replacing(out)
 
 
 def _chats(source: Source, only_correct: bool, run_ids: Sequence[str]) -> Iterator[Chat]:

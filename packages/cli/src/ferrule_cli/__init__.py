@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ferrule_cli._front_ends import PLAN_ONCE, editable_arguments, thought_of
     from ferrule_cli._main import main
     from ferrule_cli._narration import narrate, replay_steps
+    from ferrule_cli._notebook import notebook_of
     from ferrule_cli._preview import describe_files
     from ferrule_cli._render import RichRenderer
     from ferrule_cli._settings import add_agent_arguments, agent_settings
@@ -34,6 +35,7 @@ __all__ = [
     "load_model",
     "main",
     "narrate",
+    "notebook_of",
     "parse_arguments",
     "replay_steps",
     "run_smolagent",
@@ -57,6 +59,7 @@ __getattr__ = lazy_exports(
         "load_model": "._smolagents",
         "main": "._main",
         "narrate": "._narration",
+        "notebook_of": "._notebook",
         "parse_arguments": "._smolagents",
         "replay_steps": "._narration",
         "run_smolagent": "._smolagents",

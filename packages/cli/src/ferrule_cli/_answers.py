@@ -23,7 +23,7 @@ def as_text(answer: Any) -> str:
     if isinstance(answer, int) and _is_too_long(answer):
         return hex(answer)
     answer = handle_agent_output_types(answer)
-    match _library(answer):
+    match library_of(answer):
         case "pandas" if hasattr(answer, "to_string"):
             return str(answer.to_string())
         case "numpy" if getattr(answer, "ndim", 0):
@@ -33,7 +33,7 @@ def as_text(answer: Any) -> str:
 
 def _whole(value: Any) -> Any:
     """A table with its labels, and an image as the path of its file."""
-    if _library(value) == "pandas" and hasattr(value, "to_dict"):
+    if library_of(value) == "pandas" and hasattr(value, "to_dict"):
         return value.to_dict("split") if hasattr(value, "columns") else value.to_dict()
     return as_text(value) if is_image(value) else value
 
@@ -43,5 +43,5 @@ def _is_too_long(number: int) -> bool:
     return 0 < sys.get_int_max_str_digits() <= number.bit_length() * math.log10(2) + 1
 
 
-def _library(value: object) -> str:
+def library_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]

@@ -16,18 +16,22 @@ from ferrule_cli._data_folder import default_store
 from ferrule_cli._exit import ExitCode, tell
 from ferrule_cli._outcome import Outcome
 from ferrule_cli._parser import Handler
+from ferrule_cli._prune import add_prune_arguments, has_prune_arguments, prune
 from ferrule_cli._settings import add_store_argument, count
 from ferrule_cli._transcript import show_steps
 
 
 def runs(parser: argparse.ArgumentParser) -> Handler:
     """List stored runs, or delete some."""
-    parser.usage = "%(prog)s [list | delete ID...] [OPTIONS]"
-    parser.add_argument("action", nargs="?", choices=["list", "delete"], default="list", help="(default: list)")
+    parser.usage = "%(prog)s [list | delete ID... | prune --older-than AGE] [OPTIONS]"
+    parser.add_argument(
+        "action", nargs="?", choices=["list", "delete", "prune"], default="list", help="(default: list)"
+    )
     parser.add_argument("ids", nargs="*", metavar="ID", help="the runs to delete")
     parser.add_argument("-n", "--limit", type=count, metavar="N", help="list only the latest N")
     _add_shared_arguments(parser)
-    return lambda args: _delete(args) if args.action == "delete" else _list(args)
+    add_prune_arguments(parser)
+    return _runs
 
 
 def show(parser: argparse.ArgumentParser) -> Handler:
@@ -57,6 +61,15 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _opened(args: argparse.Namespace) -> closing[RunStore]:
     return closing(open_store(store_url(args)))
+
+
+def _runs(args: argparse.Namespace) -> int:
+    if args.action == "prune":
+        with _opened(args) as store:
+            return prune(store, args)
+    if has_prune_arguments(args):
+        raise ConfigurationError("--older-than, --include-paused and --dry-run are only for `ferrule runs prune`.")
+    return _delete(args) if args.action == "delete" else _list(args)
 
 
 def _list(args: argparse.Namespace) -> int:

@@ -10,13 +10,13 @@ from ferrule_cli._front_ends import thought_of
 
 
 def show_steps(run: StoredRun, logger: AgentLogger, path: tuple[str, ...] = ()) -> None:
-    children = _children_by_position(run)
+    children = children_by_position(run)
 
     def show_children(position: int) -> None:
         for name, child in children.pop(position, ()):
             show_steps(child, logger, (*path, name))
 
-    for position, step in enumerate(_numbered_steps(run)):
+    for position, step in enumerate(numbered_steps(run)):
         if isinstance(step, ActionStep):
             _show_action(step, logger, path)
         show_children(position)
@@ -36,10 +36,9 @@ def _show_action(step: ActionStep, logger: AgentLogger, path: tuple[str, ...]) -
 
 def _show_unfinished_block(run: StoredRun, logger: AgentLogger, path: tuple[str, ...]) -> None:
     """Whoever decides on a paused call wants to see the code that made it."""
-    for record in run.records:
-        if (record.kind, record.key) == ("block", str(len(_numbered_steps(run)))):
-            logger.log_rule(": ".join([*path[-1:], "Unfinished step"]))
-            logger.on_event(ToolCall("python_interpreter", record.data["code"], record.key))
+    if (code := unfinished_block(run)) is not None:
+        logger.log_rule(": ".join([*path[-1:], "Unfinished step"]))
+        logger.on_event(ToolCall("python_interpreter", code, "unfinished"))
 
 
 def _show_rest(step: MemoryStep, logger: AgentLogger, path: tuple[str, ...]) -> None:
@@ -49,7 +48,13 @@ def _show_rest(step: MemoryStep, logger: AgentLogger, path: tuple[str, ...]) -> 
         logger.on_event(step)
 
 
-def _children_by_position(run: StoredRun) -> dict[int, list[tuple[str, StoredRun]]]:
+def unfinished_block(run: StoredRun) -> str | None:
+    """The code of a step that waits, or was cut short."""
+    place = "block", str(len(numbered_steps(run)))
+    return next((record.data["code"] for record in run.records if (record.kind, record.key) == place), None)
+
+
+def children_by_position(run: StoredRun) -> dict[int, list[tuple[str, StoredRun]]]:
     """The key of a call starts with the position of the step that made it."""
     names = {record.key: record.data["tool"] for record in run.records if record.kind in ("start", "result")}
     children = defaultdict(list)
@@ -59,6 +64,6 @@ def _children_by_position(run: StoredRun) -> dict[int, list[tuple[str, StoredRun
     return children
 
 
-def _numbered_steps(run: StoredRun) -> list[MemoryStep]:
+def numbered_steps(run: StoredRun) -> list[MemoryStep]:
     """Each at the index of its position."""
     return [step for step in run.steps if not isinstance(step, NoteStep)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import peewee
 
-from ferrule.errors import StoreError
+from ferrule.errors import RunBusy, StoreError
 from ferrule.stores import Record, RunLog
 from ferrule_sandbox import SerializationError
 from ferrule_store_sql import _values
@@ -63,7 +63,7 @@ def _has_stray_records(connection: Connection, run_id: str) -> bool:
 
 def hold(connection: Connection, run_id: str) -> None:
     if not connection.lock(run_id):
-        raise StoreError(
+        raise RunBusy(
             f"The run {run_id!r} is locked, because another process or thread is driving it: "
             "wait until that stops, or end it."
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Protocol
 
-from ferrule.errors import ConfigurationError, StoreError
+from ferrule.errors import ConfigurationError, RunNotFound, StoreError
 from ferrule.stores import Record, RunLog, RunStore, RunSummary
 from ferrule_store_sql._connection import DAMAGED, Connection
 from ferrule_store_sql._log import SQLLog, hold, read_records
@@ -82,8 +82,8 @@ class SQLStore(RunStore):
         with connection.errors(), closing(connection):
             yield connection
 
-    def _unknown(self, run_id: str) -> StoreError:
-        return StoreError(
+    def _unknown(self, run_id: str) -> RunNotFound:
+        return RunNotFound(
             f"The run {run_id!r} is not in the store {self.url}: check the id, or list them with `ferrule runs`."
         )
 
