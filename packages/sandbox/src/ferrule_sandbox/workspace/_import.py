@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ferrule.errors import ConfigurationError, ExecutorError
 from ferrule.snapshots import CHUNK_BYTES, Blobs, FileEntry
+from ferrule_sandbox.workspace._apply import exclusive
 from ferrule_sandbox.workspace._git import GitError, Repository
 from ferrule_sandbox.workspace._history import export_history, stored_bytes
 from ferrule_sandbox.workspace._instructions import describe
@@ -42,7 +43,8 @@ def import_directory(source: Path, blobs: Blobs, *, max_bytes: int, target: Path
     if not source.is_dir():
         raise ConfigurationError(f"The workspace {source} is not a directory. Give the path of one that exists.")
     try:
-        return _import(source, blobs, max_bytes, target)
+        with exclusive(source):
+            return _import(source, blobs, max_bytes, target)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise ExecutorError(
@@ -85,13 +87,11 @@ def _import_file(path: str, blobs: Blobs, copy_path: str | None = None) -> FileE
     chunks, size = [], 0
     with open(path, "rb") as file, open(copy_path, "xb") if copy_path else nullcontext() as copy:
         status = os.fstat(file.fileno())
-        while data := file.read(min(CHUNK_BYTES, status.st_size - size)):
+        while size < status.st_size and (data := file.read(min(CHUNK_BYTES, status.st_size - size))):
             chunks.append(blobs.put(data))
             size += len(data)
             if copy:
                 copy.write(data)
-            if len(data) < CHUNK_BYTES:
-                break
     permissions = status.st_mode & 0o777
     if copy_path:
         os.chmod(copy_path, permissions)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ferrule_sandbox.workspace._listing import LARGE_FILE_BYTES, Listing
+from ferrule_sandbox.workspace._names import some_of
 
-MAX_NAMES = 20
 MAX_GUIDE_CHARACTERS = 32_000
 
 _GUIDE = "AGENTS.md"
@@ -23,15 +23,10 @@ def describe(source: Path, listing: Listing, history_note: str) -> str:
             name for name in listing.files if name.endswith(f"/{_GUIDE}")
         ],
     }
-    notes = [f"{heading}: {_some(names)}." for heading, names in lists.items() if names]
+    notes = [f"{heading}: {some_of(names)}." for heading, names in lists.items() if names]
     text = "\n".join(filter(None, [_INTRODUCTION, history_note, *notes]))
     guide = _read_guide(source, listing)
     return f"{text}\n\nThe project's {_GUIDE} says:\n\n{guide}" if guide else text
-
-
-def _some(names: list[str]) -> str:
-    shown = ", ".join(map(repr, names[:MAX_NAMES]))
-    return shown if len(names) <= MAX_NAMES else f"{shown} and {len(names) - MAX_NAMES:,} more"
 
 
 def _read_guide(source: Path, listing: Listing) -> str:

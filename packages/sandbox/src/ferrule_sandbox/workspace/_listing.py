@@ -53,7 +53,7 @@ def list_directory(source: Path, repository: Repository | None, max_bytes: int) 
                 listing.directories.append(name)
                 pending.append(f"{name}/")
             elif entry.is_symlink():
-                listing.links[name] = _link_target(source, name)
+                _add_link(listing, source, name)
             else:
                 _add_file(listing, name, entry.stat(follow_symlinks=False))
         _check_limits(source, directory, listing, max_bytes)
@@ -80,16 +80,23 @@ def _add_file(listing: Listing, name: str, status: os.stat_result) -> None:
         listing.size += status.st_size
 
 
-def _link_target(source: Path, name: str) -> str:
+def _add_link(listing: Listing, source: Path, name: str) -> None:
+    if not (target := portable_target(source, name)):
+        raise ConfigurationError(
+            f"The link {name!r} leads to {os.readlink(source / name)!r}, outside the workspace {source}. "
+            "Replace it with a copy of what it leads to, or list it in a .gitignore and stop tracking it."
+        )
+    listing.links[name] = target
+
+
+def portable_target(source: Path, name: str) -> str | None:
+    """A link's target in a form that also holds in a copy of `source`. None if it leads outside."""
     link = source / name
     target, destination = os.readlink(link), Path(os.path.realpath(link))
     if not destination.is_relative_to(source):
-        raise ConfigurationError(
-            f"The link {name!r} leads to {target!r}, outside the workspace {source}. "
-            "Replace it with a copy of what it leads to, or list it in a .gitignore and stop tracking it."
-        )
+        return None
     if os.path.isabs(target) or Path(os.path.normpath(Path(name).parent / target)).parts[:1] == ("..",):
-        return os.path.relpath(destination, link.parent)  # as it is, it would lead from the copy to the original
+        return os.path.relpath(destination, link.parent)
     return target
 
 
