@@ -8,16 +8,17 @@ import sys
 import traceback
 from contextlib import closing
 from pathlib import Path
+from random import Random
 
 import pytest
 from store_helpers import Bank, answer, break_off, contents, database, execute, paused
 from store_postgres import free_port
 
 from ferrule import SQLStore, tool
-from ferrule.errors import ConfigurationError, StoreError
+from ferrule.errors import ConfigurationError, RunBusy, RunNotFound, StoreError
 from ferrule.stores import Record, Unstored
 from ferrule.testing import tool_call
-from ferrule_store_sql import _log, _sqlite
+from ferrule_store_sql import _records, _sqlite
 
 needs_postgres = pytest.mark.needs("PostgreSQL")
 
@@ -74,6 +75,17 @@ def test_a_run_that_is_being_driven(store_url):
     assert_goes_on(bank)
 
 
+def test_busy_and_unknown_runs_have_errors_of_their_own(store_url):
+    store = SQLStore(waiting(store_url).store)
+    for attempt in (store.read, store.load, store.delete, store.blob_reader, lambda name: store.copy(name, "new", 1)):
+        with pytest.raises(RunNotFound):
+            attempt("typo")
+    with closing(store.open("held")):
+        for attempt in (store.open, store.delete, lambda name: store.copy("r", name, 1)):
+            with pytest.raises(RunBusy):
+                attempt("held")
+
+
 def test_other_tools(store_url):
     def refund(amount: int) -> str:
         """Refund."""
@@ -96,7 +108,7 @@ def test_other_tools(store_url):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("UPDATE ferrule_format SET version = 2", "the newer format 2, not 1: upgrade Ferrule"),
+        ("UPDATE ferrule_format SET version = 3", "the newer format 3, not 2: upgrade Ferrule"),
         ("DELETE FROM ferrule_format", "is damaged"),
         ("UPDATE ferrule_records SET data = replace(data, '100', '900')", "damaged .*changed or missing"),
         ("DELETE FROM ferrule_records WHERE sequence = 2", "damaged .*record 2 of the run 'r'"),
@@ -186,7 +198,7 @@ def test_a_disk_that_fills_between_a_call_and_its_record(bank):
         """Export."""
         bank.paid.append("export")
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
-        return "x" * (2 << 20)
+        return Random(0).randbytes(2 << 20).hex()  # too large even when compressed
 
     agent = bank.code_agent("try:\n    export()\nexcept BaseException:\n    pass\npay(1)", tools=[export])
     try:
@@ -293,7 +305,7 @@ def test_reading_imports_and_calls_nothing_that_a_record_names(bank, tmp_path, m
     named = {"$": "dataclass", "v": ["store_canary:Report", ["total"], False, [3]]}
     text = json.dumps(json.loads(text) | {"output_type": "store_canary:Report", "metadata": {"report": named}})
     with database(bank.store) as connection:
-        checksum = _log._checksum("r", 0, "task", "0", text)
+        checksum = _records.checksum("r", 0, "task", "0", text)
         connection.execute("UPDATE ferrule_records SET data = ?, checksum = ? WHERE sequence = 0", (text, checksum))
     assert SQLStore(bank.store).load("r").metadata["report"].total == 3
     with pytest.raises(StoreError, match="pass that type as output_type="):

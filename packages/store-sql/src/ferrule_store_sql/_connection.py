@@ -7,9 +7,9 @@ from typing import Any
 
 import peewee
 
-from ferrule.errors import StoreError
+from ferrule.errors import RunBusy, StoreError
 from ferrule.utils import printable
-from ferrule_store_sql._tables import FORMAT, TABLES, FormatRow
+from ferrule_store_sql._tables import FORMAT, TABLES, table_names
 
 BUSY_SECONDS = 10
 
@@ -40,6 +40,14 @@ class Connection(ABC):
         """A transaction. A durable one, and all before it, are on the disk when it ends."""
 
     @abstractmethod
+    def reading(self) -> AbstractContextManager[object]:
+        """A transaction that sees the store as it was at one moment."""
+
+    @abstractmethod
+    def lock_blobs(self, exclusive: bool = False) -> None:
+        """Until this transaction ends. Whoever adds or shares blobs must not overlap with one who frees them."""
+
+    @abstractmethod
     def tables(self) -> set[str]:
         """The names of the tables that could be Ferrule's, found without creating anything."""
 
@@ -50,25 +58,41 @@ class Connection(ABC):
     def close(self) -> None:
         self.database.close()
 
-    def has_store(self) -> bool:
-        """False if a store could be made here. Raises `StoreError` if what is here cannot be used."""
+    def execute(self, statement: str, *parameters: object) -> Any:
+        """Gives a cursor. The statement has a "?" for each parameter."""
+        return self.database.execute_sql(statement.replace("?", self.database.param), parameters)
+
+    def hold(self, run_id: str) -> None:
+        if not self.lock(run_id):
+            raise RunBusy(
+                f"The run {run_id!r} is locked, because another process or thread is driving it: "
+                "wait until that stops, or end it."
+            )
+
+    def format(self) -> int:
+        """0 if a store could be made here. Raises `StoreError` if what is here cannot be used."""
         if not (tables := self.tables()):
-            return False
+            return 0
         if "ferrule_format" not in tables:
             raise self.failure(FOREIGN, "it has other tables, and no format number")
-        version = FormatRow.select(peewee.fn.MAX(FormatRow.version).coerce(False)).scalar(self.database)
+        [(version,)] = self.execute("SELECT MAX(version) FROM ferrule_format").fetchall()
         if isinstance(version, int) and version > FORMAT:
             raise self.failure("has {reason}: upgrade Ferrule", f"the newer format {version}, not {FORMAT}")
-        if version != FORMAT or not {table._meta.table_name for table in TABLES} <= tables:
-            raise self.failure(DAMAGED, "its format number or a table is missing")
-        return True
+        if version not in range(1, FORMAT + 1):
+            raise self.failure(DAMAGED, "its format number is missing")
+        needed = table_names(version)
+        if not (needed <= tables or needed <= self.tables()):  # another process may have upgraded it just now
+            raise self.failure(DAMAGED, "a table is missing")
+        return int(version)
 
-    def create_store(self) -> None:
+    def create_or_upgrade(self) -> None:
+        """In one transaction, which only adds tables: a record of format 1 is one of format 2."""
         with self.creating():
-            if not self.has_store():
-                for table in TABLES:
-                    peewee.SchemaManager(table, self.database).create_table()
-                FormatRow.insert(version=FORMAT).execute(self.database)
+            if (version := self.format()) < FORMAT:
+                for table in (table for table, since in TABLES.items() if since > version):
+                    peewee.SchemaManager(table, self.database).create_all(safe=False)
+                self.execute("DELETE FROM ferrule_format")
+                self.execute("INSERT INTO ferrule_format (version) VALUES (?)", FORMAT)
 
     def failure(self, problem: str, reason: Any) -> StoreError:
         reason = printable(" ".join(str(reason).split()))[:300]

@@ -1,137 +1,108 @@
-"""One run's records: reading them with their checks, and appending to them."""
+"""One run, held for writing."""
 
-import json
 import threading
-import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-import peewee
-
-from ferrule.errors import RunBusy, StoreError
+from ferrule.errors import StoreError
+from ferrule.snapshots import CHUNK_BYTES, blob_digest
 from ferrule.stores import Record, RunLog
 from ferrule_sandbox import SerializationError
-from ferrule_store_sql import _values
-from ferrule_store_sql._connection import DAMAGED, Connection
-from ferrule_store_sql._tables import RecordRow, RunRow
+from ferrule_store_sql import _large_values, _values
+from ferrule_store_sql._blobs import RunBlobs, compress
+from ferrule_store_sql._connection import Connection
+from ferrule_store_sql._records import Head, RunRecords
+from ferrule_store_sql._tables import FORMAT
 
 # What precedes a side effect, or tells a person that the run has ended or waits, must survive a power cut.
 DURABLE_KINDS = frozenset({"start", "tape", "decision", "end"})
 
-# Written out, because building them for each record would take longer than running them.
-_ADD_RUN = (
-    "INSERT INTO ferrule_runs (run_id, task, state, started, updated, length) VALUES (?, ?, ?, ?, ?, 1) "
-    "ON CONFLICT DO NOTHING"
-)
-_EXTEND_RUN = (
-    "UPDATE ferrule_runs SET state = ?, updated = ?, length = length + 1 "
-    "WHERE run_id = ? AND length = ? AND started = ?"
-)
-_ADD_RECORD = (
-    "INSERT INTO ferrule_records (run_id, sequence, kind, key, time, checksum, data) VALUES (?, ?, ?, ?, ?, ?, ?)"
-)
-
-
-def read_records(connection: Connection, run_id: str) -> list[Record]:
-    """Empty if there is no such run. One statement, so a driver that is at work cannot be seen halfway."""
-    columns = (RecordRow.kind, RecordRow.key, RecordRow.time, RecordRow.checksum, RecordRow.data)
-    query = (
-        RunRow.select(RunRow.length, *columns)
-        .join(RecordRow, peewee.JOIN.LEFT_OUTER, on=RecordRow.run_id == RunRow.run_id)
-        .where(RunRow.run_id == run_id)
-        .order_by(RecordRow.sequence)
-    )
-    records: list[Record] = []
-    length = 0
-    for length, kind, key, time, checksum, text in connection.database.execute(query):  # noqa: B007
-        if checksum != _checksum(run_id, len(records), kind, key, text) or not isinstance(time, float):
-            raise connection.failure(DAMAGED, f"record {len(records)} of the run {run_id!r} is changed or missing")
-        try:
-            records.append(Record(kind, key, _values.decode(text), time))
-        except SerializationError as error:
-            raise connection.failure("has a record that cannot be read. {reason}", str(error).rstrip(".")) from error
-    if length != len(records):
-        raise connection.failure(DAMAGED, f"the run {run_id!r} has {len(records)} of its {length} records")
-    if not records and _has_stray_records(connection, run_id):
-        raise connection.failure(DAMAGED, f"the run {run_id!r} is missing from its list of runs")
-    return records
-
-
-def _has_stray_records(connection: Connection, run_id: str) -> bool:
-    listed = peewee.fn.EXISTS(RunRow.select().where(RunRow.run_id == run_id))
-    return bool(RecordRow.select().where((RecordRow.run_id == run_id) & ~listed).exists(connection.database))
-
-
-def hold(connection: Connection, run_id: str) -> None:
-    if not connection.lock(run_id):
-        raise RunBusy(
-            f"The run {run_id!r} is locked, because another process or thread is driving it: "
-            "wait until that stops, or end it."
-        )
-
 
 class SQLLog(RunLog):
-    """Owns its connection. Nothing is created or changed before the first record."""
+    """Owns its connection. Nothing is created, upgraded or changed before the first write."""
 
-    def __init__(self, connection: Connection, run_id: str) -> None:
+    def __init__(self, connection: Connection, run_id: str, start: int = 0) -> None:
         self._connection, self._run_id = connection, run_id
+        self._rows, self._stored_blobs = RunRecords(connection, run_id), RunBlobs(connection, run_id)
+        self._written_blobs: set[str] = set()
         self._mutex = threading.Lock()
         self._refusal: str | None = None
-        hold(connection, run_id)
-        self._has_store = connection.has_store()
-        self.records = read_records(connection, run_id) if self._has_store else []
-        self._length = len(self.records)
-        self._started = self.records[0].time if self.records else None
+        connection.hold(run_id)
+        self._format = connection.format()
+        self._head = self._rows.head() if self._format else Head()
+        self.skipped = start if 0 <= start <= self._head.length else 0  # past the end, the caller knows another run
+        self.records = self._rows.read(self.skipped) if self._format else []
 
     def append(self, record: Record) -> None:
         try:
-            text = _values.encode(record.kind, record.data)
+            text, blobs = _large_values.split(_values.encode(record.kind, record.data))
         except SerializationError as error:
             raise StoreError(
                 f"A {record.kind!r} record of the run {self._run_id!r} cannot be stored. {error}"
             ) from error
+        new_blobs = self._compress_new(blobs)
         with self._mutex:
-            if self._refusal:
-                raise StoreError(self._refusal)
             try:
-                with self._connection.errors():
-                    self._write(record, text)
+                with self._writing(new_blobs, durable=record.kind in DURABLE_KINDS):
+                    head = self._rows.append(self._head, record, text)
             except StoreError as error:
                 self._refusal = error.message  # a record after a lost one would tell a false story
                 raise
+            self._head = head
+
+    def put_blob(self, digest: str, data: bytes) -> None:
+        if len(data) > CHUNK_BYTES:
+            raise StoreError(f"A blob holds at most {CHUNK_BYTES:,} bytes, not {len(data):,}: cut it into chunks.")
+        if digest != blob_digest(data):  # it would take the place of another run's
+            raise StoreError(f"{digest!r:.80} is not the digest of this blob: use `ferrule.snapshots.blob_digest`.")
+        if not self._head.length:
+            raise StoreError(f"The run {self._run_id!r} does not exist yet: append a record before any blob.")
+        new_blobs = self._compress_new({digest: data})
+        with self._mutex, self._writing(new_blobs, durable=False):
+            self._rows.check_still_at(self._head)
+
+    def has_blob(self, digest: str) -> bool:
+        with self._reading():
+            return digest in self._written_blobs or (self._format == FORMAT and digest in self._stored_blobs)
+
+    def get_blob(self, digest: str) -> bytes:
+        with self._reading():
+            return self._stored_blobs[digest] if self._format == FORMAT else super().get_blob(digest)
 
     def digest(self, value: Any) -> str:
         return _values.digest(value)
 
     def close(self) -> None:
         with self._mutex, self._connection.errors():
-            self._refusal = f"The run {self._run_id!r} has been closed: open it again to add to it."
+            self._refusal = f"The run {self._run_id!r} has been closed: open it again to use it."
             self._connection.close()
 
-    def _write(self, record: Record, text: str) -> None:
-        run_id, kind, key, time = self._run_id, record.kind, record.key, float(record.time)
-        if not self._has_store:
-            self._connection.create_store()
-            hold(self._connection, run_id)
-            self._has_store = True
-        state = str(record.data["state"]) if kind == "end" and "/" not in key else "unfinished"
-        with self._connection.writing(durable=kind in DURABLE_KINDS):
-            if self._length:
-                ours = self._execute(_EXTEND_RUN, state, time, run_id, self._length, self._started)
-            else:
-                ours = self._execute(_ADD_RUN, run_id, json.dumps(str(record.data.get("task", ""))), state, time, time)
-            if not ours:
-                raise StoreError(f"The run {run_id!r} was changed by another driver: resume it once that has stopped.")
-            checksum = _checksum(run_id, self._length, kind, key, text)
-            self._execute(_ADD_RECORD, run_id, self._length, kind, key, time, checksum, text)
-        if not self._length:
-            self._started = time
-        self._length += 1
+    def _compress_new(self, blobs: Mapping[str, bytes]) -> dict[str, bytes]:
+        return {digest: compress(data) for digest, data in blobs.items() if digest not in self._written_blobs}
 
-    def _execute(self, statement: str, *parameters: object) -> int:
-        database = self._connection.database
-        return int(database.execute_sql(statement.replace("?", database.param), parameters).rowcount)
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._mutex, self._connection.errors():
+            self._check_usable()
+            yield
 
+    @contextmanager
+    def _writing(self, blobs: Mapping[str, bytes], durable: bool) -> Iterator[None]:
+        """A transaction that adds these blobs too."""
+        self._check_usable()
+        with self._connection.errors():
+            if self._format != FORMAT:
+                self._connection.create_or_upgrade()
+                self._connection.hold(self._run_id)
+                self._format = FORMAT
+            with self._connection.writing(durable):
+                if blobs:
+                    self._connection.lock_blobs()
+                    self._stored_blobs.add(blobs, self._head.length)
+                yield
+        self._written_blobs.update(blobs)
 
-def _checksum(*fields: object) -> str:
-    text = "\n".join(map(str, fields))
-    return f"{zlib.crc32(text.encode()):08x}"
+    def _check_usable(self) -> None:
+        if self._refusal:
+            raise StoreError(self._refusal)

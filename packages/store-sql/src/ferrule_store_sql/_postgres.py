@@ -4,7 +4,8 @@ import hashlib
 import os
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
@@ -13,7 +14,7 @@ import peewee
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.utils import is_secret_name
 from ferrule_store_sql._connection import BUSY_SECONDS, DAMAGED, FORBIDDEN, FULL, LOCKED, Connection
-from ferrule_store_sql._tables import TABLES
+from ferrule_store_sql._tables import table_names
 
 try:
     import psycopg
@@ -26,6 +27,7 @@ _SETTINGS = (
     "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
 )
 _UNREACHABLE = "cannot be reached ({reason}): check the server, the URL and the password, then resume the run"
+_NO_NEW_TABLES = "needs new tables ({reason}): check its permissions, or store one run as a role that may create tables"
 # By SQLSTATE, or its first two characters.
 _PROBLEMS = {"53100": FULL, "55P03": LOCKED, "42501": FORBIDDEN, "25006": FORBIDDEN, "3F": FORBIDDEN}
 _PROBLEMS |= dict.fromkeys(["22", "42", "XX"], DAMAGED)
@@ -76,15 +78,20 @@ class PostgresConnection(Connection):
 
     def lock(self, run_id: str) -> bool:
         if not self._locked:
-            schema = self._value("SELECT current_schema()")
-            self._locked = bool(self._value("SELECT pg_try_advisory_lock(%s)", _lock_number(f"{schema}\n{run_id}")))
+            number = _lock_number(f"{self._schema}\n{run_id}")
+            self._locked = bool(self._value("SELECT pg_try_advisory_lock(%s)", number))
         return self._locked
 
     @contextmanager
     def creating(self) -> Iterator[None]:
         with self.writing(durable=True):
             self._value("SELECT pg_advisory_xact_lock(%s)", _lock_number("new"))
-            yield
+            try:
+                yield
+            except peewee.ProgrammingError as error:
+                if isinstance(cause := getattr(error, "orig", None), psycopg.errors.InsufficientPrivilege):
+                    raise self.failure(_NO_NEW_TABLES, cause) from error
+                raise
 
     @contextmanager
     def writing(self, durable: bool) -> Iterator[None]:
@@ -94,10 +101,16 @@ class PostgresConnection(Connection):
         with self.transaction():
             yield
 
+    def reading(self) -> AbstractContextManager[None]:
+        return self.transaction("BEGIN ISOLATION LEVEL REPEATABLE READ")
+
+    def lock_blobs(self, exclusive: bool = False) -> None:
+        function = "pg_advisory_xact_lock" if exclusive else "pg_advisory_xact_lock_shared"
+        self._value(f"SELECT {function}(%s)", _lock_number(f"{self._schema}\n\nblobs"))  # no run's id has a newline
+
     def tables(self) -> set[str]:
-        names = [table._meta.table_name for table in TABLES]
         query = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema() AND tablename = ANY(%s)"
-        return {name for (name,) in self.database.execute_sql(query, [names])}
+        return {name for (name,) in self.database.execute_sql(query, [list(table_names())])}
 
     def diagnose(self, error: BaseException) -> str:
         code = getattr(error, "sqlstate", None) or ""
@@ -109,6 +122,10 @@ class PostgresConnection(Connection):
             with suppress(peewee.PeeweeException, psycopg.Error):
                 self._value("SELECT pg_advisory_unlock_all()")
         super().close()
+
+    @cached_property
+    def _schema(self) -> object:
+        return self._value("SELECT current_schema()")
 
     def _value(self, query: str, *parameters: object) -> object:
         return self.database.execute_sql(query, parameters).fetchone()[0]

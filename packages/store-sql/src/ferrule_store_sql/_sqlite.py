@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -92,12 +92,13 @@ class SQLiteConnection(Connection):
         lock = self._lock_named("new")  # SQLite does not wait for its turn to change the journal mode
         with self._turn:
             if not lock.acquire(BUSY_SECONDS):
-                raise self.failure(LOCKED, "it is being created")
+                raise self.failure(LOCKED, "it is being created or upgraded")
             try:
                 with suppress(FileExistsError):
                     self._path.touch(0o600, exist_ok=False)
-                if not self.has_store():
+                if not self.format():
                     self._path.chmod(0o600)
+                    self.database.execute_sql("PRAGMA auto_vacuum = FULL")  # deleting runs shrinks the file
                     self.database.execute_sql("PRAGMA journal_mode = WAL")
                 with self.writing(durable=True):
                     yield
@@ -111,6 +112,12 @@ class SQLiteConnection(Connection):
             self._durable = durable
         with self._turn, self.transaction("BEGIN IMMEDIATE"):
             yield
+
+    def reading(self) -> AbstractContextManager[None]:
+        return self.transaction()
+
+    def lock_blobs(self, exclusive: bool = False) -> None:
+        """SQLite has only one writer at a time."""
 
     def tables(self) -> set[str]:
         return set(self.database.get_tables()) if self._path.exists() else set()

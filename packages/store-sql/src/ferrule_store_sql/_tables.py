@@ -1,8 +1,8 @@
-"""The tables of format 1. They are bound to no database: each query is given its connection."""
+"""The tables of format 2. They are bound to no database: each query is given its connection."""
 
-from peewee import CompositeKey, DoubleField, IntegerField, Model, TextField
+from peewee import BlobField, CompositeKey, DoubleField, IntegerField, Model, TextField
 
-FORMAT = 1
+FORMAT = 2
 
 
 class FormatRow(Model):
@@ -40,4 +40,40 @@ class RecordRow(Model):
         primary_key = CompositeKey("run_id", "sequence")
 
 
-TABLES = (FormatRow, RunRow, RecordRow)
+class BlobRow(Model):
+    digest = TextField(primary_key=True)  # SHA-256, before compression
+    data = BlobField()  # a Zstandard frame
+
+    class Meta:
+        table_name = "ferrule_blobs"
+
+
+class RunBlobRow(Model):
+    """A run has a blob, since just before its record `sequence`."""
+
+    run_id = TextField()
+    digest = TextField()
+    sequence = IntegerField()
+
+    class Meta:
+        table_name = "ferrule_run_blobs"
+        primary_key = CompositeKey("run_id", "digest")
+        indexes = ((("digest",), False),)
+        legacy_table_names = False  # names the index after its table
+
+
+class ReleasedBlobRow(Model):
+    """A deleted run had this blob, which is yet to be freed if no other run has it."""
+
+    digest = TextField(primary_key=True)
+
+    class Meta:
+        table_name = "ferrule_released_blobs"
+
+
+TABLES: dict[type[Model], int] = {FormatRow: 1, RunRow: 1, RecordRow: 1, BlobRow: 2, RunBlobRow: 2, ReleasedBlobRow: 2}
+"""Each with the format that added it."""
+
+
+def table_names(version: int = FORMAT) -> set[str]:
+    return {table._meta.table_name for table, since in TABLES.items() if since <= version}
