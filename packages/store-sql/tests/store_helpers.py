@@ -1,5 +1,7 @@
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from store_postgres import connect
@@ -76,8 +78,17 @@ def execute(url, statement):
         return cursor.fetchall() if cursor.description else None
 
 
-def contents(url):
-    return [execute(url, f"SELECT * FROM ferrule_{table} ORDER BY {key}") for table, key in _KEYS.items()]
+def contents(url, *tables):
+    """The rows of these tables; by default, of those that every format has."""
+    return [sorted(execute(url, f"SELECT * FROM ferrule_{table}")) for table in tables or ("format", "runs", "records")]
 
 
-_KEYS = {"format": "version", "runs": "run_id", "records": "run_id, sequence"}
+def filled(url, fixture, version=1):
+    """The URL, now of a copy of a store in data/."""
+    stem = Path(__file__).parent / "data" / f"{fixture}-format-{version}"
+    if url.startswith("sqlite"):
+        (path := Path(url.removeprefix("sqlite:///"))).parent.mkdir()
+        shutil.copyfile(stem.with_suffix(".db"), path)
+    else:
+        execute(url, stem.with_suffix(".sql").read_text())
+    return url

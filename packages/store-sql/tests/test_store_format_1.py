@@ -1,26 +1,12 @@
 """Stores that the first release wrote. Every later one must list, read and resume them."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 from store_format_runs import VALUES, Office, Total
-from store_helpers import answer, execute, seen
+from store_helpers import answer, filled, seen
 from store_nested_runs import Firm, database
 
 from ferrule import AgentToolCallError, SQLStore, StoreError
 from ferrule.stores import Unstored
-
-DATA = Path(__file__).parent / "data"
-
-
-def filled(store_url, fixture):
-    if store_url.startswith("sqlite"):
-        (path := Path(store_url.removeprefix("sqlite:///"))).parent.mkdir()
-        shutil.copyfile(DATA / f"{fixture}-format-1.db", path)
-    else:
-        execute(store_url, (DATA / f"{fixture}-format-1.sql").read_text())
-    return store_url
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 
+from ferrule.errors import StoreError
 from ferrule.snapshots import CHUNK_BYTES, blob_digest
 from ferrule_store_sql._connection import DAMAGED, Connection
 
@@ -19,7 +20,8 @@ _ADD_BLOB = (
     "ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE ferrule_blobs.data <> excluded.data"
 )
 _ADD_USE = "INSERT INTO ferrule_run_blobs (run_id, digest, sequence) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-_FIND = "SELECT {} FROM ferrule_run_blobs JOIN ferrule_blobs USING (digest) WHERE run_id = ? AND digest = ?"
+_HAS = "SELECT 1 FROM ferrule_run_blobs JOIN ferrule_blobs USING (digest) WHERE run_id = ? AND digest = ?"
+_GET = "SELECT data FROM ferrule_run_blobs LEFT JOIN ferrule_blobs USING (digest) WHERE run_id = ? AND digest = ?"
 _SHARE = (
     "INSERT INTO ferrule_run_blobs (run_id, digest, sequence) "
     "SELECT ?, digest, sequence FROM ferrule_run_blobs WHERE run_id = ? AND sequence < ?"
@@ -42,22 +44,23 @@ class RunBlobs:
         self._connection, self._run_id = connection, run_id
 
     def __contains__(self, digest: str) -> bool:
-        return bool(self._connection.execute(_FIND.format("1"), self._run_id, digest).fetchall())
+        return bool(self._connection.execute(_HAS, self._run_id, digest).fetchall())
 
     def __getitem__(self, digest: str) -> bytes:
         if (data := self.get(digest)) is None:
-            raise self._connection.failure(DAMAGED, f"the blob {digest} of the run {self._run_id!r} is missing")
+            raise self._damaged(digest)
         return data
 
     def get(self, digest: str) -> bytes | None:
-        if not (rows := self._connection.execute(_FIND.format("data"), self._run_id, digest).fetchall()):
+        """None if the run never had it."""
+        if not (rows := self._connection.execute(_GET, self._run_id, digest).fetchall()):
             return None
         try:
             data = zstd.ZstdDecompressor().decompress(rows[0][0], CHUNK_BYTES)
         except (zstd.ZstdError, TypeError):
             data = None
         if data is None or blob_digest(data) != digest:
-            raise self._connection.failure(DAMAGED, f"the blob {digest} of the run {self._run_id!r} is changed")
+            raise self._damaged(digest)
         return data
 
     def add(self, compressed: Mapping[str, bytes], sequence: int) -> None:
@@ -74,6 +77,9 @@ class RunBlobs:
         """Leave them all to `free_released`. The caller has locked the blobs for itself."""
         self._connection.execute(_RELEASE, self._run_id)
         self._connection.execute("DELETE FROM ferrule_run_blobs WHERE run_id = ?", self._run_id)
+
+    def _damaged(self, digest: str) -> StoreError:
+        return self._connection.failure(DAMAGED, f"the blob {digest} of the run {self._run_id!r} is changed or missing")
 
 
 def free_released(connection: Connection) -> None:
