@@ -8,9 +8,12 @@ from typing import Any
 
 from ferrule.executors import HostCall
 from ferrule.stores import Unstored
-from ferrule_sandbox.guest.codec import Codec, Placeholder, type_name
+from ferrule_sandbox._transfers import Transfers
+from ferrule_sandbox.guest.codec import Codec, Decoder, Placeholder, type_name
+from ferrule_sandbox.guest.codec.attachments import AttachingEncoder, detach
 from ferrule_sandbox.guest.wire import SerializationError
 
+_ANY_SANDBOX_MB = 64 << 10
 _PROTOCOLS = "bool call contains delitem enter exit getitem iter len next setitem str"
 _SPECIAL_METHODS = frozenset(f"__{name}__" for name in _PROTOCOLS.split())
 # The public attributes of these lead to the host's globals.
@@ -41,17 +44,28 @@ def _is_method(kind: type, name: str) -> bool:
 class HostCodec(Codec):
     """Sends a proxy for what it cannot copy. Proxied objects stay alive until the executor is reset."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory_mb: int = _ANY_SANDBOX_MB) -> None:
         super().__init__()
         self._lent: list[tuple[Any, Placeholder]] = []
         self._numbers: dict[int, int] = {}
+        self._transfers = Transfers(memory_mb << 20)
 
     def connect(self, settings: dict[str, Any]) -> None:
         """A new worker is about to start with these settings."""
+        self._transfers.connect(settings)
 
     def answer(self, question: Any) -> Any:
         """What a `WorkerCodec` asks."""
-        raise SerializationError("The host was asked for data that it does not have.")
+        return self._transfers.answer(question)
+
+    def encode(self, value: Any) -> Any:
+        encode = AttachingEncoder(self, self._transfers.limit)
+        tree = encode(value)
+        return self._transfers.offer(tree, encode) if encode.sizes else tree
+
+    def _decode(self, tree: Any) -> Any:
+        tree, key, sizes = detach(tree)
+        return Decoder(self, self._transfers.take(key, sizes) if sizes else (), from_sandbox=True)(tree)
 
     def is_opaque(self, value: Any) -> bool:
         return isinstance(value, Unstored)

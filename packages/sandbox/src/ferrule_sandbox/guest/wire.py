@@ -24,6 +24,16 @@ class SerializationError(ValueError):
     """A value cannot be encoded, or data does not describe a value."""
 
 
+class Attached(dict[str, Any]):
+    """A value's tree, whose `content` a worker fetches by itself. That lasts while the tree or a frame of it does."""
+
+    content: Any
+
+
+class _AttachedFrame(bytes):
+    body: Attached
+
+
 def dump_json(tree: Any) -> str:
     text = _dump(tree)
     _check_size(text)
@@ -41,7 +51,11 @@ def load_json(text: str) -> Any:
 
 
 def pack(verb: str, body: Any = None) -> bytes:
-    return dump_json([verb, body]).encode("ascii") + b"\n"
+    frame = dump_json([verb, body]).encode("ascii") + b"\n"
+    if isinstance(body, Attached):
+        frame = _AttachedFrame(frame)
+        frame.body = body
+    return frame
 
 
 def unpack(line: bytes) -> tuple[str, Any]:

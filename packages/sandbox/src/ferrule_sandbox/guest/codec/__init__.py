@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import binascii
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import Any, Callable
 
 from ..wire import MAX_FRAME_BYTES, MAX_ITEMS, SerializationError, too_large
-from . import libraries, standard
+from . import arrays, arrow, frames, images, standard
 from .records import Records, record_kind
 
 MAX_DEPTH = 100
 MAX_UNPACKED_BYTES = 256 << 20
 
+_UNPACKED_PER_BYTE = 8
 _EXACT_INTEGERS = 1 << 53
 _has_surrogate = re.compile("[\ud800-\udfff]").search
-_ENCODERS = {**standard.ENCODERS, **libraries.ENCODERS}
-_DECODERS = {**standard.DECODERS, **libraries.DECODERS}
+_ENCODERS = {**standard.ENCODERS, **arrays.ENCODERS, **frames.ENCODERS, **arrow.ENCODERS, **images.ENCODERS}
+_DECODERS = {**standard.DECODERS, **arrays.DECODERS, **frames.DECODERS, **arrow.DECODERS, **images.DECODERS}
 
 
 class Placeholder:
@@ -52,9 +54,11 @@ class Codec:
 
     def decode(self, tree: Any) -> Any:
         try:
-            return Decoder(self)(tree)
+            return self._decode(tree)
         except SerializationError:
             raise
+        except MemoryError as error:
+            raise SerializationError("There is not enough memory for the value: raise memory_mb.") from error
         except ImportError as error:
             raise SerializationError(f"Reading this value needs the package {error.name}: install it.") from error
         except Exception as error:
@@ -80,6 +84,9 @@ class Codec:
         """How a concrete path is spelt for the other side."""
         return str(path)
 
+    def _decode(self, tree: Any) -> Any:
+        return Decoder(self)(tree)
+
 
 def type_name(value: Any) -> str:
     kind = type(value)
@@ -88,6 +95,9 @@ def type_name(value: Any) -> str:
 
 class Encoder:
     """One value's encoding, which stops as soon as it is past a limit."""
+
+    attaches = False
+    """Whether arrays travel beside the tree. Such a tree is never stored."""
 
     def __init__(self, codec: Codec) -> None:
         self.codec: Codec = codec
@@ -134,6 +144,19 @@ class Encoder:
         if self._unpacked > MAX_UNPACKED_BYTES:
             raise too_large()
 
+    def check_room(self, size: int) -> None:
+        """Refuses a buffer of this size before anything is copied to make it."""
+        if size > MAX_FRAME_BYTES:
+            raise too_large()
+
+    def buffer(self, *pieces: Any) -> str | int:
+        """What stands in the tree for these runs of bytes, joined."""
+        self.check_room(sum(map(len, pieces)))
+        return standard.to_base64(b"".join(pieces), self)
+
+    def other(self, value: Any) -> tuple[str, Any]:
+        return self.codec.encode_other(value)
+
     def _tagged(self, value: Any) -> tuple[str, Any]:
         kind = type(value)
         if record_kind(kind) and not self.codec.is_opaque(value):
@@ -141,17 +164,20 @@ class Encoder:
         for base in kind.__mro__:
             encode = _ENCODERS.get(f"{str(base.__module__).partition('.')[0]}.{base.__name__}")
             if encode:
-                return encode(value, self) or self.codec.encode_other(value)
-        return self.codec.encode_other(value)
+                return encode(value, self) or self.other(value)
+        return self.other(value)
 
 
 class Decoder:
     """One tree's decoding. Tags come from a fixed table: nothing that the data names is imported or called."""
 
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, codec: Codec, attached: Sequence[Any] = (), from_sandbox: bool = False) -> None:
         self.codec = codec
+        self.from_sandbox = from_sandbox
         self.classes_made = 0
-        self._depth = self._unpacked = 0
+        self._attached = dict(enumerate(attached))
+        self._depth = 0
+        self._room = MAX_UNPACKED_BYTES + _UNPACKED_PER_BYTE * sum(map(len, attached))
 
     def __call__(self, tree: Any) -> Any:
         kind = type(tree)
@@ -175,9 +201,15 @@ class Decoder:
         return list(map(self, trees))
 
     def spend_unpacked(self, size: int) -> None:
-        self._unpacked += size
-        if self._unpacked > MAX_UNPACKED_BYTES:
+        self._room -= size
+        if self._room < 0:
             raise too_large()
+
+    def buffer(self, reference: str | int) -> Any:
+        """Writable bytes that no other part of the value shares."""
+        return (
+            bytearray(binascii.a2b_base64(reference)) if isinstance(reference, str) else self._attached.pop(reference)
+        )
 
     def _tagged(self, tag: str, payload: Any) -> Any:
         if tag == "handle":

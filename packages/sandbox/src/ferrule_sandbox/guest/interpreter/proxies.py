@@ -7,7 +7,10 @@ import os
 from functools import cache, partial
 from typing import Any, Callable
 
-from ..codec import Codec
+from ..codec import Codec, Decoder
+from ..codec.attachments import AttachingEncoder, attach, detach
+from ..wire import MAX_FRAME_BYTES
+from .transfers import Transfers
 
 CallHost = Callable[[list[Any], tuple[Any, ...], dict[str, Any]], Any]
 
@@ -17,7 +20,15 @@ class WorkerCodec(Codec):
 
     def __init__(self, call: CallHost, ask: Callable[[Any], Any], settings: dict[str, Any]) -> None:
         super().__init__()
-        self._call, self._ask, self._settings = call, ask, settings
+        self._call = call
+        self._transfers = Transfers(ask, settings)
+
+    def encode(self, value: Any) -> Any:
+        return self._encode(value, self._transfers.limit)
+
+    def encode_last_value(self, value: Any) -> Any:
+        """Nobody asked for a block's last value, so a large one is refused before it is copied."""
+        return self._encode(value, min(self._transfers.limit, MAX_FRAME_BYTES))
 
     def encode_other(self, value: Any) -> tuple[str, Any]:
         return ("handle", value._number) if isinstance(value, Handle) else super().encode_other(value)
@@ -29,6 +40,15 @@ class WorkerCodec(Codec):
     def path_text(self, path: Any) -> str:
         # The host has another working directory.
         return os.path.abspath(path) if os.path.exists(path) and not path.is_absolute() else str(path)
+
+    def _encode(self, value: Any, limit: int) -> Any:
+        encode = AttachingEncoder(self, limit)
+        tree = encode(value)
+        return attach(tree, self._transfers.send(encode), encode.sizes) if encode.sizes else tree
+
+    def _decode(self, tree: Any) -> Any:
+        tree, key, sizes = detach(tree)
+        return Decoder(self, self._transfers.fetch(key, sizes) if sizes else ())(tree)
 
 
 class Handle:

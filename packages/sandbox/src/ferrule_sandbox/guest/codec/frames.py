@@ -1,57 +1,22 @@
-"""The codec's tags for numpy, pandas, Pillow and matplotlib. They carry raw numbers, so no file parser reads them."""
+"""The codec's tags for pandas. A column travels as NumPy arrays, so neither side needs pyarrow."""
 
 from __future__ import annotations
 
-import binascii
 import re
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Callable
 
-from ..wire import MAX_FRAME_BYTES, MAX_ITEMS, too_large
-from .standard import decode_zone, encode_zone, to_base64
+from .arrays import as_array, objects
+from .standard import decode_zone, encode_zone
+from .texts import Texts
 
 if TYPE_CHECKING:
     from . import Decoder, Encoder
 
 _NULLABLE_DTYPE = r"(U?Int|Float)\d\d?|boolean|str|string"
-
-
-def _encode_array(array: Any, encode: Encoder) -> tuple[str, Any] | None:
-    if array.dtype.kind in "OT":
-        return "objectarray", [list(array.shape), encode.each(array.ravel())]
-    if array.dtype.hasobject:
-        return None
-    if array.nbytes > MAX_FRAME_BYTES:
-        raise too_large()
-    dtype = import_module("numpy.lib.format").dtype_to_descr(array.dtype)
-    return "array", [list(array.shape), encode(dtype), to_base64(array.tobytes(), encode)]
-
-
-def _decode_array(payload: Any, decode: Decoder) -> Any:
-    shape, description, text = payload
-    dtype = import_module("numpy.lib.format").descr_to_dtype(decode(description))
-    if dtype.hasobject or max(shape, default=0) > max(len(text), MAX_ITEMS):
-        raise ValueError("the array's type or shape does not fit its data")
-    return import_module("numpy").frombuffer(bytearray(binascii.a2b_base64(text)), dtype).reshape(shape)
-
-
-def _objects(values: list[Any]) -> Any:
-    return import_module("numpy").fromiter(values, object, len(values))
-
-
-def _encode_scalar(value: Any, encode: Encoder) -> tuple[str, Any]:
-    return "scalar", encode(import_module("numpy").asarray(value))
-
-
-def _encode_masked(array: Any, encode: Encoder) -> tuple[str, Any]:
-    return "maskedarray", encode.each([array.data, import_module("numpy.ma").getmaskarray(array)])
-
-
-def _array(tree: Any, decode: Decoder) -> Any:
-    array = decode(tree)
-    if not isinstance(array, import_module("numpy").ndarray):
-        raise TypeError("expected an array")
-    return array
+_MASKED_ARRAYS = {"b": "BooleanArray", "f": "FloatingArray", "i": "IntegerArray", "u": "IntegerArray"}
+_MAX_SEPARATE_COLUMNS = 50  # pandas warns of a fragmented frame at 100
 
 
 def _encode_column(column: Any, encode: Encoder) -> list[Any]:
@@ -67,31 +32,69 @@ def _encode_column(column: Any, encode: Encoder) -> list[Any]:
         return ["period", encode(column.array.asi8), column.array.freqstr]
     if isinstance(dtype, pandas.IntervalDtype):
         return ["interval", encode(column.array.left), encode(column.array.right), dtype.closed]
-    values = column.to_numpy(dtype=object)
-    if re.fullmatch(_NULLABLE_DTYPE, dtype.name):
-        return ["nullable", encode.each(values), dtype.name]
-    return ["numpy", encode(values)]
+    if isinstance(dtype, pandas.SparseDtype):
+        return ["sparse", encode(column.array.to_dense()), encode(dtype.fill_value)]
+    if isinstance(dtype, getattr(pandas, "ArrowDtype", ())):
+        return ["arrow", encode(column.array.__arrow_array__())]
+    if not re.fullmatch(_NULLABLE_DTYPE, dtype.name):
+        return ["numpy", encode(column.to_numpy(dtype=object))]
+    if not encode.attaches:  # stored digests depend on this form
+        return ["nullable", encode.each(column.to_numpy(dtype=object)), dtype.name]
+    if isinstance(dtype, pandas.StringDtype):
+        return _encode_strings(column.array, encode)
+    values = column.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.numpy_dtype.type())
+    return ["masked", encode(values), encode(column.array.isna())]
 
 
 def _decode_column(payload: Any, decode: Decoder) -> Any:
     pandas = import_module("pandas")
     kind, first, *rest = payload
     if kind == "numpy":
-        return _array(first, decode)
+        return as_array(first, decode)
     if kind == "category":
-        return pandas.Categorical.from_codes(_array(first, decode), _index(rest[0], decode), ordered=rest[1])
+        return pandas.Categorical.from_codes(as_array(first, decode), _index(rest[0], decode), ordered=rest[1])
     if kind == "zoned":
-        return pandas.DatetimeIndex(_array(first, decode)).tz_localize("UTC").tz_convert(decode_zone(rest[0])).array
+        return pandas.DatetimeIndex(as_array(first, decode)).tz_localize("UTC").tz_convert(decode_zone(rest[0])).array
     if kind == "period":
-        return pandas.arrays.PeriodArray(_array(first, decode), dtype=pandas.PeriodDtype(rest[0]))
+        return pandas.arrays.PeriodArray(as_array(first, decode), dtype=pandas.PeriodDtype(rest[0]))
     if kind == "interval":
         return pandas.arrays.IntervalArray.from_arrays(_index(first, decode), _index(rest[0], decode), rest[1])
+    if kind == "sparse":
+        values = as_array(first, decode)
+        return pandas.arrays.SparseArray(values, dtype=pandas.SparseDtype(values.dtype, decode(rest[0])))
+    if kind == "arrow":
+        return pandas.arrays.ArrowExtensionArray(decode(first))
     if kind == "nullable" and re.fullmatch(_NULLABLE_DTYPE, rest[0]):
-        # Before pandas 3, "str" would turn a missing value into the text "nan".
-        old_text = rest[0] == "str" and int(pandas.__version__.partition(".")[0]) < 3
-        values = _objects(decode.each(first))
-        return values if old_text else pandas.array(values, dtype=rest[0])
+        values = objects(decode.each(first))
+        return values if _is_unknown(rest[0]) else pandas.array(values, dtype=rest[0])
+    if kind == "strings":
+        return _decode_strings(Texts.decode(first, decode), *rest)
+    if kind == "masked":
+        values = as_array(first, decode)
+        return getattr(pandas.arrays, _MASKED_ARRAYS[values.dtype.kind])(values, as_array(rest[0], decode))
     raise ValueError("unknown kind of column")
+
+
+def _is_unknown(dtype_name: str) -> bool:
+    """Before pandas 3, "str" would turn a missing value into the text "nan"."""
+    return dtype_name == "str" and int(import_module("pandas").__version__.partition(".")[0]) < 3
+
+
+def _encode_strings(strings: Any, encode: Encoder) -> list[Any]:
+    in_arrow = strings.dtype.storage != "python"
+    if in_arrow:
+        texts = Texts.from_arrow(strings.__arrow_array__())
+    else:
+        texts = Texts.from_objects(strings.to_numpy(dtype=object), strings.isna())
+    return ["strings", texts.encode(encode), strings.dtype.name, in_arrow]
+
+
+def _decode_strings(texts: Texts, dtype_name: str, in_arrow: bool) -> Any:
+    if _is_unknown(dtype_name):
+        return texts.to_objects(float("nan"))
+    pandas, storage = import_module("pandas"), "pyarrow" if in_arrow and find_spec("pyarrow") else "python"
+    dtype = pandas.StringDtype(storage, float("nan")) if dtype_name == "str" else pandas.StringDtype(storage)
+    return dtype.__from_arrow__(texts.to_arrow()) if storage == "pyarrow" else pandas.array(texts.to_objects(), dtype)
 
 
 def _encode_index(index: Any, encode: Encoder) -> tuple[str, Any]:
@@ -107,7 +110,7 @@ def _encode_index(index: Any, encode: Encoder) -> tuple[str, Any]:
 def _decode_index(payload: Any, decode: Decoder) -> Any:
     column, name, frequency = payload
     values = _decode_column(column, decode)
-    index = import_module("pandas").Index(values, dtype=values.dtype, name=decode(name), tupleize_cols=False)
+    index = import_module("pandas").Index(values, values.dtype, copy=False, name=decode(name), tupleize_cols=False)
     try:
         return type(index)(index, freq=frequency) if frequency else index
     except ValueError:  # a custom calendar has a name that does not describe it
@@ -129,7 +132,7 @@ def _index(tree: Any, decode: Decoder) -> Any:
 
 def _series(column: Any, decode: Decoder, **options: Any) -> Any:
     values = _decode_column(column, decode)
-    return import_module("pandas").Series(values, dtype=values.dtype, **options)
+    return import_module("pandas").Series(values, dtype=values.dtype, copy=False, **options)
 
 
 def _encode_frame(frame: Any, encode: Encoder) -> tuple[str, Any]:
@@ -142,7 +145,7 @@ def _decode_frame(payload: Any, decode: Decoder) -> Any:
     data = {position: _series(column, decode) for position, column in enumerate(columns)}
     if any(len(series) != len(index) for series in data.values()):
         raise ValueError("a column and the index differ in length")
-    frame = import_module("pandas").DataFrame(data, index=range(len(index)))
+    frame = import_module("pandas").DataFrame(data, index=range(len(index)), copy=len(data) > _MAX_SEPARATE_COLUMNS)
     frame.index, frame.columns = index, labels
     return frame
 
@@ -152,43 +155,7 @@ def _decode_timestamp(payload: Any, decode: Decoder) -> Any:
     return moment.tz_localize("UTC").tz_convert(zone) if zone else moment
 
 
-def _encode_image(image: Any, encode: Encoder) -> tuple[str, Any]:
-    import zlib
-
-    image = image.to_raw() if hasattr(image, "to_raw") else image
-    encode.spend_unpacked(4 * image.width * image.height)
-    palette = [image.palette.mode, image.getpalette(image.palette.mode)] if image.palette else None
-    pixels = to_base64(zlib.compress(image.tobytes(), 1), encode)
-    return "image", [image.mode, list(image.size), pixels, palette, encode(image.info.get("transparency"))]
-
-
-def _decode_image(payload: Any, decode: Decoder) -> Any:
-    import zlib
-
-    mode, (width, height), pixels, palette, transparency = payload
-    size = 4 * max(width, 1) * max(height, 1)
-    decode.spend_unpacked(size)
-    data = zlib.decompressobj().decompress(binascii.a2b_base64(pixels), size)
-    image = import_module("PIL.Image").frombytes(mode, (width, height), data)
-    if palette:
-        image.putpalette(palette[1], palette[0])
-    if transparency is not None:
-        image.info["transparency"] = decode(transparency)
-    return image
-
-
-def _encode_figure(figure: Any, encode: Encoder) -> tuple[str, Any]:
-    from io import BytesIO
-
-    picture = BytesIO()
-    figure.savefig(picture, format="png")
-    return _encode_image(import_module("PIL.Image").open(picture), encode)
-
-
 ENCODERS: dict[str, Callable[[Any, Encoder], tuple[str, Any] | None]] = {
-    "numpy.ndarray": _encode_array,
-    "numpy.MaskedArray": _encode_masked,
-    "numpy.generic": _encode_scalar,
     "pandas.DataFrame": _encode_frame,
     "pandas.Series": lambda value, encode: (
         "series",
@@ -208,17 +175,9 @@ ENCODERS: dict[str, Callable[[Any, Encoder], tuple[str, Any] | None]] = {
     "pandas.Interval": lambda value, encode: ("interval", encode.each([value.left, value.right, value.closed])),
     "pandas.NaTType": lambda value, encode: ("nat", None),
     "pandas.NAType": lambda value, encode: ("na", None),
-    "PIL.Image": _encode_image,
-    "matplotlib.Figure": _encode_figure,
 }
 
 DECODERS: dict[str, Callable[[Any, Decoder], Any]] = {
-    "array": _decode_array,
-    "objectarray": lambda payload, decode: _objects(decode.each(payload[1])).reshape(payload[0]),
-    "maskedarray": lambda payload, decode: import_module("numpy.ma").array(
-        _array(payload[0], decode), mask=_array(payload[1], decode)
-    ),
-    "scalar": lambda payload, decode: _array(payload, decode)[()],
     "dataframe": _decode_frame,
     "series": lambda payload, decode: _series(
         payload[0], decode, index=_index(payload[1], decode), name=decode(payload[2])
@@ -235,5 +194,4 @@ DECODERS: dict[str, Callable[[Any, Decoder], Any]] = {
     "interval": lambda payload, decode: import_module("pandas").Interval(*decode.each(payload)),
     "nat": lambda payload, decode: import_module("pandas").NaT,
     "na": lambda payload, decode: import_module("pandas").NA,
-    "image": _decode_image,
 }
