@@ -18,6 +18,8 @@ ROOT = Path(__file__).resolve().parent.parent
 RELEASE = "d3e252a"
 PRIVATE = ("ferrule_sandbox.guest",)
 HOOKS = "ferrule.hookspecs"
+# Each is explained under "Changed defaults" in docs/compatibility.md.
+CHANGED_DEFAULTS = {("LocalPythonExecutor", "memory_mb")}
 
 
 def export_release(directory: Path) -> None:
@@ -54,6 +56,8 @@ def _follow_renames(module: griffe.Module) -> None:
 def is_break(change: griffe.Breakage) -> bool:
     if change.kind is BreakageKind.ATTRIBUTE_CHANGED_VALUE:
         return False  # griffe compares the source of the assignment, which no caller can see
+    if change.kind is BreakageKind.PARAMETER_CHANGED_DEFAULT:
+        return (change.obj.parent.name, change.old_value.name) not in CHANGED_DEFAULTS
     if change.kind is BreakageKind.CLASS_REMOVED_BASE:  # griffe also counts a base that has only moved
         return str(change.old_value[0]) not in map(str, change.obj.bases)
     if change.obj.path.startswith(HOOKS):  # an implementation names the arguments that it wants, in any order

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import ConfigurationError
 from ferrule.executors import Execution, ReplayEntries, ReplayLog
+from ferrule_executor_local._machine import default_memory_mb
+from ferrule_executor_local._requirements import checked_packages
 from ferrule_sandbox import WorkerExecutor, options
 
 if TYPE_CHECKING:
@@ -32,7 +34,8 @@ class LocalPythonExecutor(WorkerExecutor):
             working folder.
         network: Allow TCP and UDP, and from Linux 7.1 the Unix sockets in the scratch folder, `read` and `write`.
         env: The code's environment variables. It gets none of the host's.
-        memory_mb: For all of the code's processes together.
+        packages: pip requirements that have wheels. The host installs them on first use, into a cached environment.
+        memory_mb: For all of the code's processes together. By default, half of what the machine or its cgroup has.
         disk_mb: For the scratch folder, and for any one file elsewhere.
         max_processes: Processes and threads at one time.
         require_confinement: Refuse to start where the system cannot enforce everything, instead of warning.
@@ -54,7 +57,8 @@ class LocalPythonExecutor(WorkerExecutor):
         folder: PathName | None = None,
         network: bool = False,
         env: Mapping[str, str] | None = None,
-        memory_mb: int = 2048,
+        packages: Iterable[str] | None = None,
+        memory_mb: int | None = None,
         disk_mb: int = 1024,
         max_processes: int = 128,
         require_confinement: bool = False,
@@ -67,13 +71,15 @@ class LocalPythonExecutor(WorkerExecutor):
             raise ConfigurationError(f"folder names {self.folder!r}, which is a file: put it in read instead.")
         relative = any(not os.path.isabs(os.path.expanduser(path)) for path in (*read, *write))
         self._base = self.folder or (os.path.realpath(".") if relative else None)  # of the code's relative paths
+        self.packages = checked_packages(packages)
         self._launcher: Launcher | None = None
+        self._gaps: list[str] | None = None  # in the confinement of the latest worker
         super().__init__(
             additional_authorized_imports,
             max_print_outputs_length,
             additional_functions,
             timeout_seconds,
-            memory_mb=memory_mb,
+            memory_mb=default_memory_mb() if memory_mb is None else memory_mb,
             disk_mb=disk_mb,
             max_processes=max_processes,
             network=network,
@@ -81,6 +87,15 @@ class LocalPythonExecutor(WorkerExecutor):
             restore_state=not self.forks,
             require_confinement=require_confinement,
         )
+
+    @property
+    def confined(self) -> bool:
+        """Whether this system enforces all that docs/security.md guarantees. Asking starts no process."""
+        if self._gaps is not None:
+            return not self._gaps
+        from ferrule_sandbox import can_confine
+
+        return can_confine(brokered=self.forks)
 
     @property
     def scratch(self) -> Path:
@@ -109,8 +124,9 @@ class LocalPythonExecutor(WorkerExecutor):
         return self._open_launcher().start(self)
 
     def worker_started(self, greeting: dict[str, Any]) -> None:
-        if gaps := greeting["gaps"]:
-            self._open_launcher().report_gaps(gaps, self.require_confinement)
+        self._gaps = greeting["gaps"]
+        if self._gaps:
+            self._open_launcher().report_gaps(self._gaps, self.require_confinement)
 
     def cleanup(self) -> None:
         super().cleanup()

@@ -9,12 +9,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ferrule_executor_local._folders import Survey, is_within, survey
+from ferrule_executor_local._machine import cgroup_limits
 from ferrule_sandbox import WORKER_ENV
 
 # Not the whole of /usr or /etc: applications and their keys live there too.
 _SYSTEM = """
-/bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/local/bin /usr/local/lib /nix/store
-/usr/share/zoneinfo /usr/share/fonts /usr/share/fontconfig /usr/share/locale /etc/fonts
+/bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/local/bin /usr/local/lib /usr/local/libexec /nix/store
+/usr/share/git-core /usr/local/share/git-core /usr/share/perl /usr/share/perl5
+/usr/share/zoneinfo /usr/share/fonts /usr/local/share/fonts /usr/share/fontconfig /usr/share/locale /etc/fonts
 /etc/ld.so.cache /etc/localtime /etc/timezone /etc/mime.types /etc/os-release
 /dev/urandom /dev/random /dev/zero /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu
 """
@@ -28,12 +30,16 @@ _NETWORK = """
 def worker_environment() -> dict[str, str]:
     """Nothing of the host's, but for what Python needs in order to start, and the time zone."""
     needed = ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT", "TZ")
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
     return (
         {name: os.environ[name] for name in needed if name in os.environ}
         | WORKER_ENV
-        | {"PATH": path, "LANG": "C.UTF-8"}
+        | {"PATH": program_path(), "LANG": "C.UTF-8"}
     )
+
+
+def program_path() -> str:
+    local = ["/usr/local/bin"] if os.name == "posix" else []
+    return os.pathsep.join([os.path.dirname(sys.executable), *local, os.defpath])
 
 
 def search_path() -> list[str]:
@@ -62,6 +68,7 @@ def _readable(entries: tuple[str, ...], network: bool) -> tuple[str, ...]:
     paths = [*_SYSTEM.split(), *(_NETWORK.split() if network else ()), *_search_path(entries), sys.executable]
     paths += [os.path.join(sys.base_prefix, name) for name in ("lib", "lib64", *(["ssl"] if network else []))]
     paths.append(os.path.join(sys.prefix, "pyvenv.cfg"))
+    paths += map(str, cgroup_limits())  # libraries size their thread pools by them
     libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     paths += [path for path in libraries if os.path.isabs(path) and os.path.basename(path) in ("lib", "lib64")]
     outermost: list[str] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from ferrule_executor_local import _installation
 from ferrule_executor_local._bytecode import compile_in_background
 from ferrule_executor_local._folders import MAX_ENTRIES, Survey, is_within, mirror, survey
 from ferrule_executor_local._fork_server import FORK_SERVER
+from ferrule_executor_local._software import Software
 from ferrule_executor_local._workspace import Workspace
 from ferrule_sandbox import WorkerStream
 
@@ -37,12 +39,16 @@ class Launcher:
 
     def prepare(self, executor: LocalPythonExecutor) -> dict[str, Any]:
         """Get the workspace ready for a worker. Returns the settings that place and confine it."""
-        workspace = self.workspace
+        workspace, software = self.workspace, Software()
+        if executor.packages:
+            software.add_packages(executor.packages)
         if workspace.is_used and executor.restore_state:  # the repeated blocks will make their files again
             workspace.empty()
         modules, code = _installation.own_modules(executor.authorized_imports)
         works_in_place = self._base is not None and is_within(self._base, executor.write)
         visible = Survey() if works_in_place else self._mirror_base(executor)
+        if self._base and not works_in_place:
+            software.follow_links(os.path.join(workspace.root, "bin"))
         workspace.is_used = True
         return {
             "root": workspace.root,
@@ -53,8 +59,10 @@ class Launcher:
             "write": executor.write,
             "path": _installation.search_path(),
             "modules": modules,
+            "packages": software.site_packages,
+            "env": software.variables() | executor.env,
             "confine": {
-                "read": [*_installation.readable(executor.network), *executor.read, *code.files, *visible.files],
+                "read": [*software.readable(executor.network), *executor.read, *code.files, *visible.files],
                 "list": [*code.listable, *visible.listable],
                 "connect": executor.read,
             },

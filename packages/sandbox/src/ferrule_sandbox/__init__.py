@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ferrule_sandbox._serializer import SafeSerializer
     from ferrule_sandbox._streams import ChunkStream, WorkerStream, process_stream
     from ferrule_sandbox.guest.codec import Codec, Placeholder
+    from ferrule_sandbox.guest.confinement import can_confine
     from ferrule_sandbox.guest.interpreter import MAX_NAMES, BlockEnded, Interpreter
     from ferrule_sandbox.guest.prints import Prints
     from ferrule_sandbox.guest.process.scratch import remove_tree
@@ -31,6 +32,7 @@ __all__ = [
     "SerializationError",
     "WorkerExecutor",
     "WorkerStream",
+    "can_confine",
     "dump_json",
     "exception_for_code",
     "guest_command",
@@ -55,6 +57,7 @@ __getattr__ = lazy_exports(
         "SerializationError": ".guest.wire",
         "WorkerExecutor": "._executor",
         "WorkerStream": "._streams",
+        "can_confine": ".guest.confinement",
         "dump_json": ".guest.wire",
         "exception_for_code": "._exchange",
         "guest_command": "._bundle",

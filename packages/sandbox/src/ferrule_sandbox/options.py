@@ -18,6 +18,7 @@ __all__ = [
     "final_answer",
     "flag",
     "print_limit",
+    "requirements",
     "seconds",
     "tools",
     "whole_number",
@@ -40,6 +41,17 @@ def as_list(option: str, values: Iterable[Any] | None) -> list[Any]:
     if isinstance(values, str | bytes | os.PathLike) or not isinstance(values, Iterable | None):
         raise ConfigurationError(f"{option} must be a list, not {values!r}: put it in brackets.")
     return list(values or ())
+
+
+def requirements(packages: Iterable[str] | None) -> list[str]:
+    """pip requirements, none of which pip could take for an option."""
+    listed = as_list("packages", packages)
+    for package in listed:
+        if not (isinstance(package, str) and package.strip() and package.isprintable()):
+            raise ConfigurationError(f"Each of packages must be one line of text, not {package!r}.")
+        if (text := package.strip()).startswith("-"):
+            raise ConfigurationError(f'packages takes requirements such as "pandas>=2", not the pip option {text!r}.')
+    return [package.strip() for package in listed]
 
 
 def whole_number(option: str, value: Any, least: int, most: int = 1 << 30) -> int:

@@ -11,7 +11,7 @@ from ferrule.executors import Execution, ReplayLog
 from ferrule.registry import keywords_of
 from ferrule.utils import did_you_mean
 from ferrule_sandbox._remote import RemotePythonExecutor
-from ferrule_sandbox.options import as_list
+from ferrule_sandbox.options import as_list, requirements
 
 __all__ = [
     "MAX_FILES",
@@ -59,7 +59,7 @@ class ProvisionedExecutor(RemotePythonExecutor):
         python: str = "python3",
         **options: Any,
     ) -> None:
-        self.packages = None if packages is None else [_requirement(each) for each in as_list("packages", packages)]
+        self.packages = None if packages is None else requirements(packages)
         self.files = existing_paths("files", files)
         self.python = checked_text("python", python)
         super().__init__(additional_imports, logger, allow_pickle, **options)
@@ -140,13 +140,6 @@ def existing_paths(option: str, names: Iterable[PathName] | None) -> list[Path]:
             raise ConfigurationError(f"{option} names {path}, which is neither a file nor a folder: leave it out.")
         paths.append(path)
     return paths
-
-
-def _requirement(package: object) -> str:
-    text = checked_text("Each of packages", package).strip()
-    if text.startswith("-"):
-        raise ConfigurationError(f'packages takes requirements such as "pandas>=2", not the pip option {text!r}.')
-    return text
 
 
 def _named_files(path: Path) -> Iterator[tuple[str, Path]]:

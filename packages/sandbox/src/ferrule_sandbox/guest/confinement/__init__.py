@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from . import landlock, seccomp
@@ -45,6 +46,15 @@ def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str],
         SIGNALS: abi and filtered and abi < landlock.SIGNALS_ABI and listener is None,
     }
     return [gap for gap, is_open in gaps.items() if is_open], listener
+
+
+@cache
+def can_confine(brokered: bool = True) -> bool:
+    """Whether `confine` would leave no gap in a child of this process."""
+    if not (libc() and (abi := landlock.version())):
+        return False
+    needs_broker = abi < landlock.SIGNALS_ABI
+    return (brokered or not needs_broker) and seccomp.is_available(needs_broker)
 
 
 def rehearse_confinement() -> None:

@@ -49,12 +49,16 @@ def die_with_parent() -> None:
         libc().prctl(_PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
 
 
+def forbid_new_privileges() -> None:
+    if libc().prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0):
+        raise OSError("the kernel refused no_new_privs")
+
+
 def drop_privileges(keep_file_access: bool) -> None:
     """For good, even as root. With `keep_file_access`, root can still use a granted folder that another user owns."""
     import struct
 
-    if libc().prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0):
-        raise OSError("the kernel refused no_new_privs")
+    forbid_new_privileges()
     header = struct.pack("Ii", _CAPABILITY_VERSION_3, 0)
     wanted = _CAP_DAC_OVERRIDE if keep_file_access and os.geteuid() == 0 else 0
     for kept in (wanted, 0):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import errno
 import os
 import struct
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from .kernel import system_call
+from .kernel import forbid_new_privileges, system_call
 from .syscalls import architecture
 
 STARTS = ("clone", "fork", "vfork")
@@ -71,6 +72,25 @@ def install(policy: Policy) -> int | None:
     return None
 
 
+def is_available(with_broker: bool) -> bool:
+    """Tries a filter that allows everything. It binds only the thread that loads it, which then ends."""
+    from threading import Thread
+
+    loaded: list[int] = []
+
+    def load() -> None:
+        with suppress(OSError):
+            forbid_new_privileges()
+            loaded.append(_load(_assemble(_give(_ALLOW)), _NEW_LISTENER if with_broker else 0))
+
+    thread = Thread(target=load)
+    thread.start()
+    thread.join()
+    if loaded and with_broker:
+        os.close(loaded[0])
+    return bool(loaded)
+
+
 def _load(code: bytes, flags: int) -> int:
     import ctypes
 
@@ -92,6 +112,10 @@ def program(policy: Policy) -> bytes:
     code = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, machine), *_give(_KILL), (_LOAD, 0, 0, _NUMBER)]
     by_number = sorted((numbers[name], rule) for name, rule in rules.items() if name in numbers)
     code += _search(by_number, numbers[_LAST_REVIEWED])
+    return _assemble(code)
+
+
+def _assemble(code: list[Instruction]) -> bytes:
     return b"".join(struct.pack("HBBI", *instruction) for instruction in code)
 
 

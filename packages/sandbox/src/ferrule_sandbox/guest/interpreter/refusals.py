@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import errno
+import sys
 from typing import Any
 
 _MAX_LINKED = 10
+_MISSING = (
+    '\nOnly the user can add a module: a library with executor_kwargs={"packages": [...]}, '
+    "or one of their own by naming it in additional_authorized_imports."
+)
 
 
 def explanation(error: BaseException | None, settings: dict[str, Any]) -> str:
@@ -18,8 +23,14 @@ def explanation(error: BaseException | None, settings: dict[str, Any]) -> str:
         if isinstance(error, PermissionError) and error.filename and "confine" in settings:
             writable = ", ".join(["its working folder", *settings["write"]])
             return f"\nCode may read only the files that it was given, and write only in {writable}."
+        if isinstance(error, ModuleNotFoundError) and error.name and _is_third_party(error.name):
+            return _MISSING
         error = error.__cause__ or error.__context__
     return ""
+
+
+def _is_third_party(module: str) -> bool:
+    return "." not in module and module not in getattr(sys, "stdlib_module_names", ())
 
 
 def _is_from_a_socket(error: OSError) -> bool:

@@ -78,6 +78,7 @@ def _become_worker(pipes: Pipes, control: socket.socket, meanwhile: Callable[[],
     control.close()
     if listener is not None:
         os.close(listener)
+    startup.add_packages(settings)
     Worker(settings, pipes.worker_in, pipes.worker_out, pipes.wake).serve()
 
 

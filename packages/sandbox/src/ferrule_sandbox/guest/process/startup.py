@@ -64,6 +64,17 @@ def prepare(settings: dict[str, Any]) -> None:
         when_imported("multiprocessing.synchronize", use_private_semaphores)
 
 
+def add_packages(settings: dict[str, Any]) -> None:
+    """Put "packages" ahead of the host's. Its .pth files are code, so the process must be confined by now."""
+    if folder := settings.get("packages"):
+        import site
+
+        hosts = [index for index, path in enumerate(sys.path) if path.endswith(("site-packages", "dist-packages"))]
+        sys.path.insert(min(hosts, default=-1), folder)
+        site.addsitedir(folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), folder]))
+
+
 def limit_resources(settings: dict[str, Any]) -> None:
     import resource
 

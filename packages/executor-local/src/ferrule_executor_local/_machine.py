@@ -1,0 +1,42 @@
+"""How large this machine is, or the share of it that this process's control group has."""
+
+import os
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+_MEMBERSHIP, _HIERARCHY = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller. Version 2 has one hierarchy, which names none.
+_LIMITS = {
+    "": ("memory.max", "cpu.max"),
+    "memory": ("memory.limit_in_bytes",),
+    "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us"),
+}
+_LEAST_MB, _UNKNOWN_MB = 256, 2048
+
+
+def default_memory_mb() -> int:
+    """Half of the memory, which leaves room for the host and for the copies that are kept for rollback."""
+    if not hasattr(os, "sysconf"):
+        return _UNKNOWN_MB
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for file in cgroup_limits():
+        if file.name.startswith("memory."):
+            with suppress(OSError, ValueError):  # "max" is no limit
+                sizes.append(int(file.read_bytes()))
+    return max(_LEAST_MB, min(sizes) // 2 >> 20)
+
+
+def cgroup_limits() -> list[Path]:
+    """The files with the limits of this process's group and of each group above it."""
+    try:
+        memberships = [line.split(":", 2) for line in os.fsdecode(_MEMBERSHIP.read_bytes()).splitlines()]
+    except OSError:
+        return []
+    files = [
+        _HIERARCHY / controller / group / name
+        for _, controllers, path in memberships
+        for controller in controllers.split(",")
+        for name in _LIMITS.get(controller, ())
+        for group in PurePosixPath(path.lstrip("/"), name).parents
+    ]
+    return [file for file in files if os.path.exists(file)]

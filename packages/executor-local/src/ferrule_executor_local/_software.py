@@ -1,0 +1,71 @@
+"""The programs and packages that one sandbox can use."""
+
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from contextlib import suppress
+from functools import cache
+
+from ferrule_executor_local import _installation
+from ferrule_executor_local._folders import is_within
+
+# Stands in for the system's, which may hold credentials: git gives up on a file that it can see and cannot read.
+_GIT_CONFIG = os.path.realpath(os.path.join(os.path.dirname(__file__), "gitconfig"))
+# These pass over links in silence. With `-d read`, grep's `-R` has no effect until it is given `-r`.
+_FOLLOWING_LINKS = {"grep": "-R -d read", "find": "-L", "rg": "--follow"}
+
+
+class Software:
+    """The host's Python environment and the system's programs, and what is put in front of them."""
+
+    def __init__(self) -> None:
+        self.site_packages: str | None = None
+        self._programs = _installation.program_path()
+        self._granted = [_GIT_CONFIG, *_environment_scripts()]
+
+    def add_packages(self, requirements: list[str]) -> None:
+        from ferrule_executor_local._packages import environment_with
+
+        environment = environment_with(requirements)
+        self.site_packages = environment.site_packages
+        self._programs = environment.scripts + os.pathsep + self._programs
+        self._granted.append(str(environment.root))
+
+    def follow_links(self, folder: str) -> None:
+        """Put wrappers in `folder` that make the search programs take a link for the file that it leads to."""
+        if sys.platform != "linux":  # other systems' programs have other options
+            return
+        os.makedirs(folder, exist_ok=True)
+        for name, options in _FOLLOWING_LINKS.items():
+            if program := shutil.which(name, path=self._programs):
+                with suppress(FileExistsError), open(os.path.join(folder, name), "x", encoding="utf-8") as wrapper:
+                    wrapper.write(f'#!/bin/sh\nexec {shlex.quote(program)} {options} "$@"\n')
+                    os.fchmod(wrapper.fileno(), 0o755)
+        self._programs = folder + os.pathsep + self._programs
+        self._granted.append(folder)
+
+    def readable(self, network: bool) -> list[str]:
+        return [*_installation.readable(network), *self._granted]
+
+    def variables(self) -> dict[str, str]:
+        return {"PATH": self._programs, "GIT_CONFIG_SYSTEM": _GIT_CONFIG, "GIT_ATTR_NOSYSTEM": "1"}
+
+
+def _environment_scripts() -> list[str]:
+    """Only the programs, and not their folder: people keep keys in `activate` and in files beside it."""
+    folder = sysconfig.get_path("scripts")
+    try:
+        return _programs_in(folder, os.stat(folder).st_mtime_ns)
+    except OSError:
+        return []
+
+
+@cache
+def _programs_in(folder: str, _modified: int) -> list[str]:
+    if is_within(os.path.realpath(folder), _installation.readable(network=False)):
+        return []
+    with os.scandir(os.path.realpath(folder)) as entries:
+        files = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
+    return [file.path for file in files if file.stat().st_mode & 0o111 and "activate" not in file.name.lower()]
