@@ -1,3 +1,4 @@
+import sqlite3
 import time
 from contextlib import closing
 
@@ -50,6 +51,14 @@ def test_a_run_that_goes_on_after_it_was_listed_stays(ferrule, store, monkeypatc
         patch.setattr(SQLStore, "runs", lambda self: listed)
         assert ferrule("runs", "prune", "--older-than", "30d").out == "a\n"
     assert ids(store) == ["b", "new", "p"]
+
+
+def test_a_damaged_run_is_named_and_the_others_still_go(ferrule, store):
+    with closing(sqlite3.connect("runs.db", isolation_level=None)) as database:
+        database.execute("UPDATE ferrule_records SET data = '' WHERE run_id = 'a'")
+    result = ferrule("runs", "prune", "--older-than", "30d")
+    assert (result.code, result.out, ids(store)) == (ExitCode.FAILED, "b\n", ["a", "new", "p"])
+    assert "a was kept" in result.err
 
 
 @pytest.mark.parametrize(

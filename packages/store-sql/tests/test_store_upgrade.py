@@ -72,21 +72,22 @@ def test_any_write_upgrades_and_changes_no_record(store, write):
 
 @pytest.mark.needs("processes to kill")
 def test_an_upgrade_that_is_killed_at_any_statement_loses_nothing(store):
-    def die_before_statement(number):
+    def die_after_statement(number):
         statements, execute_sql = count(), peewee.Database.execute_sql
 
-        def execute_or_die(*arguments, **options):
+        def execute_and_die(*arguments, **options):
+            cursor = execute_sql(*arguments, **options)
             if next(statements) == number:
                 os.kill(os.getpid(), signal.SIGKILL)
-            return execute_sql(*arguments, **options)
+            return cursor
 
         with closing(store.open(f"new {number}")) as log:
-            peewee.Database.execute_sql = execute_or_die
+            peewee.Database.execute_sql = execute_and_die
             log.append(Record("task", "0", {"task": "long" * 2000}))
 
     before, paused, formats = old_records(store), store.load("paused").pending, []
     while formats[-1:] != [2]:
-        (writer := fork.Process(target=die_before_statement, args=[len(formats)])).start()
+        (writer := fork.Process(target=die_after_statement, args=[len(formats)])).start()
         writer.join()
         assert writer.exitcode == -signal.SIGKILL
         assert (old_records(store), store.load("paused").pending, len(store.runs())) == (before, paused, 4)

@@ -110,11 +110,12 @@ class Connection(ABC):
     @contextmanager
     def transaction(self, begin: str = "BEGIN") -> Iterator[None]:
         """A full disk or a lost connection ends the transaction itself, and that error is the one to report."""
-        self.database.execute_sql(begin)
+        driver = self.database.connection()
+        driver.execute(begin)
         try:
             yield
-            self.database.execute_sql("COMMIT")
+            driver.commit()
         except BaseException:
             with suppress(self.driver_error):
-                self.database.connection().rollback()
+                driver.rollback()
             raise

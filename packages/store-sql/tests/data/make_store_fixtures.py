@@ -13,22 +13,25 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
 
+import store_blob_runs  # noqa: E402
 import store_format_runs  # noqa: E402
 import store_nested_runs  # noqa: E402
 from store_postgres import program, running_server  # noqa: E402
 
 from ferrule_store_sql._tables import FORMAT  # noqa: E402
 
-for name, write_runs in {"runs": store_format_runs.write_runs, "nested": store_nested_runs.write_runs}.items():
+for name, module in {"runs": store_format_runs, "nested": store_nested_runs, "blobs": store_blob_runs}.items():
     file, dump = (HERE / f"{name}-format-{FORMAT}.{ending}" for ending in ("db", "sql"))
     if file.exists() or dump.exists():
         continue
-    write_runs(f"sqlite:///{file}")
+    module.write_runs(f"sqlite:///{file}")
     file.chmod(0o644)
     with running_server() as url:
-        write_runs(url)
+        module.write_runs(url)
         command = [program("pg_dump"), "--inserts", "--no-owner", "--no-privileges", url]
         text = subprocess.check_output(command, text=True)
     # Only the tables and their rows are kept, in no schema, so that a test can load them into its own.
-    statements = re.findall(r"^(?:CREATE TABLE|ALTER TABLE|INSERT INTO) .*?;$", text, re.MULTILINE | re.DOTALL)
+    statements = re.findall(
+        r"^(?:CREATE TABLE|CREATE INDEX|ALTER TABLE|INSERT INTO) .*?;$", text, re.MULTILINE | re.DOTALL
+    )
     dump.write_text("".join(statement.replace("public.", "", 1) + "\n" for statement in statements))
