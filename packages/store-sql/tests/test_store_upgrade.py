@@ -73,16 +73,20 @@ def test_any_write_upgrades_and_changes_no_record(store, write):
 @pytest.mark.needs("processes to kill")
 def test_an_upgrade_that_is_killed_at_any_statement_loses_nothing(store):
     def die_after_statement(number):
-        statements, execute_sql = count(), peewee.Database.execute_sql
+        statements = count()
 
-        def execute_and_die(*arguments, **options):
-            cursor = execute_sql(*arguments, **options)
-            if next(statements) == number:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return cursor
+        def fatal(execute_statement):
+            def execute_and_die(*arguments, **options):
+                cursor = execute_statement(*arguments, **options)
+                if next(statements) == number:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return cursor
+
+            return execute_and_die
 
         with closing(store.open(f"new {number}")) as log:
-            peewee.Database.execute_sql = execute_and_die
+            peewee.Database.execute_sql = fatal(peewee.Database.execute_sql)
+            Connection.execute = fatal(Connection.execute)
             log.append(Record("task", "0", {"task": "long" * 2000}))
 
     before, paused, formats = old_records(store), store.load("paused").pending, []

@@ -59,8 +59,8 @@ class Connection(ABC):
         self.database.close()
 
     def execute(self, statement: str, *parameters: object) -> Any:
-        """Gives a cursor. The statement has a "?" for each parameter."""
-        return self.database.execute_sql(statement.replace("?", self.database.param), parameters)
+        """Gives the driver's cursor, whose rows must all be fetched. The statement has a "?" for each parameter."""
+        return self.database.connection().execute(statement.replace("?", self.database.param), parameters)
 
     def hold(self, run_id: str) -> None:
         if not self.lock(run_id):
