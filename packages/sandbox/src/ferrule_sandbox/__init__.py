@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ferrule_sandbox._bundle import WORKER_ENV, guest_command, worker_command
     from ferrule_sandbox._exchange import exception_for_code
     from ferrule_sandbox._executor import WorkerExecutor
+    from ferrule_sandbox._lending import HandleWarning, handle
     from ferrule_sandbox._remote import RemotePythonExecutor
     from ferrule_sandbox._serializer import SafeSerializer
     from ferrule_sandbox._streams import ChunkStream, WorkerStream, process_stream
@@ -24,6 +25,7 @@ __all__ = [
     "BlockEnded",
     "ChunkStream",
     "Codec",
+    "HandleWarning",
     "Interpreter",
     "Placeholder",
     "Prints",
@@ -36,6 +38,7 @@ __all__ = [
     "dump_json",
     "exception_for_code",
     "guest_command",
+    "handle",
     "load_json",
     "process_stream",
     "remove_tree",
@@ -49,6 +52,7 @@ __getattr__ = lazy_exports(
         "BlockEnded": ".guest.interpreter",
         "ChunkStream": "._streams",
         "Codec": ".guest.codec",
+        "HandleWarning": "._lending",
         "Interpreter": ".guest.interpreter",
         "Placeholder": ".guest.codec",
         "Prints": ".guest.prints",
@@ -61,6 +65,7 @@ __getattr__ = lazy_exports(
         "dump_json": ".guest.wire",
         "exception_for_code": "._exchange",
         "guest_command": "._bundle",
+        "handle": "._lending",
         "load_json": ".guest.wire",
         "process_stream": "._streams",
         "remove_tree": ".guest.process.scratch",

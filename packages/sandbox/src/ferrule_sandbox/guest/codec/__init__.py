@@ -21,6 +21,8 @@ _has_surrogate = re.compile("[\ud800-\udfff]").search
 _ENCODERS = {**standard.ENCODERS, **arrays.ENCODERS, **frames.ENCODERS, **arrow.ENCODERS, **images.ENCODERS}
 _DECODERS = {**standard.DECODERS, **arrays.DECODERS, **frames.DECODERS, **arrow.DECODERS, **images.DECODERS}
 
+EncodeOther = Callable[[Any], tuple[str, Any]]
+
 
 class Placeholder:
     """Stands for a value that could not be copied. It prints as `text`."""
@@ -99,8 +101,9 @@ class Encoder:
     attaches = False
     """Whether arrays travel beside the tree. Such a tree is never stored."""
 
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, codec: Codec, other: EncodeOther | None = None) -> None:
         self.codec: Codec = codec
+        self._other = other or codec.encode_other
         self._depth = self._items = self._bytes = self._unpacked = 0
 
     def __call__(self, value: Any) -> Any:
@@ -154,9 +157,6 @@ class Encoder:
         self.check_room(sum(map(len, pieces)))
         return standard.to_base64(b"".join(pieces), self)
 
-    def other(self, value: Any) -> tuple[str, Any]:
-        return self.codec.encode_other(value)
-
     def _tagged(self, value: Any) -> tuple[str, Any]:
         kind = type(value)
         if record_kind(kind) and not self.codec.is_opaque(value):
@@ -164,8 +164,8 @@ class Encoder:
         for base in kind.__mro__:
             encode = _ENCODERS.get(f"{str(base.__module__).partition('.')[0]}.{base.__name__}")
             if encode:
-                return encode(value, self) or self.other(value)
-        return self.other(value)
+                return encode(value, self) or self._other(value)
+        return self._other(value)
 
 
 class Decoder:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..wire import Attached, SerializationError
-from . import Codec, Encoder
+from . import Codec, EncodeOther, Encoder
 
 MAX_INLINE_BYTES = 256 << 10
 CHUNK_BYTES = 4 << 20
@@ -25,8 +25,8 @@ class AttachingEncoder(Encoder):
 
     attaches = True
 
-    def __init__(self, codec: Codec, limit: int) -> None:
-        super().__init__(codec)
+    def __init__(self, codec: Codec, limit: int, other: EncodeOther | None = None) -> None:
+        super().__init__(codec, other)
         self.pieces: list[Any] = []
         self.sizes: list[int] = []
         self._limit = limit

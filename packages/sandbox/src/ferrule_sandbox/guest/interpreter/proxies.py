@@ -51,6 +51,10 @@ class WorkerCodec(Codec):
         return Decoder(self, self._transfers.fetch(key, sizes) if sizes else ())(tree)
 
 
+class EndOfIteration(Exception):
+    """What the host raises for a `StopIteration`, which could not pass through the generators that serve a call."""
+
+
 class Handle:
     """An object that stays on the host."""
 
@@ -86,7 +90,12 @@ class Handle:
     def _invoke(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "__exit__":
             args = (None if args[0] is None or issubclass(args[0], SystemExit) else repr(args[1]),)
-        return self._call(["call", self._number, name], args, kwargs)
+        try:
+            return self._call(["call", self._number, name], args, kwargs)
+        except Exception as error:
+            if type(error).__name__ == EndOfIteration.__name__:
+                raise StopIteration from None
+            raise
 
 
 @cache
