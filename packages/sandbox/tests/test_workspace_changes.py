@@ -46,6 +46,13 @@ def test_a_diff_is_the_one_that_git_writes(project):
     assert list(changes) == ["a.py", "b.py", "empty", "link", "new/c.py", "old/c.py", "with space"]
 
 
+def test_a_rename_may_change_only_the_case(project):
+    (project.copy / "a.py").rename(project.copy / "A.py")
+    (project.copy / "old").rename(project.copy / "Old")
+    project.end_turn().apply()
+    assert sorted(os.listdir(project.source)) == [".env", ".git", ".gitignore", "A.py", "Old", "b.py"]
+
+
 def test_nothing_is_pending_after_an_apply_or_a_discard(project):
     write(project.copy, {"a.py": "new"})
     discarded, applied = project.end_turn(), project.end_turn()

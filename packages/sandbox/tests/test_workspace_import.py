@@ -227,6 +227,13 @@ def test_agents_md_is_in_the_instructions(source):
     assert "'web/AGENTS.md'" in instructions
 
 
+@pytest.mark.parametrize(
+    ("content", "end"), [("x" * 40_000, "rest in the file.)"), ("x".encode("utf-16"), "UTF-16.)")], ids=["long", "wide"]
+)
+def test_an_agents_md_that_cannot_be_quoted_whole(source, content, end):
+    assert load(write(source, {"AGENTS.md": content})).instructions.endswith(end)
+
+
 @pytest.mark.parametrize(("target", "shown"), [("GUIDE.md", True), (".env", False)])
 def test_a_linked_agents_md_is_read_unless_its_target_was_left_out(source, target, shown):
     (write(source, {target: "CANARY"}) / "AGENTS.md").symlink_to(target)

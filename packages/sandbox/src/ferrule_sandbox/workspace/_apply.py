@@ -15,13 +15,12 @@ from ferrule_sandbox.workspace._journal import (
     Disturbed,
     Remove,
     commit,
-    is_real_directory,
     locked,
     stamp,
     write_durably,
 )
 from ferrule_sandbox.workspace._names import link_stays_inside, parents, some_of
-from ferrule_sandbox.workspace._versions import EXECUTABLE, LINK, Change, ReadBlob, Version, version_on_disk
+from ferrule_sandbox.workspace._versions import EXECUTABLE, LINK, Change, Disk, ReadBlob, Version
 
 
 def apply_changes(
@@ -36,12 +35,13 @@ def apply_changes(
             )
     # Stamped before they are read, so that the journal notices any edit that the comparison misses.
     removals = [Remove(name, stamp(root / name)) for name, old, _ in changes if old]
-    conflicts = [name for name, old, _ in changes if version_on_disk(root, name) != old]
+    disk = Disk(root)
+    conflicts = [name for name, old, _ in changes if disk.version(name) != old]
     if not conflicts:
-        removals += _emptied_directories(root, changes, kept)
-        creations = _creations(root, changes, read)
+        removals += _emptied_directories(disk, changes, kept)
+        creations = _creations(disk, changes, read)
         leaving = {step.name for step in removals}
-        conflicts = [name for name, _ in creations if _is_taken(root, name) and name not in leaving]
+        conflicts = [name for name, _ in creations if disk.entry(name) and name not in leaving]
     if conflicts:
         raise _conflict(root, conflicts)
     try:
@@ -61,32 +61,28 @@ def exclusive(root: Path) -> Iterator[list[int]]:
         yield lock
 
 
-def _emptied_directories(root: Path, changes: Sequence[Change], kept: Collection[str]) -> list[Remove]:
+def _emptied_directories(disk: Disk, changes: Sequence[Change], kept: Collection[str]) -> list[Remove]:
     leaving = {name for name, old, _ in changes if old}
     candidates = {parent for name in leaving for parent in parents(name)}
     for name, _, new in changes:
-        if new and is_real_directory(root, name):  # a file takes a directory's place
-            candidates.update(Path(path).relative_to(root).as_posix() for path, _, _ in os.walk(root / name))
+        if new and disk.is_directory(name):  # a file takes a directory's place
+            candidates.update(Path(path).relative_to(disk.root).as_posix() for path, *_ in os.walk(disk.root / name))
     removals = []
     for directory in sorted(candidates.difference(kept), reverse=True):
-        if all(f"{directory}/{each}" in leaving for each in os.listdir(root / directory)):
+        if all(f"{directory}/{each}" in leaving for each in disk.listing(directory)):
             leaving.add(directory)
             removals.append(Remove(directory, EMPTY_DIRECTORY))
     return removals
 
 
-def _creations(root: Path, changes: Sequence[Change], read: ReadBlob) -> list[Create]:
+def _creations(disk: Disk, changes: Sequence[Change], read: ReadBlob) -> list[Create]:
     needed = sorted({parent for name, _, new in changes if new for parent in parents(name)})
-    steps = [Create(name, Path.mkdir) for name in needed if not is_real_directory(root, name)]
+    steps = [Create(name, Path.mkdir) for name in needed if not disk.is_directory(name)]
     for name, old, new in changes:
         if new:
-            replaced = (root / name).stat() if old and old.mode != LINK else None
+            replaced = (disk.root / name).stat() if old and old.mode != LINK else None
             steps.append(Create(name, partial(_write, new, read, replaced)))
     return steps
-
-
-def _is_taken(root: Path, name: str) -> bool:
-    return is_real_directory(root, os.path.dirname(name)) and os.path.lexists(root / name)
 
 
 def _write(version: Version, read: ReadBlob, replaced: os.stat_result | None, path: Path) -> None:

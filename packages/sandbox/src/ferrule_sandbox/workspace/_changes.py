@@ -14,7 +14,7 @@ from ferrule_sandbox.workspace._git import Repository
 from ferrule_sandbox.workspace._ignore import IgnoreRules
 from ferrule_sandbox.workspace._names import CLUTTER, is_reserved, is_well_formed, parents
 from ferrule_sandbox.workspace._patch import format_patch
-from ferrule_sandbox.workspace._versions import LINK, Change, ReadBlob, version_of, version_on_disk
+from ferrule_sandbox.workspace._versions import LINK, Change, Disk, ReadBlob, version_of
 
 
 class Changes:
@@ -86,10 +86,10 @@ class Changes:
             raise ChangesError(f"Nothing was changed in {self.source}: {error}. Fix that and try again.") from error
 
     def _pending(self) -> list[Change]:
-        changes = []
+        changes, disk = [], Disk(self.source)
         for name in [] if self._discarded else self._touched:
             old, new = version_of(self._base.get(name)), version_of(self._current.get(name))
-            found = version_on_disk(self.source, name)
+            found = disk.version(name)
             if any(found == version_of(state.get(name)) for state in self._earlier):
                 old = found
             if new not in (old, found):

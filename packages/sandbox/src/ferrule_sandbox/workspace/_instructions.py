@@ -35,4 +35,6 @@ def _read_guide(source: Path, listing: Listing) -> str:
         return ""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(MAX_GUIDE_CHARACTERS).strip()
+        if "\0" in text:
+            return "(It is not UTF-8: read it with code, as UTF-16.)"
         return f"{text}\n\n(It goes on: read the rest in the file.)" if file.read(1) else text

@@ -51,10 +51,11 @@ def stamp(path: Path) -> Stamp:
     return [status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns]
 
 
-def is_real_directory(root: Path, name: str) -> bool:
-    """Whether it is a directory inside `root`, and no link is on the way to it."""
-    path = root / name
-    return os.path.isdir(path) and path.is_relative_to(root) and os.path.realpath(path) == str(path)
+def write_durably(path: Path, chunks: Iterable[bytes], permissions: int) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, permissions)) as file:
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextmanager
@@ -149,23 +150,22 @@ def _move_in(root: Path, name: str, slot: Path) -> None:
 
 
 def _place(root: Path, name: str) -> Path:
-    if not is_real_directory(root, os.path.dirname(name)):
+    if not _is_real_directory(root, os.path.dirname(name)):
         raise Disturbed(name)
     return root / name
 
 
+def _is_real_directory(root: Path, name: str) -> bool:
+    """Whether it is a directory inside `root`, and no link is on the way to it."""
+    path = root / name
+    return os.path.isdir(path) and path.is_relative_to(root) and os.path.realpath(path) == str(path)
+
+
 def _forget_plan(root: Path, names: list[str]) -> None:
     for directory in {os.path.dirname(name) for name in names}:
-        if is_real_directory(root, directory):
+        if _is_real_directory(root, directory):
             _sync(root / directory)
     os.unlink(root / JOURNAL / "plan")
-
-
-def write_durably(path: Path, chunks: Iterable[bytes], permissions: int) -> None:
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, permissions)) as file:
-        file.writelines(chunks)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _sync(directory: Path) -> None:
