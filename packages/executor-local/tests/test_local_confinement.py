@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import warnings
+from multiprocessing.shared_memory import SharedMemory
 
 import pytest
 from local_helpers import attempt, lacking
@@ -90,6 +91,63 @@ shutil.move("made", out / "moved")
     status = (secret.parent / "moved/run.sh").stat()
     assert (status.st_mode & 0o7777, status.st_mtime) == (0o755, 2)
     assert sorted(os.listdir(secret.parent)) == ["copy", "moved"]
+
+
+@pytest.mark.parametrize("bit", [0o4000, 0o2000])
+def test_no_way_of_making_a_file_gives_it_a_set_id_bit(confined, tmp_path, bit):
+    executor = confined(write=[tmp_path])
+    executor(f"os.chdir({str(tmp_path)!r})\nmode = {bit | 0o755}")
+    ways = [
+        "os.open('a', os.O_CREAT | os.O_WRONLY, mode)",
+        "os.open('b', os.O_CREAT, mode, dir_fd=os.open('.', os.O_PATH))",
+        "os.open('.', os.O_TMPFILE | os.O_RDWR, mode)",
+        "os.mknod('c', 0o100000 | mode)",
+    ]
+    assert {attempt(executor, way) for way in ways} == {DENIED}
+    assert (executor("ctypes.CDLL(None).creat(b'd', mode)").output, os.listdir(tmp_path)) == (-1, [])
+    assert attempt(executor, "os.open('a', os.O_CREAT | os.O_WRONLY, 0o755)") == "done"
+    assert attempt(executor, "os.chown('a', os.getuid() + 1, -1)") == DENIED
+
+
+def test_a_process_reads_the_reports_of_its_own_sandbox_and_no_others(confined, bystander):
+    executor = confined()
+    executor("child = subprocess.Popen(['sleep', '60'])\nfirst = lambda name: int(open(name).read().split()[0])")
+    assert executor("first('/proc/self/stat') - os.getpid(), first(f'/proc/{child.pid}/stat') - child.pid").output == (
+        0,
+        0,
+    )
+    assert executor("subprocess.check_output(['cat', '/proc/self/comm'])").output == b"cat\n"
+    supervisor, listed = executor("os.getppid(), open('/proc/self/sandbox').read().split()").output
+    assert {str(supervisor), str(bystander.pid), str(os.getpid())}.isdisjoint(listed)
+    names = [f"{pid}/{report}" for pid in (supervisor, bystander.pid) for report in ("maps", "status", "cmdline")]
+    names += ["self/environ", "self/mem", "self/mountinfo", f"self/../{bystander.pid}/status"]
+    assert {attempt(executor, f"open('/proc/{name}')") for name in names} == {DENIED}
+    assert attempt(executor, "open('/proc/self/comm', 'r+')") == DENIED
+
+
+def test_shared_memory_is_the_sandboxs_own(confined, secret):
+    first, second = confined(), confined()
+    hosts = SharedMemory(create=True, size=1)
+    try:
+        hosts.buf[0] = 1
+        path = f"/dev/shm/{hosts.name}"
+        assert {attempt(first, f"{call}({path!r})") for call in ("open", "os.unlink")} == {"FileNotFoundError"}
+        first(f"with open({path!r}, 'w+') as file: file.write('x')")
+        assert (first(f"open({path!r}).read()").output, hosts.buf[0]) == ("x", 1)
+        assert attempt(second, f"open({path!r})") == "FileNotFoundError"
+    finally:
+        hosts.close()
+        hosts.unlink()
+    first(f"os.symlink({str(secret)!r}, os.path.expanduser('~/.shm.link'))\nos.link('/dev/shm/link', '/dev/shm/twin')")
+    assert {attempt(first, f"open('/dev/shm/{name}', 'w+')") for name in ("link", "twin")} == {"OSError"}
+    assert attempt(first, f"open('/dev/shm/../..{secret}', 'w+')") == DENIED
+    assert attempt(first, f"os.link({path!r}, {str(secret.parent / 'new')!r})") == "OSError"
+    assert (secret.read_text(), secret.stat().st_nlink, os.listdir(secret.parent)) == ("key", 1, ["secret"])
+
+
+def test_a_pool_works_where_there_is_no_broker(sandbox):
+    source = "import multiprocessing\nwith multiprocessing.Pool(2) as pool: r = pool.map(abs, [-1])\nr"
+    assert sandbox(lacking(broker=False))(source).output == [1]
 
 
 def test_child_processes_are_confined_too(confined, secret):

@@ -19,6 +19,7 @@ from ferrule.testing import ScriptedModel, code
 from ferrule_executor_local import LocalPythonExecutor, _packages
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
+runs_pip = pytest.mark.needs("seconds for pip")
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +52,7 @@ def environments(index):
 
 
 @on_linux
+@runs_pip
 def test_packages_reach_the_code_and_its_programs_and_never_the_host(sandbox, index, tmp_path, monkeypatch):
     canary, elsewhere = tmp_path / "canary", tmp_path / "elsewhere"
     starter = f"import os; os.environ['STARTED'] = 'yes'; os.system('touch {canary} 2>/dev/null')"
@@ -77,6 +79,7 @@ def test_packages_reach_the_code_and_its_programs_and_never_the_host(sandbox, in
     assert sandbox(WithoutFork, packages=["tea>=1"])("import tea\ntea.PRICE").output == 3
 
 
+@runs_pip
 def test_a_wheel_file_is_installed_again_when_it_changes(index, monkeypatch):
     monkeypatch.chdir(index)
     for price in (3, 4):
@@ -87,6 +90,7 @@ def test_a_wheel_file_is_installed_again_when_it_changes(index, monkeypatch):
 
 
 @pytest.mark.parametrize("wanted", ["leaf", "tea"])
+@runs_pip
 def test_source_code_is_never_built(sandbox, index, tmp_path, wanted):
     canary = tmp_path / "canary"
     files = {
@@ -104,6 +108,7 @@ def test_source_code_is_never_built(sandbox, index, tmp_path, wanted):
 
 
 @on_linux
+@runs_pip
 def test_hosts_that_race_share_one_environment_and_a_crash_leaves_nothing_in_use(index):
     wheel(index, "tea", "PRICE = 3")
     start = "import os\nfrom ferrule_executor_local import LocalPythonExecutor, _packages\n"
@@ -120,7 +125,7 @@ def test_hosts_that_race_share_one_environment_and_a_crash_leaves_nothing_in_use
     assert Path(module).is_relative_to(environment)
 
 
-@pytest.mark.needs("seconds to set pip up")
+@runs_pip
 def test_a_host_without_pip_can_install(index, monkeypatch):
     monkeypatch.setattr(_packages, "search_path", list)
     environment = _packages.environment_with([str(wheel(index, "tea", "PRICE = 3"))])

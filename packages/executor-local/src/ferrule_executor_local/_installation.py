@@ -15,7 +15,7 @@ from ferrule_sandbox import WORKER_ENV
 # Not the whole of /usr or /etc: applications and their keys live there too.
 _SYSTEM = """
 /bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/local/bin /usr/local/lib /usr/local/libexec /nix/store
-/usr/share/git-core /usr/local/share/git-core /usr/share/perl /usr/share/perl5
+/usr/share/git-core /usr/local/share/git-core /usr/share/perl /usr/share/perl5 /usr/include /etc/magic
 /usr/share/zoneinfo /usr/share/fonts /usr/local/share/fonts /usr/share/fontconfig /usr/share/locale /etc/fonts
 /etc/ld.so.cache /etc/localtime /etc/timezone /etc/mime.types /etc/os-release
 /dev/urandom /dev/random /dev/zero /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu

@@ -55,7 +55,7 @@ class Software:
 
 def _environment_scripts() -> list[str]:
     """Only the programs, and not their folder: people keep keys in `activate` and in files beside it."""
-    folder = sysconfig.get_path("scripts")
+    folder = _scripts_folder()
     try:
         return _programs_in(folder, os.stat(folder).st_mtime_ns)
     except OSError:
@@ -63,9 +63,14 @@ def _environment_scripts() -> list[str]:
 
 
 @cache
+def _scripts_folder() -> str:
+    return os.path.realpath(sysconfig.get_path("scripts"))
+
+
+@cache
 def _programs_in(folder: str, _modified: int) -> list[str]:
-    if is_within(os.path.realpath(folder), _installation.readable(network=False)):
+    if is_within(folder, _installation.readable(network=False)):
         return []
-    with os.scandir(os.path.realpath(folder)) as entries:
+    with os.scandir(folder) as entries:
         files = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
     return [file.path for file in files if file.stat().st_mode & 0o111 and "activate" not in file.name.lower()]

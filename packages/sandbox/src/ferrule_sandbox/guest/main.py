@@ -62,7 +62,7 @@ def serve_alone() -> NoReturn:
         if sys.platform != "win32":
             startup.limit_resources(settings)
         write_all(to_host, pack("started", {"scratch": settings["scratch"], "gaps": gaps, "pid": os.getpid()}))
-        startup.add_packages(settings)
+        startup.finish(settings, brokered=False)
         Worker(settings, from_host, to_host).serve()
     os._exit(0)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 import struct
 from contextlib import suppress
 from functools import cache
@@ -14,15 +15,14 @@ from .syscalls import architecture
 
 STARTS = ("clone", "fork", "vfork")
 SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
-OPENS = {"open": 1, "openat": 2}  # the position of their flags
-FILE_CHANGES = ("chmod", "fchmod", "fchmodat", "utimensat")
+FILE_CHANGES = ("chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat", "utimensat")
 
 _REFUSED = """
 ptrace process_vm_readv process_vm_writev kcmp get_robust_list migrate_pages move_pages ioprio_set
 shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink
 add_key request_key keyctl bpf perf_event_open userfaultfd io_setup modify_ldt uselib personality syslog vhangup acct
 mount umount2 pivot_root chroot unshare setns quotactl sync name_to_handle_at open_by_handle_at
-inotify_add_watch fanotify_init chown fchown lchown fchownat utime utimes futimesat
+inotify_add_watch fanotify_init utime utimes futimesat
 """
 _ATTRIBUTES = (
     "setxattr lsetxattr fsetxattr getxattr lgetxattr listxattr llistxattr removexattr lremovexattr fremovexattr"
@@ -33,13 +33,17 @@ _HARMLESS_NEW = "close_range faccessat2 epoll_pwait2 futex_waitv"
 
 _ALLOW, _NOTIFY, _FAIL, _KILL = 0x7FFF0000, 0x7FC00000, 0x00050000, 0x80000000
 _REFUSE = _FAIL | errno.EPERM
-_LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
+_LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _IF_ANY, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x45, 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
 _KEEP_SPECULATION = 1 << 2  # before Linux 5.16 a filter would otherwise slow all code down
 
 _SIGCHLD = 17
 _ACCESS_MODE = 3
+_CURRENT_FOLDER = -100 & 0xFFFFFFFF
+_SET_ID = stat.S_ISUID | stat.S_ISGID
+_POSITION_OF_MODE = {"creat": 1, "mknod": 1, "mknodat": 2}
+_MAKES_FILE, _PATH_ONLY = 0o20000100, 0o10000000  # O_TMPFILE's own bit with O_CREAT, and O_PATH
 _SOUND_MODES = (os.O_RDONLY, os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_TRUNC, os.O_RDWR | os.O_TRUNC)
 _NEW_NAMESPACES = 0x7E020080
 _UNIX, _INTERNET, _STREAM = (1,), (2, 10), (1,)
@@ -130,7 +134,7 @@ def _search(rules: list[tuple[int, list[Instruction]]], last_reviewed: int) -> l
 
 
 def _rules(policy: Policy) -> dict[str, list[Instruction]]:
-    network, unix_sockets, guard_signals, guard_truncation, watch_writes, brokered = policy
+    network, unix_sockets, guard_signals, guard_truncation, _, brokered = policy
     ask = _NOTIFY if brokered else _ALLOW
     families = (_INTERNET if network else ()) + (_UNIX if unix_sockets else ())
     rules = {
@@ -140,6 +144,11 @@ def _rules(policy: Policy) -> dict[str, list[Instruction]]:
         **dict.fromkeys(_ONLY_FOR_ITSELF.split(), _choose(0, (0,), _ALLOW, _REFUSE)),
         **dict.fromkeys(FILE_CHANGES, _give(_NOTIFY if brokered else _REFUSE)),
         **dict.fromkeys(STARTS, _give(ask)),
+        **{name: _choose(mode, (0,), _ALLOW, _REFUSE, mask=_SET_ID) for name, mode in _POSITION_OF_MODE.items()},
+        **dict.fromkeys(("link", "unlink"), _give(ask)),
+        **dict.fromkeys(("linkat", "unlinkat"), _choose(0, (_CURRENT_FOLDER,), ask, _ALLOW)),
+        "open": _opening(policy, flags=1),
+        "openat": _opening(policy, flags=2),
         "clone": _choose(0, (0,), ask, _REFUSE, mask=_NEW_NAMESPACES),
         "setpriority": [*_choose(0, (0,), _ALLOW, _REFUSE)[:-1], *_choose(1, (0,), _ALLOW, _REFUSE)],
         "socket": _choose(0, families, _ALLOW, _REFUSE),
@@ -155,13 +164,24 @@ def _rules(policy: Policy) -> dict[str, list[Instruction]]:
         rules.update(dict.fromkeys(SIGNALS, _give(_NOTIFY)))
     if guard_truncation:
         rules["truncate"] = _give(_REFUSE)
-    if guard_truncation or (watch_writes and brokered):
-        for name, flags in OPENS.items():
-            rules[name] = [
-                *_choose(flags, _SOUND_MODES, _ALLOW, _REFUSE, mask=os.O_TRUNC | _ACCESS_MODE)[:-1],
-                *_choose(flags, (os.O_RDONLY,), _ALLOW, ask if watch_writes else _ALLOW, mask=_ACCESS_MODE),
-            ]
     return rules
+
+
+def _opening(policy: Policy, flags: int) -> list[Instruction]:
+    """`flags` is the position of that argument. The broker is spared what cannot be one of the sandbox's own files."""
+    code = _if_any(flags, _MAKES_FILE, _if_any(flags + 1, _SET_ID, _give(_REFUSE)))
+    if policy.guard_truncation:
+        code += _choose(flags, _SOUND_MODES, _ALLOW, _REFUSE, mask=os.O_TRUNC | _ACCESS_MODE)[:-1]
+    if not policy.brokered:
+        return code + _give(_ALLOW)
+    if policy.watch_writes:
+        code += _if_any(flags, _ACCESS_MODE, _give(_NOTIFY))
+    code += _if_any(flags, os.O_WRONLY | os.O_DIRECTORY | _PATH_ONLY, _give(_ALLOW))
+    return code + (_choose(0, (_CURRENT_FOLDER,), _NOTIFY, _ALLOW) if flags == 2 else _give(_NOTIFY))
+
+
+def _if_any(argument: int, bits: int, then: list[Instruction]) -> list[Instruction]:
+    return [(_LOAD, 0, 0, _ARGUMENTS + 8 * argument), (_IF_ANY, 0, len(then), bits), *then]
 
 
 def _give(verdict: int) -> list[Instruction]:

@@ -1,4 +1,4 @@
-"""Decides the system calls that a filter cannot: a new process, a signal, and some changes to files."""
+"""Decides the system calls that a filter cannot: a new process, a signal, and some uses of files."""
 
 from __future__ import annotations
 
@@ -9,26 +9,39 @@ import select
 import struct
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, Callable
 
-from ..confinement.seccomp import OPENS, SIGNALS, STARTS
+from ..confinement.seccomp import FILE_CHANGES, SIGNALS, STARTS
 from ..confinement.syscalls import call_names
 from ..wire import unpack
+from .caller import CURRENT_FOLDER, Caller
+from .own_files import OwnFiles
 from .tree import ProcessTree, count_tasks
 
-_RECEIVE, _SEND, _STILL_VALID = 0xC0502100, 0xC0182101, 0x80082102
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _REQUEST = struct.Struct("=QIIiIQ6Q")
-_CONTINUE = 1
-_CURRENT_FOLDER, _NO_FOLLOW = -100, 0x100
+_CONTINUE = _WAKE_ON_SAME_CORE = 1
+_NO_FOLLOW = 0x100
 _NOW, _OMIT = (1 << 30) - 1, (1 << 30) - 2
 _IGNORE, _RESTART = 1, 0x10000000
-_MAX_PATH = 4096
+_POSITION_OF_FLAGS = {"utimensat": 3, "fchownat": 4}
+# Each older call, as the newer one that takes a folder's descriptor too.
+_WITH_FOLDER: dict[str, Callable[..., tuple[str, list[int]]]] = {
+    "open": lambda path, flags, *_: ("openat", [CURRENT_FOLDER, path, flags]),
+    "link": lambda source, target, *_: ("linkat", [CURRENT_FOLDER, source, CURRENT_FOLDER, target]),
+    "unlink": lambda path, *_: ("unlinkat", [CURRENT_FOLDER, path]),
+    "chmod": lambda path, mode, *_: ("fchmodat", [CURRENT_FOLDER, path, mode]),
+    "fchmod": lambda file, mode, *_: ("fchmodat", [file, 0, mode]),
+    "chown": lambda path, user, group, *_: ("fchownat", [CURRENT_FOLDER, path, user, group, 0]),
+    "lchown": lambda path, user, group, *_: ("fchownat", [CURRENT_FOLDER, path, user, group, _NO_FOLLOW]),
+    "fchown": lambda file, user, group, *_: ("fchownat", [file, 0, user, group, 0]),
+}
 OWN_PROCESSES = 2  # the worker's snapshot, and the one that it replaces
 
 
 class Broker:
-    """A call goes on in the kernel only if its registers decide it. Memory can change after it has been looked at, so
-    a call that names a path is carried out here, on the file that was checked."""
+    """A call goes on in the kernel only if its registers decide it, or Landlock will. Memory can change after it has
+    been looked at, so any other call that names a path is carried out here, on the file that was checked."""
 
     def __init__(self, listener: int, family: ProcessTree, settings: dict[str, Any]) -> None:
         self.listener = listener
@@ -38,6 +51,9 @@ class Broker:
         self._max_tasks = settings["max_processes"]
         self._tasks_at_most = 1
         self._writable = tuple(path + "/" for path in (settings["scratch"], settings["home"])) + self._outputs
+        self._own_files = OwnFiles(settings["home"], family)
+        with suppress(OSError):  # before Linux 6.6
+            fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
         self._pending = select.poll()
         self._pending.register(listener, select.POLLIN)
 
@@ -54,23 +70,32 @@ class Broker:
         with suppress(OSError):  # the caller has died, or was interrupted
             fcntl.ioctl(self.listener, _RECEIVE, request)
             number, thread, _, call, _, _, *arguments = _REQUEST.unpack(request)
-            error, flags = 0, _CONTINUE
             try:
-                if (name := call_names()[call]) in STARTS:
-                    self._admit(OWN_PROCESSES if snapshot_due else 0)
-                elif name in SIGNALS:
-                    self._check_target(_signed(arguments[0]))
-                elif name in OPENS:
-                    self._check_write(_Caller(self.listener, number, thread), arguments[: OPENS[name]])
-                elif name == "rt_sigaction":
-                    _restart_after_signal(_Caller(self.listener, number, thread), arguments[1])
-                else:
-                    flags = 0
-                    self._change_file(name, _Caller(self.listener, number, thread), arguments)
+                value = self._decide(call_names()[call], Caller(self.listener, number, thread), arguments, snapshot_due)
+                reply = (0, 0, _CONTINUE) if value is None else (value, 0, 0)
             except (OSError, ValueError, OverflowError, struct.error) as refusal:
-                error, flags = getattr(refusal, "errno", None) or errno.EINVAL, 0
-            fcntl.ioctl(self.listener, _SEND, struct.pack("=QqiI", number, 0, -error, flags))
+                reply = (0, -(getattr(refusal, "errno", None) or errno.EINVAL), 0)
+            fcntl.ioctl(self.listener, _SEND, struct.pack("=QqiI", number, *reply))
         return True
+
+    def _decide(self, name: str, caller: Caller, arguments: list[int], snapshot_due: bool) -> int | None:
+        """The call's result, or None to let it go on in the kernel. Raises `OSError` to refuse it."""
+        if name in _WITH_FOLDER:
+            name, arguments = _WITH_FOLDER[name](*arguments)
+        if name == "openat":
+            return self._open(caller, *arguments[:3])
+        if name in ("linkat", "unlinkat"):
+            return self._link_shared(name, caller, arguments)
+        if name in FILE_CHANGES:
+            self._change_file(name, caller, arguments)
+            return 0
+        if name in STARTS:
+            self._admit(OWN_PROCESSES if snapshot_due else 0)
+        elif name in SIGNALS:
+            self._check_target(_signed(arguments[0]))
+        else:
+            _restart_after_signal(caller, arguments[1])
+        return None
 
     def _admit(self, spare: int) -> None:
         """Counting is slow, so it waits until the limit could have been reached."""
@@ -87,73 +112,58 @@ class Broker:
         if pid and abs(pid) not in members and not any(os.path.exists(f"/proc/{p}/task/{pid}") for p in members):
             raise OSError(errno.EPERM, "")
 
-    def _check_write(self, caller: _Caller, arguments: list[int]) -> None:
-        """A repeated block's own writes go to copies, so this one is from C code, and would be made a second time."""
-        if self._repeating:
-            folder, address = arguments if len(arguments) == 2 else (_CURRENT_FOLDER, arguments[0])
-            if (os.path.realpath(caller.path(_signed(folder), address)) + "/").startswith(self._outputs):
+    def _open(self, caller: Caller, folder: int, address: int, flags: int) -> int | None:
+        if (own := self._own_files.open(_name(caller, address), flags, caller.thread)) is not None:
+            return caller.give(own, flags)
+        # A repeated block's own writes go to copies, so this one is from C code, and would be made a second time.
+        if self._repeating and flags & (os.O_WRONLY | os.O_RDWR):
+            target = os.path.realpath(caller.path(_signed(folder), address))
+            if (target + "/").startswith(self._outputs):
                 raise OSError(errno.EROFS, "")
+        return None
 
-    def _change_file(self, name: str, caller: _Caller, arguments: list[int]) -> None:
-        if name == "chmod":
-            arguments = [_CURRENT_FOLDER, *arguments]
-        elif name == "fchmod":
-            arguments = [arguments[0], 0, arguments[1]]
+    def _link_shared(self, name: str, caller: Caller, arguments: list[int]) -> int | None:
+        """A semaphore is made under one name, linked to another, and unlinked."""
+        if not (source := self._own_files.shared(_name(caller, arguments[1]))):
+            return None
+        if name == "unlinkat":
+            os.unlink(source)
+        elif target := self._own_files.shared(_name(caller, arguments[3])):
+            os.link(source, target, follow_symlinks=False)
+        else:
+            raise OSError(errno.EXDEV, "")
+        return 0
+
+    def _change_file(self, name: str, caller: Caller, arguments: list[int]) -> None:
         folder, path, value = arguments[:3]
-        target = caller.open(_signed(folder), path, follow=name != "utimensat" or not arguments[3] & _NO_FOLLOW)
+        flags = arguments[_POSITION_OF_FLAGS[name]] if name in _POSITION_OF_FLAGS else 0
+        target = caller.open(_signed(folder), path, follow=not flags & _NO_FOLLOW)
         try:
-            checked = f"/proc/self/fd/{target}"
+            checked, status = f"/proc/self/fd/{target}", os.fstat(target)
             if not (os.readlink(checked) + "/").startswith(self._writable):
                 raise OSError(errno.EACCES, "")
-            if name != "utimensat":
+            if name == "fchmodat":
                 os.chmod(checked, value & 0o1777)  # never set-user-id
+            elif name == "fchownat":  # `cp -a` and `tar` set the owner that a file already has
+                if _signed(value) not in (-1, status.st_uid) or _signed(arguments[3]) not in (-1, status.st_gid):
+                    raise OSError(errno.EPERM, "")
             elif value:
-                os.utime(checked, ns=_times(caller.read(value, 32), os.fstat(target)))
+                os.utime(checked, ns=_times(caller.read(value, 32), status))
             else:
                 os.utime(checked)
         finally:
             os.close(target)
 
 
-class _Caller:
-    def __init__(self, listener: int, request: int, thread: int) -> None:
-        self._listener, self._request, self._proc = listener, request, f"/proc/{thread}"
-
-    def read(self, address: int, size: int) -> bytes:
-        with open(f"{self._proc}/mem", "rb", buffering=0) as memory:
-            return os.pread(memory.fileno(), size, address)
-
-    def write(self, address: int, data: bytes) -> None:
-        with open(f"{self._proc}/mem", "r+b", buffering=0) as memory:
-            self._check_still_waiting()
-            os.pwrite(memory.fileno(), data, address)
-
-    def path(self, folder: int, address: int) -> str:
-        """Leads to the file that a descriptor and a path name for the caller."""
-        path = self._proc + ("/cwd" if folder == _CURRENT_FOLDER else f"/fd/{folder}")
-        if address:
-            name = os.fsdecode(self.read(address, _MAX_PATH).partition(b"\0")[0])
-            if name.startswith("/proc/self/"):
-                name = self._proc + name.removeprefix("/proc/self")
-            path = os.path.join(path, name)
-        return path
-
-    def open(self, folder: int, address: int, follow: bool) -> int:
-        """That file, without any right to its content."""
-        target = os.open(self.path(folder, address), os.O_PATH | (0 if follow or not address else os.O_NOFOLLOW))
-        try:
-            self._check_still_waiting()
-        except OSError:
-            os.close(target)
-            raise
-        return target
-
-    def _check_still_waiting(self) -> None:
-        """Or its id could belong to another process by now."""
-        fcntl.ioctl(self._listener, _STILL_VALID, struct.pack("Q", self._request))
+def _name(caller: Caller, address: int) -> str:
+    """Empty if the caller's memory cannot be read, so that the kernel decides the call."""
+    try:
+        return caller.name(address)
+    except (OSError, OverflowError):
+        return ""
 
 
-def _restart_after_signal(caller: _Caller, action: int) -> None:
+def _restart_after_signal(caller: Caller, action: int) -> None:
     """Adds SA_RESTART to a SIGCHLD handler. Without it, a child that ends while its parent waits for the broker makes
     that call fail with EINTR, which no shell expects of `fork`."""
     with suppress(OSError, OverflowError, struct.error):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array  # noqa: F401  for `send_fds`: no file can be opened until the broker has what that sends
 import os
 import signal
 import socket
@@ -68,8 +69,8 @@ def _become_worker(pipes: Pipes, control: socket.socket, meanwhile: Callable[[],
             meanwhile()
         settings = unpack(LineBuffer().read_line(control.fileno()) or os._exit(0))[1]
         startup.prepare(settings)
-        gaps, listener = confine(settings)
         startup.limit_resources(settings)
+        gaps, listener = confine(settings)
         die_with_parent()
     except Exception as error:
         control.sendall(pack("failed", f"{type(error).__name__}: {error}"))
@@ -78,7 +79,7 @@ def _become_worker(pipes: Pipes, control: socket.socket, meanwhile: Callable[[],
     control.close()
     if listener is not None:
         os.close(listener)
-    startup.add_packages(settings)
+    startup.finish(settings, brokered=listener is not None)
     Worker(settings, pipes.worker_in, pipes.worker_out, pipes.wake).serve()
 
 

@@ -13,9 +13,8 @@ from typing import Any
 from ..confinement.kernel import libc
 from ..import_hooks import when_imported
 from ..interpreter.figures import close_when_shown
-from .semaphores import start_by_forking, use_private_semaphores
-
-_THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
+from .forking import make_pools_survive_forks
+from .parallelism import adjust_to_confinement, pool_sizes
 
 
 def make_folders(settings: dict[str, Any]) -> None:
@@ -38,10 +37,8 @@ def print_in_utf8() -> None:
 
 def prepare(settings: dict[str, Any]) -> None:
     home = settings["home"]
-    # A numerical library starts a thread for each core, with buffers that count against the limits.
-    threads = str(max(1, min(os.cpu_count() or 1, 8, settings["max_processes"] // 8, settings["memory_mb"] // 512)))
     os.environ.update(
-        dict.fromkeys(_THREAD_POOLS, threads),
+        pool_sizes(settings),
         HOME=home,
         USERPROFILE=home,
         TMPDIR=home,
@@ -59,20 +56,25 @@ def prepare(settings: dict[str, Any]) -> None:
     if settings.get("modules"):
         sys.meta_path.insert(0, _GrantedModules(settings["modules"]))
     when_imported("matplotlib.pyplot", close_when_shown)
+    make_pools_survive_forks()
+
+
+def finish(settings: dict[str, Any], brokered: bool) -> None:
+    """What has to wait until the process is confined."""
     if "confine" in settings and libc():
-        when_imported("multiprocessing", start_by_forking)
-        when_imported("multiprocessing.synchronize", use_private_semaphores)
-
-
-def add_packages(settings: dict[str, Any]) -> None:
-    """Put "packages" ahead of the host's. Its .pth files are code, so the process must be confined by now."""
+        adjust_to_confinement(settings, brokered)
     if folder := settings.get("packages"):
-        import site
+        _add_packages(folder)
 
-        hosts = [index for index, path in enumerate(sys.path) if path.endswith(("site-packages", "dist-packages"))]
-        sys.path.insert(min(hosts, default=-1), folder)
-        site.addsitedir(folder)
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), folder]))
+
+def _add_packages(folder: str) -> None:
+    """They go ahead of the host's. Their .pth files are code, which runs now."""
+    import site
+
+    hosts = [index for index, path in enumerate(sys.path) if path.endswith(("site-packages", "dist-packages"))]
+    sys.path.insert(min(hosts, default=-1), folder)
+    site.addsitedir(folder)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), folder]))
 
 
 def limit_resources(settings: dict[str, Any]) -> None:
