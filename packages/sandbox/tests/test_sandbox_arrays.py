@@ -25,6 +25,7 @@ from ferrule_sandbox import (
     worker_command,
 )
 from ferrule_sandbox._handles import HostCodec
+from ferrule_sandbox.guest.interpreter.proxies import WorkerCodec
 from ferrule_sandbox.guest.wire import pack
 
 np, pd, pl, pa = map(pytest.importorskip, ("numpy", "pandas", "polars", "pyarrow"))
@@ -211,6 +212,12 @@ def test_a_value_larger_than_the_sandbox_is_refused_in_both_directions():
             python.send_variables({"huge": huge})
 
 
+def test_a_large_last_value_is_refused_before_any_of_it_is_sent():
+    codec = WorkerCodec(None, lambda question: pytest.fail("it was sent"), {"memory_mb": 2048})
+    with pytest.raises(SerializationError, match="too large"):
+        codec.encode_last_value(pd.DataFrame({"n": np.zeros(9_000_000)}))
+
+
 def test_a_transfer_needs_no_room_on_disk_and_leaves_no_file():
     with LocalPythonExecutor(["*"], disk_mb=1) as python:
         assert there_and_back(python, np.ones(1 << 20)).sum() == 1 << 20
@@ -249,8 +256,15 @@ def stream_of(table, **options):
     return sink.getvalue()
 
 
-def receive(stream, tag="arrowtable"):
-    return HostCodec().decode({"$": tag, "v": b64encode(stream).decode()})
+def receive(stream, tag="arrowtable", enums=None):
+    text = b64encode(stream).decode()
+    return HostCodec().decode({"$": tag, "v": [text, enums or {}] if tag == "polarsframe" else text})
+
+
+def test_an_enum_from_another_version_of_polars_is_still_one():
+    unmarked = pa.table({"size": pa.array(["S", None]).dictionary_encode()})
+    column = receive(stream_of(unmarked), "polarsframe", {"size": ["L", "S"]})["size"]
+    assert (column.dtype, column.to_list()) == (pl.Enum(["L", "S"]), ["S", None])
 
 
 @pytest.mark.parametrize("tag", ["arrowtable", "polarsframe"])
@@ -258,9 +272,11 @@ def test_a_stream_that_could_harm_the_host_is_refused(tag):
     metadata = {"ARROW:extension:name": "arrow.py_extension_type", "ARROW:extension:metadata": pickle.dumps(1)}
     pickled = pa.list_(pa.field("item", pa.int8(), metadata=metadata))
     zeros = pa.table({"n": np.zeros(1000)})
+    growing = pa.table({"n": pa.chunked_array([pa.array(words).dictionary_encode() for words in (["a"], ["a", "b"])])})
     for stream, told in (
         (stream_of(pa.table({"n": pa.array([[1]], pickled)})), "extension type"),
         (stream_of(zeros, compression="zstd"), "compressed"),
+        (stream_of(growing, emit_dictionary_deltas=True), "delta"),
         (stream_of(zeros, compression="lz4", metadata_version=pa.ipc.MetadataVersion.V4), "current format"),
         (stream_of(pa.table({"n": pa.Array.from_buffers(pa.null(), 1 << 30, [None])})), "too large"),
         (stream_of(pa.table({"s": ["abcd"]})).replace(b"abcd", b"\xff" * 4), "UTF8"),

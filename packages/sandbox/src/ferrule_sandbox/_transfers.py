@@ -32,7 +32,7 @@ class _Upload:
     buffers: list[Any]
     unfilled: Iterator[list[memoryview]]
     cost: int
-    checksum: int | None = None
+    key: int | None = None
 
 
 class Transfers:
@@ -63,10 +63,10 @@ class Transfers:
             position += len(piece)
         return offer
 
-    def take(self, checksum: Any, sizes: Any) -> list[Any]:
+    def take(self, key: Any, sizes: Any) -> list[Any]:
         """The buffers that were sent ahead of a tree."""
         for number, upload in reversed(self._uploads.items()):
-            if upload.checksum is not None and (upload.checksum, list(map(len, upload.buffers))) == (checksum, sizes):
+            if upload.key is not None and (upload.key, list(map(len, upload.buffers))) == (key, sizes):
                 return self._uploads.pop(number).buffers
         raise self._dropped()
 
@@ -79,8 +79,8 @@ class Transfers:
                     return self._begin(sizes)
                 case ["write", int(number), int() | str() as source]:
                     return self._write(self._upload(number), source)
-                case ["end", int(number), int(checksum)] if next(self._upload(number).unfilled, None) is None:
-                    self._uploads[number].checksum = checksum
+                case ["end", int(number), int(key)] if next(self._upload(number).unfilled, None) is None:
+                    self._uploads[number].key = key
                     return None
         except SerializationError:
             raise

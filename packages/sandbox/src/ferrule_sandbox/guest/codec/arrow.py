@@ -61,6 +61,18 @@ def _read_column(reference: Any, decode: Decoder) -> Any:
     return _read(reference, decode).column(0)
 
 
+def _encode_polars(frame: Any, encode: Encoder) -> list[Any]:
+    """Versions of polars mark an enum differently in Arrow, and take each other's for a categorical."""
+    enums = {name: dtype for name, dtype in frame.schema.items() if dtype == import_module("polars").Enum}
+    return [_write_polars(frame, encode), encode({name: dtype.categories.to_list() for name, dtype in enums.items()})]
+
+
+def _decode_polars(payload: Any, decode: Decoder) -> Any:
+    frame, enum = _read_polars(payload[0], decode), import_module("polars").Enum
+    lost = {name: members for name, members in decode(payload[1]).items() if frame.schema[name] != enum}
+    return frame.with_columns(frame[name].cast(str).cast(enum(lost[name])) for name in lost) if lost else frame
+
+
 def _write_polars(frame: Any, encode: Encoder) -> str | int:
     polars = import_module("polars")
     for name, dtype in frame.schema.items():
@@ -99,10 +111,10 @@ ENCODERS: dict[str, Callable[[Any, Encoder], tuple[str, Any] | None]] = {
         _write_column(import_module("pyarrow").repeat(value, 1), encode),
     ),
     "pyarrow.Schema": lambda value, encode: ("arrowschema", _write(value.empty_table(), encode)),
-    "polars.DataFrame": lambda value, encode: ("polarsframe", _write_polars(value, encode)),
+    "polars.DataFrame": lambda value, encode: ("polarsframe", _encode_polars(value, encode)),
     "polars.Series": lambda value, encode: (
         "polarsseries",
-        [_write_polars(value.to_frame("values"), encode), encode(value.name)],
+        [_encode_polars(value.to_frame("values"), encode), encode(value.name)],
     ),
 }
 
@@ -113,6 +125,6 @@ DECODERS: dict[str, Callable[[Any, Decoder], Any]] = {
     "arrowarray": lambda payload, decode: _as_array(_read_column(payload, decode)),
     "arrowscalar": lambda payload, decode: _read_column(payload, decode)[0],
     "arrowschema": lambda payload, decode: _read(payload, decode).schema,
-    "polarsframe": _read_polars,
-    "polarsseries": lambda payload, decode: _read_polars(payload[0], decode).to_series().alias(decode(payload[1])),
+    "polarsframe": _decode_polars,
+    "polarsseries": lambda payload, decode: _decode_polars(payload[0], decode).to_series().alias(decode(payload[1])),
 }

@@ -1,7 +1,7 @@
-"""Looks over an Arrow IPC stream before any library does, for two things that their readers cannot be told to refuse.
+"""Looks over an Arrow IPC stream before any library does, for what their readers cannot be told to refuse.
 
-A compressed batch may unpack to any size. An extension type has its metadata read by whichever class was registered
-under its name, and some of those unpickle it.
+A compressed batch may unpack to any size, and each delta copies its whole dictionary. An extension type has its
+metadata read by whichever class was registered under its name, and some of those unpickle it.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _MESSAGE_VERSION, _MESSAGE_KIND, _MESSAGE_HEADER, _MESSAGE_BODY_LENGTH = 0, 1, 2
 _SCHEMA_FIELDS = 1
 _FIELD_CHILDREN, _FIELD_METADATA = 5, 6
 _PAIR_KEY, _PAIR_VALUE = 0, 1
-_DICTIONARY_DATA = 1
+_DICTIONARY_DATA, _DICTIONARY_IS_DELTA = 1, 2
 _BATCH_COMPRESSION = 3
 
 
@@ -36,10 +36,12 @@ def screen(stream: Any) -> None:
             raise ValueError("the stream is not one of Arrow's current format")
         if kind == _SCHEMA:
             _check_fields(header)
-            continue
-        batch = header.table(_DICTIONARY_DATA) if kind == _DICTIONARY_BATCH else header
-        if kind not in (_DICTIONARY_BATCH, _RECORD_BATCH) or batch.find(_BATCH_COMPRESSION):
-            raise ValueError("the stream is compressed, or holds no table")
+        elif kind == _RECORD_BATCH:
+            _check_batch(header)
+        elif kind == _DICTIONARY_BATCH and not header.number(_DICTIONARY_IS_DELTA, "<B"):
+            _check_batch(header.table(_DICTIONARY_DATA))
+        else:
+            raise ValueError("the stream holds a dictionary's delta, or no table")
 
 
 def _messages(stream: memoryview) -> Iterator[_Table]:
@@ -52,6 +54,11 @@ def _messages(stream: memoryview) -> Iterator[_Table]:
         message = _Table(stream[8 : 8 + size], 0)
         yield message
         stream = stream[8 + size + message.number(_MESSAGE_BODY_LENGTH, "<Q") :]
+
+
+def _check_batch(batch: _Table) -> None:
+    if batch.find(_BATCH_COMPRESSION):
+        raise ValueError("the stream is compressed")
 
 
 def _check_fields(schema: _Table) -> None:

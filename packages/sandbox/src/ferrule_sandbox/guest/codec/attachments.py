@@ -15,7 +15,7 @@ from ..wire import Attached, SerializationError
 from . import Codec, EncodeOther, Encoder
 
 MAX_INLINE_BYTES = 256 << 10
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 3 << 20  # in base64, too short for a frame's items to need counting
 
 _MAPPED_BYTES = 2 << 20
 

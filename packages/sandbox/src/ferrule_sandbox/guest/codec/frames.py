@@ -22,6 +22,8 @@ _MAX_SEPARATE_COLUMNS = 50  # pandas warns of a fragmented frame at 100
 def _encode_column(column: Any, encode: Encoder) -> list[Any]:
     """The values of a series or a flat index, as a kind and its parts."""
     pandas, dtype = import_module("pandas"), column.dtype
+    if encode.attaches:
+        encode.check_room(column.nbytes)
     if isinstance(dtype, import_module("numpy").dtype):
         return ["numpy", encode(column.to_numpy())]
     if isinstance(dtype, pandas.CategoricalDtype):
@@ -94,7 +96,7 @@ def _decode_strings(texts: Texts, dtype_name: str, in_arrow: bool) -> Any:
         return texts.to_objects(float("nan"))
     pandas, storage = import_module("pandas"), "pyarrow" if in_arrow and find_spec("pyarrow") else "python"
     dtype = pandas.StringDtype(storage, float("nan")) if dtype_name == "str" else pandas.StringDtype(storage)
-    return dtype.__from_arrow__(texts.to_arrow()) if storage == "pyarrow" else pandas.array(texts.to_objects(), dtype)
+    return pandas.array(texts.to_arrow() if storage == "pyarrow" else texts.to_objects(), dtype, copy=False)
 
 
 def _encode_index(index: Any, encode: Encoder) -> tuple[str, Any]:

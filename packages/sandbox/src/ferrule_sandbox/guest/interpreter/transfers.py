@@ -24,21 +24,26 @@ class Transfers:
         self.limit: int = settings.get("memory_mb", 0) << 20
 
     def send(self, encoded: AttachingEncoder) -> int:
-        """Returns the key. It is a checksum, so that a repeated call is the same call just if its data is the same."""
-        number, checksum = self._ask(["begin", encoded.sizes]), 0
+        """Returns the key by which the host finds the buffers.
+
+        A remote worker may be replaced, and its calls compared with the earlier ones. There the key is a checksum, so
+        that the calls are the same just if their data is.
+        """
+        number: int = self._ask(["begin", encoded.sizes])
+        key = number if self._settings.get("shares_home") else 0
         with self._window() as window:
             for views in chunks(encoded.pieces, chunk_bytes(self._settings)):
-                for view in views:
-                    checksum = binascii.crc32(view, checksum)
                 if window:
                     window.seek(0)
                     window.writelines(views)
                     window.flush()
                     self._ask(["write", number, get_ident()])
                 else:
-                    self._ask(["write", number, binascii.b2a_base64(b"".join(views), newline=False).decode()])
-        self._ask(["end", number, checksum])
-        return checksum
+                    chunk = b"".join(views)
+                    key = binascii.crc32(chunk, key)
+                    self._ask(["write", number, binascii.b2a_base64(chunk, newline=False).decode()])
+        self._ask(["end", number, key])
+        return key
 
     def fetch(self, key: Any, sizes: list[int]) -> list[Any]:
         if sum(sizes) > self.limit:
