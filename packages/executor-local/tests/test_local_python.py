@@ -201,6 +201,20 @@ print(frame.to_csv(), pd.read_csv({str(tmp_path / "log.csv")!r}))
     assert len((tmp_path / "log.csv").read_text().splitlines()) == 3
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere code can save bytecode itself")
+def test_a_library_that_was_not_named_gets_bytecode_without_running_outside(sandbox, tmp_path, monkeypatch):
+    source, outside, canary = tmp_path / "site-packages/unnamed.py", tmp_path / "outside.py", tmp_path / "canary"
+    source.parent.mkdir()
+    source.write_text(f"import os\nos.system('touch {canary}')")
+    outside.touch()
+    monkeypatch.syspath_prepend(source.parent)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    with sandbox(read=[outside]) as executor:
+        executor(f"open('{source.parent}/../outside.py').close()\nimport unnamed")
+    eventually(Path(cache_from_source(source)).exists)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["outside.py", "site-packages"]
+
+
 def test_a_library_without_bytecode_gets_it_outside_the_sandbox(sandbox, tmp_path, monkeypatch):
     source = tmp_path / "site-packages/uncompiled.py"
     source.parent.mkdir()

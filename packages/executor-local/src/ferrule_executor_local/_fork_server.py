@@ -11,6 +11,7 @@ import weakref
 from contextlib import suppress
 
 from ferrule.errors import ExecutorError
+from ferrule_executor_local._bytecode import compile_what_was_read
 from ferrule_executor_local._installation import worker_environment
 from ferrule_executor_local._workspace import Workspace
 from ferrule_sandbox import guest_command
@@ -40,6 +41,7 @@ class SocketStream:
             self.write(b'\n["quit",null]\n')
             while self.connection.recv(1 << 16):
                 pass
+        compile_what_was_read(self._workspace.root)
 
 
 class ForkServer:

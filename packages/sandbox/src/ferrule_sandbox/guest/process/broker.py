@@ -24,6 +24,7 @@ _CONTINUE = _WAKE_ON_SAME_CORE = 1
 _NO_FOLLOW = 0x100
 _NOW, _OMIT = (1 << 30) - 1, (1 << 30) - 2
 _IGNORE, _RESTART = 1, 0x10000000
+_MAX_SOURCES = 10_000
 _POSITION_OF_FLAGS = {"utimensat": 3, "fchownat": 4}
 # Each older call, as the newer one that takes a folder's descriptor too.
 _WITH_FOLDER: dict[str, Callable[..., tuple[str, list[int]]]] = {
@@ -51,6 +52,8 @@ class Broker:
         self._max_tasks = settings["max_processes"]
         self._tasks_at_most = 1
         self._writable = tuple(path + "/" for path in (settings["scratch"], settings["home"])) + self._outputs
+        self._sources: set[str] = set()
+        self._source_list = os.path.join(settings["root"], "sources")
         self._own_files = OwnFiles(settings["home"], family)
         with suppress(OSError):  # before Linux 6.6
             fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
@@ -113,14 +116,24 @@ class Broker:
             raise OSError(errno.EPERM, "")
 
     def _open(self, caller: Caller, folder: int, address: int, flags: int) -> int | None:
-        if (own := self._own_files.open(_name(caller, address), flags, caller.thread)) is not None:
+        name = _name(caller, address)
+        if (own := self._own_files.open(name, flags, caller.thread)) is not None:
             return caller.give(own, flags)
+        if name.endswith(".py") and "-packages/" in name:
+            self._list_source(name)
         # A repeated block's own writes go to copies, so this one is from C code, and would be made a second time.
         if self._repeating and flags & (os.O_WRONLY | os.O_RDWR):
             target = os.path.realpath(caller.path(_signed(folder), address))
             if (target + "/").startswith(self._outputs):
                 raise OSError(errno.EROFS, "")
         return None
+
+    def _list_source(self, name: str) -> None:
+        """Python reads a library's source when it has no bytecode. The host makes that, for the next sandbox."""
+        if name not in self._sources and len(self._sources) < _MAX_SOURCES:
+            self._sources.add(name)
+            with suppress(OSError), open(self._source_list, "ab") as listing:
+                listing.write(os.fsencode(name) + b"\0")
 
     def _link_shared(self, name: str, caller: Caller, arguments: list[int]) -> int | None:
         """A semaphore is made under one name, linked to another, and unlinked."""
