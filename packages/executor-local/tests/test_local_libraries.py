@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 
 from ferrule.errors import ExecutionTimeoutError, InterpreterError
-from ferrule_executor_local import LocalPythonExecutor
+from ferrule_executor_local import LocalPythonExecutor, _machine
 
 pytestmark = [
     pytest.mark.needs("the libraries of data analysis"),
@@ -169,6 +169,15 @@ def test_a_library_works_before_and_after_a_killed_block(sandboxes, library):
 
     executor.timeout_seconds = 120
     assert (executor(job).output, executor("kept").output) == (expected, library)
+
+
+def test_duckdb_sizes_itself_to_the_sandbox(sandbox):
+    pytest.importorskip("duckdb")
+    if not {file.name.partition(".")[0] for file in _machine.cgroup_limits()} >= {"cpu", "memory"}:
+        pytest.skip("this process is in no cgroup with limits to read")
+    query = "select current_setting('threads'), current_setting('memory_limit')"
+    executor = sandbox(memory_mb=1000, max_processes=15)
+    assert executor(f"import duckdb\nduckdb.sql({query!r}).fetchall()").output == [(1, "800.0 MiB")]
 
 
 def test_joblib_runs_a_granted_module_and_stops_its_workers_when_a_task_fails(sandbox, tmp_path, monkeypatch):

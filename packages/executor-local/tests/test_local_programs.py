@@ -50,6 +50,7 @@ def test_searches_see_the_files_of_a_folder(sandbox, tmp_path):
     executor = sandbox(folder=tmp_path)
     for command in ("grep -rl needle . | sort", "find . -type f | sort"):
         assert shell(executor, command) == "./b.py\n./src/a.py"
+    assert shell(executor, "tar cf - src | tar xOf -") == "needle"
     assert shell(executor, "echo piped needle | grep needle") == "piped needle"
     assert shell(executor, "grep needle src").endswith("src: Is a directory")
 

@@ -68,7 +68,7 @@ def _readable(entries: tuple[str, ...], network: bool) -> tuple[str, ...]:
     paths = [*_SYSTEM.split(), *(_NETWORK.split() if network else ()), *_search_path(entries), sys.executable]
     paths += [os.path.join(sys.base_prefix, name) for name in ("lib", "lib64", *(["ssl"] if network else []))]
     paths.append(os.path.join(sys.prefix, "pyvenv.cfg"))
-    paths += map(str, cgroup_limits())  # libraries size their thread pools by them
+    paths += map(str, cgroup_limits())  # libraries insist on them, even where no broker answers for them
     libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     paths += [path for path in libraries if os.path.isabs(path) and os.path.basename(path) in ("lib", "lib64")]
     outermost: list[str] = []

@@ -23,6 +23,7 @@ class Software:
     def __init__(self) -> None:
         self.site_packages: str | None = None
         self._programs = _installation.program_path()
+        self._variables = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG, "GIT_ATTR_NOSYSTEM": "1"}
         self._granted = [_GIT_CONFIG, *_environment_scripts()]
 
     def add_packages(self, requirements: list[str]) -> None:
@@ -34,7 +35,7 @@ class Software:
         self._granted.append(str(environment.root))
 
     def follow_links(self, folder: str) -> None:
-        """Put wrappers in `folder` that make the search programs take a link for the file that it leads to."""
+        """Have programs that walk folders take a link for the file that it leads to. Wrappers go in `folder`."""
         if sys.platform != "linux":  # other systems' programs have other options
             return
         os.makedirs(folder, exist_ok=True)
@@ -44,13 +45,14 @@ class Software:
                     wrapper.write(f'#!/bin/sh\nexec {shlex.quote(program)} {options} "$@"\n')
                     os.fchmod(wrapper.fileno(), 0o755)
         self._programs = folder + os.pathsep + self._programs
+        self._variables["TAR_OPTIONS"] = "--dereference"
         self._granted.append(folder)
 
     def readable(self, network: bool) -> list[str]:
         return [*_installation.readable(network), *self._granted]
 
     def variables(self) -> dict[str, str]:
-        return {"PATH": self._programs, "GIT_CONFIG_SYSTEM": _GIT_CONFIG, "GIT_ATTR_NOSYSTEM": "1"}
+        return self._variables | {"PATH": self._programs}
 
 
 def _environment_scripts() -> list[str]:

@@ -16,6 +16,7 @@ from ..confinement.syscalls import call_names
 from ..wire import unpack
 from .caller import CURRENT_FOLDER, Caller
 from .own_files import OwnFiles
+from .parallelism import pool_size
 from .tree import ProcessTree, count_tasks
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
@@ -54,7 +55,7 @@ class Broker:
         self._writable = tuple(path + "/" for path in (settings["scratch"], settings["home"])) + self._outputs
         self._sources: set[str] = set()
         self._source_list = os.path.join(settings["root"], "sources")
-        self._own_files = OwnFiles(settings["home"], family)
+        self._own_files = OwnFiles(settings["home"], family, settings["memory_mb"], pool_size(settings))
         with suppress(OSError):  # before Linux 6.6
             fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
         self._pending = select.poll()

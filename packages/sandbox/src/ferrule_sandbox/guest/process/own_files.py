@@ -1,4 +1,4 @@
-"""The sandbox's own share of /proc and /dev/shm.
+"""The sandbox's own share of /proc and /dev/shm, and its limits where libraries look for a cgroup's.
 
 Landlock could only grant all of either, with every other program's share. So the broker opens these files for the code.
 """
@@ -20,22 +20,32 @@ _SHARED = re.compile(r"/dev/shm/([^/]+)")
 # What libraries read to learn their size, limits and loaded code. None leads to another file or another process.
 _REPORTS = "cgroup cmdline comm io limits maps smaps smaps_rollup stat statm status"
 _OF_A_PROCESS = re.compile(f"/proc/(self|[0-9]+)/({_REPORTS.replace(' ', '|')})")
+_PERIOD = 100_000
 _SHARED_FLAGS = os.O_RDWR | os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_TRUNC
 
 
 class OwnFiles:
     """Shared memory and semaphores are files in `home`, so they count against the quota and end with the sandbox."""
 
-    def __init__(self, home: str, family: ProcessTree) -> None:
+    def __init__(self, home: str, family: ProcessTree, memory_mb: int, cores: int) -> None:
         self._home, self._family = home, family
+        self._limits = {
+            "memory.max": f"{memory_mb << 20}",
+            "memory.limit_in_bytes": f"{memory_mb << 20}",
+            "cpu.max": f"{cores * _PERIOD} {_PERIOD}",
+            "cpu.cfs_quota_us": f"{cores * _PERIOD}",
+            "cpu.cfs_period_us": f"{_PERIOD}",
+        }
 
     def open(self, name: str, flags: int, thread: int) -> int | None:
         """A descriptor, or None if the file is not one of these."""
         if shared := self.shared(name):
             # Code can put a link or a pipe in that place.
             return os.open(shared, flags & _SHARED_FLAGS | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
-        if not name.startswith("/proc/") or flags & _SHARED_FLAGS:
+        if not name.startswith(("/proc/", "/sys/fs/cgroup/")) or flags & _SHARED_FLAGS:
             return None
+        if limit := self._limits.get(os.path.basename(name)):
+            return _holding([f"{limit}\n".encode()])
         if name == PROCESS_LIST:
             return _holding(b"%d\n" % pid for pid in self._family.members())
         if name == "/proc/stat":  # without the counts of interrupts, which would time the user's keystrokes

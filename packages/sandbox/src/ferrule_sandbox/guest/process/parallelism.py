@@ -17,10 +17,13 @@ _POOLS = "OMP_NUM_THREADS GOTO_NUM_THREADS POLARS_MAX_THREADS RAYON_NUM_THREADS 
 _SEMAPHORE_BYTES = 64
 
 
-def pool_sizes(settings: dict[str, Any]) -> dict[str, str]:
-    """Variables for libraries that would start a thread for each core, with buffers that count against the limits."""
-    size = max(1, min(os.cpu_count() or 1, 8, settings["max_processes"] // 8, settings["memory_mb"] // 512))
-    return dict.fromkeys(_POOLS.split(), str(size))
+def pool_size(settings: dict[str, Any]) -> int:
+    """Libraries would start a thread for each core, with buffers that count against the limits."""
+    return int(max(1, min(os.cpu_count() or 1, 8, settings["max_processes"] // 8, settings["memory_mb"] // 512)))
+
+
+def pool_variables(settings: dict[str, Any]) -> dict[str, str]:
+    return dict.fromkeys(_POOLS.split(), str(pool_size(settings)))
 
 
 def adjust_to_confinement(settings: dict[str, Any], brokered: bool) -> None:

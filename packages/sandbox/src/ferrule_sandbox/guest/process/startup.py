@@ -14,7 +14,7 @@ from ..confinement.kernel import libc
 from ..import_hooks import when_imported
 from ..interpreter.figures import close_when_shown
 from .forking import make_pools_survive_forks
-from .parallelism import adjust_to_confinement, pool_sizes
+from .parallelism import adjust_to_confinement, pool_variables
 
 
 def make_folders(settings: dict[str, Any]) -> None:
@@ -38,7 +38,7 @@ def print_in_utf8() -> None:
 def prepare(settings: dict[str, Any]) -> None:
     home = settings["home"]
     os.environ.update(
-        pool_sizes(settings),
+        pool_variables(settings),
         HOME=home,
         USERPROFILE=home,
         TMPDIR=home,
