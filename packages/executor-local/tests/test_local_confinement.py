@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import warnings
 from multiprocessing.shared_memory import SharedMemory
 
@@ -143,6 +144,16 @@ def test_shared_memory_is_the_sandboxs_own(confined, secret):
     assert attempt(first, f"open('/dev/shm/../..{secret}', 'w+')") == DENIED
     assert attempt(first, f"os.link({path!r}, {str(secret.parent / 'new')!r})") == "OSError"
     assert (secret.read_text(), secret.stat().st_nlink, os.listdir(secret.parent)) == ("key", 1, ["secret"])
+
+
+@pytest.mark.parametrize(("grant", "written"), [("read", DENIED), ("write", "done")])
+def test_a_granted_file_in_shared_memory_is_the_machines(sandbox, grant, written):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", buffering=0) as file:
+        file.write(b"host")
+        executor = sandbox(**{grant: [file.name]})
+        assert executor(f"open({file.name!r}).read()").output == "host"
+        assert attempt(executor, f"with open({file.name!r}, 'a+') as file: file.write('code')") == written
+        assert file.read() == (b"code" if written == "done" else b"")
 
 
 def test_a_pool_works_where_there_is_no_broker(sandbox):

@@ -55,7 +55,7 @@ class Broker:
         self._writable = tuple(path + "/" for path in (settings["scratch"], settings["home"])) + self._outputs
         self._sources: set[str] = set()
         self._source_list = os.path.join(settings["root"], "sources")
-        self._own_files = OwnFiles(settings["home"], family, settings["memory_mb"], pool_size(settings))
+        self._own_files = OwnFiles(settings, family, pool_size(settings))
         with suppress(OSError):  # before Linux 6.6
             fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
         self._pending = select.poll()

@@ -9,6 +9,7 @@ import errno
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from .tree import ProcessTree, read_proc
 
@@ -27,11 +28,12 @@ _SHARED_FLAGS = os.O_RDWR | os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_TRUNC
 class OwnFiles:
     """Shared memory and semaphores are files in `home`, so they count against the quota and end with the sandbox."""
 
-    def __init__(self, home: str, family: ProcessTree, memory_mb: int, cores: int) -> None:
-        self._home, self._family = home, family
+    def __init__(self, settings: dict[str, Any], family: ProcessTree, cores: int) -> None:
+        self._settings, self._family = settings, family
+        memory = str(settings["memory_mb"] << 20)
         self._limits = {
-            "memory.max": f"{memory_mb << 20}",
-            "memory.limit_in_bytes": f"{memory_mb << 20}",
+            "memory.max": memory,
+            "memory.limit_in_bytes": memory,
             "cpu.max": f"{cores * _PERIOD} {_PERIOD}",
             "cpu.cfs_quota_us": f"{cores * _PERIOD}",
             "cpu.cfs_period_us": f"{_PERIOD}",
@@ -42,7 +44,7 @@ class OwnFiles:
         if shared := self.shared(name):
             # Code can put a link or a pipe in that place.
             return os.open(shared, flags & _SHARED_FLAGS | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
-        if not name.startswith(("/proc/", "/sys/fs/cgroup/")) or flags & _SHARED_FLAGS:
+        if not name.startswith(("/proc/", "/sys/fs/cgroup/")) or flags & _SHARED_FLAGS or self._is_granted(name):
             return None
         if limit := self._limits.get(os.path.basename(name)):
             return _holding([f"{limit}\n".encode()])
@@ -56,7 +58,14 @@ class OwnFiles:
     def shared(self, name: str) -> str | None:
         """Where a file of /dev/shm really is."""
         match = _SHARED.fullmatch(name)
-        return match and os.path.join(self._home, SHARED_PREFIX + match[1])
+        if not match or self._is_granted(name):
+            return None
+        return os.path.join(self._settings["home"], SHARED_PREFIX + match[1])
+
+    def _is_granted(self, name: str) -> bool:
+        """Then the machine's own file is meant."""
+        granted = self._settings["write"] + (self._settings["read"] if os.path.exists(name) else [])
+        return os.path.join(name, "").startswith(tuple(os.path.join(path, "") for path in granted))
 
     def _open_report(self, owner: str, report: str, thread: int) -> int:
         own = re.search(rb"^Tgid:\s*(\d+)", read_proc(f"{thread}/status"), re.MULTILINE)

@@ -12,8 +12,8 @@ from ..confinement.kernel import libc
 from ..import_hooks import when_imported
 from .own_files import PROCESS_LIST, SHARED_PREFIX
 
-# OpenBLAS and MKL are set by the names that they heed last, so that joblib can still give its workers fewer threads.
-_POOLS = "OMP_NUM_THREADS GOTO_NUM_THREADS POLARS_MAX_THREADS RAYON_NUM_THREADS NUMEXPR_MAX_THREADS LOKY_MAX_CPU_COUNT"
+# OpenBLAS and MKL heed OpenMP's. Their own are left to joblib, which gives its workers fewer threads by them.
+_POOLS = "OMP_NUM_THREADS POLARS_MAX_THREADS RAYON_NUM_THREADS NUMEXPR_MAX_THREADS LOKY_MAX_CPU_COUNT"
 _SEMAPHORE_BYTES = 64
 
 
