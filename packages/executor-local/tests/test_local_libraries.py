@@ -171,6 +171,12 @@ def test_a_library_works_before_and_after_a_killed_block(sandboxes, library):
     assert (executor(job).output, executor("kept").output) == (expected, library)
 
 
+def test_duckdb_prints_no_progress_bars(sandbox):
+    pytest.importorskip("duckdb")
+    setting = "duckdb.connect().sql(\"select current_setting('enable_progress_bar')\").fetchall()"
+    assert sandbox()(f"import duckdb\n{setting}, '__file__' in globals()").output == ([(False,)], False)
+
+
 def test_duckdb_sizes_itself_to_the_sandbox(sandbox):
     pytest.importorskip("duckdb")
     if not {file.name.partition(".")[0] for file in _machine.cgroup_limits()} >= {"cpu", "memory"}:

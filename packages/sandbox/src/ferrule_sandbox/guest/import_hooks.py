@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
@@ -12,14 +13,23 @@ def when_imported(name: str, adjust: Callable[[Any], None]) -> None:
     if name in sys.modules:
         adjust(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Hook(name, adjust))
+        sys.meta_path.insert(0, _Hook(name, adjust=adjust))
+
+
+def while_importing(name: str, context: Callable[[], AbstractContextManager[None]]) -> None:
+    sys.meta_path.insert(0, _Hook(name, context=context))
 
 
 class _Hook:
     """The finder of one module, and then its loader."""
 
-    def __init__(self, name: str, adjust: Callable[[Any], None]) -> None:
-        self._name, self._adjust = name, adjust
+    def __init__(
+        self,
+        name: str,
+        adjust: Callable[[Any], None] = lambda _: None,
+        context: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self._name, self._adjust, self._context = name, adjust, context
         self._loader: Any = None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -32,7 +42,8 @@ class _Hook:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        self._loader.exec_module(module)
+        with self._context():
+            self._loader.exec_module(module)
         self._adjust(module)
 
     def __getattr__(self, name: str) -> Any:

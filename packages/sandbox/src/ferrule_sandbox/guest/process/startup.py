@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from typing import Any
 
 from ..confinement.kernel import libc
-from ..import_hooks import when_imported
+from ..import_hooks import when_imported, while_importing
 from ..interpreter.figures import close_when_shown
 from .forking import make_pools_survive_forks
 from .parallelism import adjust_to_confinement, pool_variables
@@ -56,7 +57,20 @@ def prepare(settings: dict[str, Any]) -> None:
     if settings.get("modules"):
         sys.meta_path.insert(0, _GrantedModules(settings["modules"]))
     when_imported("matplotlib.pyplot", close_when_shown)
+    while_importing("duckdb", _seeming_a_script)
     make_pools_survive_forks()
+
+
+@contextmanager
+def _seeming_a_script() -> Iterator[None]:
+    """At a prompt, duckdb prints progress bars, which would bury the prints and differ when a block is repeated."""
+    namespace = vars(sys.modules["__main__"])
+    file = namespace.setdefault("__file__", "<block>")
+    try:
+        yield
+    finally:
+        if file == "<block>":
+            del namespace["__file__"]
 
 
 def finish(settings: dict[str, Any], brokered: bool) -> None:
