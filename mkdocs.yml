@@ -47,6 +47,7 @@ nav:
       - migrating.md
   - Running code:
       - sandbox.md
+      - values.md
       - security.md
       - executors.md
   - Models:
