@@ -18,6 +18,7 @@ from ferrule.errors import InterpreterError
 from ferrule.testing import ScriptedModel, code
 from ferrule_sandbox import (
     WORKER_ENV,
+    Codec,
     RemotePythonExecutor,
     SafeSerializer,
     SerializationError,
@@ -216,6 +217,15 @@ def test_a_large_last_value_is_refused_before_any_of_it_is_sent():
     codec = WorkerCodec(None, lambda question: pytest.fail("it was sent"), {"memory_mb": 2048})
     with pytest.raises(SerializationError, match="too large"):
         codec.encode_last_value(pd.DataFrame({"n": np.zeros(9_000_000)}))
+
+
+@pytest.mark.parametrize("kind", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_fingerprint_notices_one_change_in_a_value_too_large_to_store(kind):
+    column = np.zeros(9_000_000)
+    before = Codec().fingerprint(kind({"n": column}))
+    assert Codec().fingerprint(kind({"n": column.copy()})) == before
+    column[-1] = 1
+    assert Codec().fingerprint(kind({"n": column})) != before
 
 
 def test_a_transfer_needs_no_room_on_disk_and_leaves_no_file():

@@ -67,6 +67,10 @@ class Codec:
             reason = f"{type(error).__name__}: {str(error)[:200]}"
             raise SerializationError(f"The data does not describe a value ({reason}).") from error
 
+    def fingerprint(self, value: Any) -> Any:
+        """A tree for comparing values, which cannot be decoded: it has a digest in place of each array, of any size."""
+        return _DigestingEncoder(self)(value)
+
     def is_opaque(self, value: Any) -> bool:
         """Whether a record goes to `encode_other` instead of being copied."""
         return False
@@ -166,6 +170,21 @@ class Encoder:
             if encode:
                 return encode(value, self) or self._other(value)
         return self._other(value)
+
+
+class _DigestingEncoder(Encoder):
+    attaches = True
+
+    def check_room(self, size: int) -> None:
+        pass
+
+    def buffer(self, *pieces: Any) -> str:
+        from hashlib import sha256
+
+        digest = sha256()
+        for piece in pieces:
+            digest.update(piece)
+        return digest.hexdigest()
 
 
 class Decoder:
