@@ -19,7 +19,7 @@ def read_table(name: str) -> str:
 
 
 def first_error(driver, block, **options):
-    with code_agent([block, "final_answer(0)"], **options) as agent:
+    with code_agent([block, "final_answer(0)"], additional_authorized_imports=[], **options) as agent:
         driver.run(agent, "task")
     assert str(agent.memory.steps[1].error) in agent.model.requests[1].messages[-1].text
     return str(agent.memory.steps[1].error)

@@ -78,11 +78,21 @@ def test_the_callers_files_are_not_written_twice(bank, agent, tmp_path):
     assert (ledger.read_text(), notices(bank)) == ("0 1 100 2 ", [])
 
 
-def test_a_changed_input_is_reported_even_if_nothing_printed_changes(bank, agent, tmp_path):
+def test_a_changed_input_is_read_as_it_was(bank, agent, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    (rates := folder / "rates.txt").write_text("3")
+    sandbox, read = {"read": [str(folder)]}, f"int(open({str(rates)!r}).read())"
+    break_off(agent(f"rate = {read}", sandbox=sandbox))
+    rates.write_text("4")
+    assert agent(f"final_answer([rate, {read}])", sandbox=sandbox).resume("r") == [3, 4]
+    assert notices(bank) == []
+
+
+def test_without_checkpoints_a_changed_input_is_reported_even_if_nothing_printed_changes(bank, agent, tmp_path):
     (folder := tmp_path / "in").mkdir()
     (rates := folder / "rates.txt").write_text("3")
     sandbox = {"read": [str(folder)]}
-    break_off(agent(f"rate = int(open({str(rates)!r}).read())", sandbox=sandbox))
+    break_off(agent(f"rate = int(open({str(rates)!r}).read())", sandbox=sandbox, checkpoints=False))
     rates.write_text("4")
     resumed = agent("print(rate)", "final_answer(rate)", sandbox=sandbox)
     with pytest.warns(RuntimeWarning, match="step 1"):

@@ -11,7 +11,7 @@ def register_agents() -> Factories:
 
 @hookimpl
 def register_tools() -> Factories:
-    return {"user_input": "ferrule.default_tools:UserInputTool"}
+    return {"user_input": "ferrule.default_tools:UserInputTool", "ask_user": "ferrule.default_tools:AskUserTool"}
 
 
 @hookimpl

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
 from ferrule._util.text import text_of
@@ -12,27 +12,30 @@ __all__ = ["ActionRequest", "Approver", "Verdict"]
 
 @dataclass(frozen=True)
 class ActionRequest:
-    """A tool call, or a block of code: then `tool_name` is "python_interpreter" and the one argument is `code`.
+    """A tool call, or a block of code: then `tool_name` is "python_interpreter" and the one argument is `code`. Or
+    a `question`, which wants `Verdict.reply`.
 
     Attributes:
         path: The sub-agents that lead to the one that asks.
         reason: Why a reviewer wants a person to decide, if it said.
+        id: Names the request that a stored run waits at, for `resume(request_id=...)`.
     """
 
     tool_name: str
     arguments: dict[str, Any]
-    kind: Literal["tool", "code"] = "tool"
+    kind: Literal["tool", "code", "question"] = "tool"
     path: tuple[str, ...] = ()
     run_id: str = ""
     reason: str = ""
+    id: str = field(default="", compare=False)
 
     @property
     def name(self) -> str:
         return self.tool_name
 
     def __str__(self) -> str:
-        if self.kind == "code":
-            return str(self.arguments["code"])
+        if self.kind != "tool":
+            return str(self.arguments[self.kind])
         shown = (f"{name}={text_of(value, sys.maxsize, repr)}" for name, value in self.arguments.items())
         return f"{self.tool_name}({', '.join(shown)})"
 
@@ -44,6 +47,12 @@ class Verdict:
     decision: Literal["allow", "ask", "deny"]
     reason: str = ""
     arguments: dict[str, Any] | None = None
+    answer: str | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def reply(cls, answer: str) -> Self:
+        """Answer a question."""
+        return cls("allow", answer=answer)
 
     @classmethod
     def allow(cls, arguments: dict[str, Any] | None = None) -> Self:

@@ -8,7 +8,7 @@ from ferrule.registry import Registry
 from ferrule.registry._catalog import lazy_attributes
 from ferrule.tools import Tool
 
-__all__ = ["TOOL_MAPPING", "FinalAnswerTool", "UserInputTool"]
+__all__ = ["TOOL_MAPPING", "AskUserTool", "FinalAnswerTool", "UserInputTool"]
 __getattr__ = lazy_attributes(__name__)
 
 
@@ -32,6 +32,12 @@ class UserInputTool(Tool):
 
     def forward(self, question: str) -> str:
         return input(f"{printable(question)}\n> ")
+
+
+class AskUserTool(UserInputTool):
+    """In a run the question goes to the approver, and failing that the run pauses until `resume(answer=...)`."""
+
+    name = "ask_user"
 
 
 class _BaseTools(Mapping[str, Any]):

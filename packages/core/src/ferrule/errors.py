@@ -27,6 +27,7 @@ __all__ = [
     "ModelError",
     "ModelRefusal",
     "PolicyError",
+    "ReplayStopped",
     "RunBusy",
     "RunNotFound",
     "RunPaused",
@@ -172,7 +173,11 @@ class BudgetExceeded(AgentError):
 
 
 class RunPaused(AgentError):
-    """The run is stored and waits for a decision on `request`: call `agent.resume(run_id, approve=...)`."""
+    """The run is stored and waits for a decision on `request`: call `agent.resume(run_id, approve=...)`.
+
+    Attributes:
+        requests: All that wait at this time, `request` first.
+    """
 
     key = ""  # the request's place in the stored run
 
@@ -180,9 +185,10 @@ class RunPaused(AgentError):
         super().__init__(message)
         self.run_id = run_id
         self.request = request
+        self.requests = [request]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.message, self.run_id, self.request)
+        return type(self), (self.message, self.run_id, self.request), {"requests": self.requests}
 
 
 # Raised by executors, and shown to the model.
@@ -199,3 +205,7 @@ class InterpreterError(ValueError):
 
 class ExecutionTimeoutError(InterpreterError):
     """A block ran past its deadline."""
+
+
+class ReplayStopped(InterpreterError):
+    """A block that was run again could not do as it did before, and was stopped before it acted on that."""

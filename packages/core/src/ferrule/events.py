@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ActionOutput",
     "CodeFinished",
+    "CodePrinted",
     "CodeStarted",
     "Event",
     "Lifecycle",
@@ -90,10 +91,18 @@ class ActionOutput(Event):
 
 
 @dataclass
+class CodePrinted(Event):
+    """What a long block has just printed. Its step's `observations` have it all again."""
+
+    text: str
+
+
+@dataclass
 class Notice(Event):
     """Something that the person running the agent should know.
 
-    `kind` is "retry" (deltas of the failed reply are void), "compaction", "divergence", "unknown_outcome" or "budget".
+    `kind` is "retry" (deltas of the failed reply are void), "compaction", "divergence", "unknown_outcome", "budget"
+    or "files".
     """
 
     kind: str

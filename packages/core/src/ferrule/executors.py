@@ -6,15 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeAlias
 
 from ferrule._util.objects import overridable
+from ferrule.errors import ConfigurationError
+from ferrule.snapshots import Blobs, FileState, Snapshot
 
 __all__ = [
     "BASE_BUILTIN_MODULES",
+    "CallTooEarly",
     "CodeOutput",
     "Execution",
     "HostCall",
+    "Printed",
     "PythonExecutor",
     "ReplayEntries",
     "ReplayLog",
+    "SandboxCall",
     "Tape",
     "TapeEntries",
 ]
@@ -36,11 +41,12 @@ BASE_BUILTIN_MODULES = [
 
 @dataclass
 class CodeOutput:
-    """What a block gave: its last expression's value or its final answer, and what it printed."""
+    """What a block gave: its last expression's value or its final answer, what it printed, and the plots it showed."""
 
     output: Any
     logs: str
     is_final_answer: bool
+    images: list[Any] = field(default_factory=list, kw_only=True, repr=False)
 
 
 @dataclass
@@ -48,7 +54,7 @@ class HostCall:
     """Running code waits for the host to call `function`.
 
     `name` is a tool's name. When `is_tool` is false it describes an operation on a host object instead, such as
-    "Connection.execute".
+    "Connection.execute". If the code `has_threads`, its calls come in no fixed order.
     """
 
     name: str
@@ -56,6 +62,27 @@ class HostCall:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     is_tool: bool = True
+    has_threads: bool = False
+
+
+class CallTooEarly(Exception):
+    """The answer to a call from code that `has_threads`: let the others go on, and make it again in a moment."""
+
+
+@dataclass
+class SandboxCall:
+    """What an `in_sandbox` tool returns: call `function` of the module `source` there, apart from the variables."""
+
+    source: str
+    function: str
+    arguments: dict[str, Any]
+
+
+@dataclass
+class Printed:
+    """What a block that is still running has printed since the last of these."""
+
+    text: str
 
 
 @dataclass
@@ -77,7 +104,7 @@ class ReplayLog:
     finished: bool = False
 
 
-Execution: TypeAlias = Generator[HostCall | ReplayEntries, Any, CodeOutput]
+Execution: TypeAlias = Generator[HostCall | ReplayEntries | Snapshot | Printed, Any, CodeOutput]
 
 # Released names
 Tape = ReplayLog
@@ -129,7 +156,8 @@ class PythonExecutor:
                     output: CodeOutput = finished.value
                     return output
                 try:
-                    resume, reply = execution.send, call.function(*call.args, **call.kwargs)
+                    reply = call.function(*call.args, **call.kwargs) if isinstance(call, HostCall) else None
+                    resume = execution.send
                 except Exception as error:
                     resume, reply = execution.throw, error
 
@@ -142,6 +170,42 @@ class PythonExecutor:
     def variable_names(self) -> list[str]:
         """The names that code has defined so far. Must not block: they are read while a request is put together."""
         return []
+
+    def allow_any_import(self) -> None:
+        """Before the first block, let code import whatever is installed, if it is confined."""
+
+    @property
+    def imports_anything(self) -> bool:
+        """Whether `allow_any_import` has taken effect."""
+        return False
+
+    # Files and checkpoints. An executor without them has no result files, and is resumed by replay alone.
+
+    def attach(self, blobs: Blobs, *, is_stored: bool) -> None:
+        """Keep content in `blobs` until `detach`. Only meanwhile may `execute` yield `Printed`, or a `Snapshot` of the
+        files that the host has sent. If the run `is_stored`, `snapshot` is called after each block."""
+
+    def detach(self) -> None:
+        """The run has ended. The executor may serve another, or be called by the program."""
+
+    def load_workspace(self, directory: str) -> Snapshot:
+        """Before the first block, copy this host directory into the sandbox."""
+        raise ConfigurationError(f'{type(self).__name__} has no directory of its own: use "local" for a workspace.')
+
+    def snapshot(self) -> Snapshot | None:
+        """What has changed since the last one, with a checkpoint if a replay would be slow or might differ."""
+        return None
+
+    def restore_files(self, state: FileState) -> None:
+        """Have just these files."""
+
+    def restore_variables(self, snapshot: Snapshot) -> None:
+        """Load its checkpoint. Raises `InterpreterError`, and leaves the variables alone, if that cannot be done."""
+        raise NotImplementedError(f"{type(self).__name__} must implement restore_variables.")
+
+    def call(self, request: SandboxCall) -> Any:
+        """The function's result, or its exception. This and the methods on files work while code waits for a tool."""
+        raise ConfigurationError(f'{type(self).__name__} cannot run a tool in its sandbox: use "local".')
 
     def interrupt(self) -> None:
         """From any thread, stop the running block, if any: it fails with `InterpreterError`."""

@@ -60,6 +60,18 @@ class SitePolicy:
     def fixes(self, executor_option: str) -> bool:
         return any(executor_option in each.executor_options for each in self.policies)
 
+    def workspace(self, directory: str | None) -> str | None:
+        """The one to use. A policy that fixes which files code may reach allows only the one that it names."""
+        for policy in self.policies:
+            fixed = policy.executor_options
+            allowed = fixed.get("workspace") and os.path.realpath(os.path.expanduser(fixed["workspace"]))
+            if directory not in (None, allowed) and fixed.keys() & {"workspace", "read", "write", "folder", "files"}:
+                raise PolicyError(
+                    f"The site policy ({policy.source}) fixes which files code may reach: leave workspace out."
+                )
+            directory = allowed or directory
+        return directory
+
     def check_model(self, model: Any, options: Mapping[str, Any] | None = None) -> None:
         """`options` are the further keywords of a request."""
         if any(each.models is not None for each in self.policies):
@@ -72,7 +84,8 @@ class SitePolicy:
         self._check("executors", name or "object passed as executor=", [name] if name else [])
         result = dict(options)
         for policy in self.policies:
-            fixed = policy.executor_options | ({"require_confinement": True} if policy.require_confinement else {})
+            fixed = {option: value for option, value in policy.executor_options.items() if option != "workspace"}
+            fixed |= {"require_confinement": True} if policy.require_confinement else {}
             if (fixed and name is None) or (policy.require_confinement and name == "inprocess"):
                 raise PolicyError(
                     f"The site policy ({policy.source}) needs a confined executor, named by executor_type."

@@ -2,11 +2,21 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol, Self
 
-__all__ = ["CHUNK_BYTES", "Blobs", "FileEntry", "Manifest", "Snapshot", "TemporaryBlobs", "blob_digest"]
+__all__ = [
+    "CHUNK_BYTES",
+    "Blobs",
+    "FileEntry",
+    "FileState",
+    "Manifest",
+    "Snapshot",
+    "TemporaryBlobs",
+    "Workspace",
+    "blob_digest",
+]
 
 CHUNK_BYTES = 4 << 20
 """The most that one blob holds. A file is cut at multiples of this, so equal files have equal chunks."""
@@ -22,7 +32,18 @@ class FileEntry(NamedTuple):
 
 
 Manifest = Mapping[str, FileEntry]
-"""Files, links and directories by their relative names, with "/" between the parts."""
+"""Files, links and directories by their relative names, with "/" between the parts.
+
+A name that starts with "/" is in the sandbox's home directory, where temporary files go."""
+
+
+@dataclass
+class Workspace:
+    """The host directory that a sandbox has a copy of, without its `large` files. `instructions` are for the model."""
+
+    source: str
+    large: list[str]
+    instructions: str
 
 
 @dataclass
@@ -31,19 +52,61 @@ class Snapshot:
 
     Attributes:
         files: None stands for a deletion.
-        given: Those that the host put there, which are not the code's results.
-        workspace: The host directory that `given` is a copy of.
+        are_given: The host put these files there, so they are not the code's results.
+        directory: Where they are in the sandbox. A restored one takes the same place if it can.
         checkpoint: The variables, as JSON values that only a worker reads.
-        lost: What the checkpoint lacks, in words; a replay of the code has to supply it.
-        too_large: The files that were left out for their size.
+        lost: What a checkpoint was due for and does not hold, in words. A replay of the code has to supply it.
+        wrote_outside: The host's own files have changed too, which no snapshot can undo.
+        problem: Why the files could not be taken.
     """
 
     files: dict[str, FileEntry | None] = field(default_factory=dict)
-    given: dict[str, FileEntry] = field(default_factory=dict)
-    workspace: str | None = None
+    are_given: bool = False
+    directory: str = ""
+    workspace: Workspace | None = None
     checkpoint: Any = None
     lost: list[str] = field(default_factory=list)
-    too_large: list[str] = field(default_factory=list)
+    wrote_outside: bool = False
+    problem: str = ""
+
+
+@dataclass
+class FileState:
+    """The sum of a sandbox's snapshots.
+
+    Attributes:
+        given: The files as the host put them there.
+        earlier: The `files` as each earlier task of the conversation left them, if there is a workspace.
+    """
+
+    files: dict[str, FileEntry] = field(default_factory=dict)
+    given: dict[str, FileEntry] = field(default_factory=dict)
+    earlier: list[Manifest] = field(default_factory=list)
+    directory: str = ""
+    workspace: Workspace | None = None
+    has_sent_files: bool = False  # besides the workspace
+
+    @classmethod
+    def of(cls, snapshots: Iterable[tuple[str, Snapshot | None]], scope: str = "") -> Self:
+        """That of one agent, from `StoredRun.snapshots`."""
+        state = cls()
+        for snapshot in (snapshot for each, snapshot in snapshots if each == scope):
+            state.add(snapshot) if snapshot else state.begin_task()
+        return state
+
+    def add(self, snapshot: Snapshot) -> None:
+        self.directory, self.workspace = snapshot.directory or self.directory, snapshot.workspace or self.workspace
+        self.has_sent_files |= snapshot.are_given and not snapshot.workspace
+        for manifest in (self.files, self.given) if snapshot.are_given else (self.files,):
+            for name, entry in snapshot.files.items():
+                if entry:
+                    manifest[name] = entry
+                else:
+                    manifest.pop(name, None)
+
+    def begin_task(self) -> None:
+        if self.workspace and self.files != (self.earlier[-1] if self.earlier else self.given):
+            self.earlier.append(dict(self.files))
 
 
 class Blobs(Protocol):

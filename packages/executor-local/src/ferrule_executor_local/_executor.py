@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import ConfigurationError
 from ferrule.executors import Execution, ReplayEntries, ReplayLog
+from ferrule.snapshots import Blobs, FileState, Snapshot, Workspace
 from ferrule_executor_local._machine import default_memory_mb
 from ferrule_executor_local._requirements import checked_packages
 from ferrule_sandbox import WorkerExecutor, options
@@ -73,6 +74,7 @@ class LocalPythonExecutor(WorkerExecutor):
         self._base = self.folder or (os.path.realpath(".") if relative else None)  # of the code's relative paths
         self.packages = checked_packages(packages)
         self._launcher: Launcher | None = None
+        self._has_result_files = False
         self._gaps: list[str] | None = None  # in the confinement of the latest worker
         super().__init__(
             additional_authorized_imports,
@@ -99,7 +101,7 @@ class LocalPythonExecutor(WorkerExecutor):
 
     @property
     def scratch(self) -> Path:
-        """The code's own folder. It lasts until `cleanup`, or for good if a final answer names a path in it."""
+        """The code's own folder. It lasts until `cleanup`, or for good if an answer's text names a path in it."""
         return Path(self._open_launcher().workspace.scratch)
 
     def grant_read(self, paths: Iterable[str]) -> None:
@@ -114,8 +116,33 @@ class LocalPythonExecutor(WorkerExecutor):
         if self._launcher:
             self._launcher.is_on_tape |= tape is not None  # not before: a block that fails may never be repeated
             if result.is_final_answer:
-                self._launcher.workspace.keep_if_named_in(result.output)
+                self._launcher.workspace.keep_if_named_in(result.output, by_text_only=self._has_result_files)
         return result
+
+    def attach(self, blobs: Blobs, *, is_stored: bool) -> None:
+        super().attach(blobs, is_stored=is_stored)
+        self._has_result_files = True
+
+    def detach(self) -> None:
+        super().detach()
+        self._has_result_files = False
+
+    def load_workspace(self, directory: str) -> Snapshot:
+        if self._base:
+            raise ConfigurationError(
+                "With a workspace, relative paths are in its copy: leave folder out, and give read and write in full."
+            )
+        launcher = self._open_launcher()
+        is_untouched = not (launcher.workspace.is_used or self.restore_state)
+        return self.import_workspace(directory, Path(launcher.workspace.scratch) if is_untouched else None)
+
+    def share_workspace(self, workspace: Workspace) -> str:
+        self._open_launcher().project = workspace
+        return ""
+
+    def restore_files(self, state: FileState) -> None:
+        self._open_launcher(Path(state.directory).parent.name).is_on_tape = True
+        super().restore_files(state)
 
     def worker_settings(self) -> dict[str, Any]:
         return super().worker_settings() | self._open_launcher().prepare(self)

@@ -14,8 +14,10 @@ from ferrule.errors import (
     InterpreterError,
 )
 from ferrule.executors import CodeOutput, PythonExecutor
+from ferrule.snapshots import Blobs, Snapshot
 from ferrule_executor_local._capture import capturing, print_to
 from ferrule_executor_local._watchdog import Watchdog
+from ferrule_executor_local._written import WrittenFiles
 from ferrule_sandbox import BlockEnded, Interpreter, Prints, exception_for_code, options
 
 
@@ -48,6 +50,7 @@ class InProcessExecutor(PythonExecutor):
         self.timeout_seconds = options.seconds("timeout_seconds", timeout_seconds)
         self._busy = threading.Lock()
         self._block: _Block | None = None
+        self._written = WrittenFiles()
         self._start_afresh()
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
@@ -67,10 +70,20 @@ class InProcessExecutor(PythonExecutor):
         try:
             self._prints.clear()
             self._block = _Block(self._interpreter, self._prints, self.timeout_seconds)
-            return self._block.run(code)
+            with self._written.watching():
+                return self._block.run(code)
         finally:
             self._block = None
             self._busy.release()
+
+    def attach(self, blobs: Blobs, *, is_stored: bool) -> None:
+        self._written.blobs = blobs
+
+    def detach(self) -> None:
+        self._written.blobs = None
+
+    def snapshot(self) -> Snapshot | None:
+        return self._written.take()
 
     def interrupt(self) -> None:
         if block := self._block:

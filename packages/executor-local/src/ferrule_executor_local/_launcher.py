@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 import warnings
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import ExecutorError
+from ferrule.snapshots import Workspace as Project
 from ferrule_executor_local import _installation
 from ferrule_executor_local._bytecode import compile_in_background
 from ferrule_executor_local._folders import MAX_ENTRIES, Survey, is_within, mirror, survey
@@ -30,6 +33,7 @@ class Launcher:
     def __init__(self, writable: list[str], base: str | None, earlier_name: object) -> None:
         self._base = base
         self.is_on_tape = False
+        self.project: Project | None = None
         try:
             self.workspace = Workspace(writable, earlier_name)
         except OSError as error:
@@ -49,20 +53,24 @@ class Launcher:
         visible = Survey() if works_in_place else self._mirror_base(executor)
         if self._base and not works_in_place:
             software.follow_links(os.path.join(workspace.root, "bin"))
+        large, own_path = self._link_large_files(), self._project_path()
+        if self.project:  # code is to import the copy, and not the original
+            modules = {name: place for name, place in modules.items() if not is_within(place, [self.project.source])}
+        variables = software.variables() | ({"PYTHONPATH": os.pathsep.join(own_path)} if own_path else {})
         workspace.is_used = True
         return {
             "root": workspace.root,
             "scratch": workspace.scratch,
             "home": workspace.home,
             "cwd": self._base if works_in_place else None,
-            "read": [*executor.read, executor.folder] if executor.folder else executor.read,
+            "read": [*executor.read, *filter(None, [executor.folder]), *large],
             "write": executor.write,
-            "path": _installation.search_path(),
+            "path": [*_installation.search_path(), *own_path],
             "modules": modules,
             "packages": software.site_packages,
-            "env": software.variables() | executor.env,
+            "env": variables | executor.env,
             "confine": {
-                "read": [*software.readable(executor.network), *executor.read, *code.files, *visible.files],
+                "read": [*software.readable(executor.network), *executor.read, *large, *code.files, *visible.files],
                 "list": [*code.listable, *visible.listable],
                 "connect": executor.read,
             },
@@ -84,6 +92,26 @@ class Launcher:
         if require_confinement:
             raise ExecutorError(f"{problem}, and require_confinement is set: {remedy}.")
         _warn_once(f"{problem}. The code still has its limits. To confine it, {remedy}.")
+
+    def _link_large_files(self) -> list[str]:
+        """Returns the originals, which the code may read."""
+        if not (project := self.project):
+            return []
+        originals = {name: os.path.join(project.source, name) for name in project.large}
+        originals = {name: path for name, path in originals.items() if os.path.realpath(path) == path}
+        for name, path in () if self.workspace.is_used else originals.items():  # or code may have planted links there
+            os.makedirs(os.path.dirname(place := os.path.join(self.workspace.scratch, name)), exist_ok=True)
+            with suppress(OSError):  # Windows allows links only in developer mode
+                os.symlink(path, place)
+        return list(filter(os.path.isfile, originals.values()))
+
+    def _project_path(self) -> list[str]:
+        """Where the copy has the folders that the host imports the project from, as after an editable install."""
+        if not (project := self.project):
+            return []
+        entries = (os.path.realpath(entry) for entry in sys.path if entry and entry not in _installation.search_path())
+        inside = (os.path.relpath(entry, project.source) for entry in entries if is_within(entry, [project.source]))
+        return [os.path.normpath(os.path.join(self.workspace.scratch, entry)) for entry in inside]
 
     def _mirror_base(self, executor: LocalPythonExecutor) -> Survey:
         visible = survey(executor.folder) if executor.folder else Survey()

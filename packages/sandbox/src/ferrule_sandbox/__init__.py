@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ferrule_sandbox.guest.prints import Prints
     from ferrule_sandbox.guest.process.scratch import remove_tree
     from ferrule_sandbox.guest.wire import SerializationError, dump_json, load_json
+    from ferrule_sandbox.results import Results
 
 __all__ = [
     "MAX_NAMES",
@@ -30,6 +31,7 @@ __all__ = [
     "Placeholder",
     "Prints",
     "RemotePythonExecutor",
+    "Results",
     "SafeSerializer",
     "SerializationError",
     "WorkerExecutor",
@@ -57,6 +59,7 @@ __getattr__ = lazy_exports(
         "Placeholder": ".guest.codec",
         "Prints": ".guest.prints",
         "RemotePythonExecutor": "._remote",
+        "Results": ".results",
         "SafeSerializer": "._serializer",
         "SerializationError": ".guest.wire",
         "WorkerExecutor": "._executor",

@@ -60,10 +60,13 @@ def guest_command(entry: str) -> list[str]:
 
 @cache
 def bundle() -> bytes:
-    """What `worker_command` reads first: ten digits of length, then the guest's modules and which are packages."""
+    """What `worker_command` reads first: ten digits of length, then each module and whether it is a package."""
+    from importlib.resources import files
+
     sources = {}
-    for file in sorted(_GUEST.rglob("*.py")):
-        name = ".".join(("_ferrule_guest", *file.relative_to(_GUEST).with_suffix("").parts))
-        sources[name.removesuffix(".__init__")] = [file.stem == "__init__", file.read_text("utf-8")]
+    for package, folder in (("_ferrule_guest", _GUEST), ("cloudpickle", Path(str(files("cloudpickle"))))):
+        for file in sorted(folder.rglob("*.py")):
+            name = ".".join((package, *file.relative_to(folder).with_suffix("").parts))
+            sources[name.removesuffix(".__init__")] = [file.stem == "__init__", file.read_text("utf-8")]
     packed = b64encode(zlib.compress(json.dumps(sources).encode())) + b"\n"
     return b"%010d%s" % (len(packed), packed)

@@ -65,11 +65,11 @@ class Channel:
         line = self._next_line(deadline, cancelled)
         return None if line is None else unpack(line)
 
-    def abort(self) -> dict[str, Any]:
-        """Have the current command undone, and return the supervisor's report."""
+    def abort(self, verb: str = "abort") -> dict[str, Any]:
+        """Have the current command undone, or with "restart" all of them, and return the supervisor's report."""
         deadline = time.monotonic() + _ABORT_SECONDS
         with suppress(WorkerLost, SerializationError):
-            self.send(pack("abort"))
+            self.send(pack(verb))
             while line := self._next_line(deadline):
                 if verb_of(line) == b"aborted" and isinstance(report := unpack(line)[1], dict):
                     return report

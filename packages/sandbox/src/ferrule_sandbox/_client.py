@@ -5,17 +5,22 @@ from __future__ import annotations
 import weakref
 from base64 import b64encode
 from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from threading import Lock
 from typing import TYPE_CHECKING, Any, cast
 
+from ferrule.agent_types import is_image
 from ferrule.errors import ExecutorError, InterpreterError
-from ferrule.executors import CodeOutput, Execution, HostCall, ReplayEntries, ReplayLog
+from ferrule.executors import CodeOutput, Execution, ReplayLog, SandboxCall
+from ferrule.snapshots import Snapshot
 from ferrule_sandbox import options
 from ferrule_sandbox._channel import Channel, WorkerLost
-from ferrule_sandbox._exchange import Exchange, Step, Stopped
+from ferrule_sandbox._exchange import Exchange, News, Reply, Step, Stopped
 from ferrule_sandbox._handles import HostCodec
+from ferrule_sandbox._snapshots import Snapshots
 from ferrule_sandbox.guest.codec import Placeholder
+from ferrule_sandbox.guest.interpreter.proxies import host_exception
 from ferrule_sandbox.guest.interpreter.services import FILE_CHUNK_BYTES
 from ferrule_sandbox.guest.wire import SerializationError, dump_json
 
@@ -25,8 +30,10 @@ if TYPE_CHECKING:
 _KEPT = "The variables are as they were before this block."
 _LOST = "The variables of earlier blocks are lost: define them again."
 _SERVICE_SECONDS = 600
+_CHECKPOINT_SECONDS = 30
+_MAX_PLOTS = 4
 
-Conversation = Generator[HostCall | ReplayEntries, Any, dict[str, Any]]
+Conversation = Generator[News, Any, dict[str, Any]]
 
 
 class WorkerClient:
@@ -41,10 +48,13 @@ class WorkerClient:
         self._tools = options.tools({"final_answer": options.final_answer, **executor.additional_functions})
         self._variables: dict[str, Any] = {}
         self._journal: list[Step] = []
-        self._codec = HostCodec()
+        self._codec = HostCodec(executor.memory_mb)
         self._channel: Channel | None = None
         self._busy = Lock()
         self._interrupted = False
+        self._exchange_under_way: Exchange | None = None
+        client = weakref.proxy(self)
+        self.snapshots = Snapshots(lambda *service: client._ask_for_state(*service), executor.disk_mb << 20)
         self._start_afresh()
 
     @property
@@ -65,6 +75,7 @@ class WorkerClient:
                 raise SerializationError(f"The variable {name!r} cannot be sent. {error}") from error
         self._variables.update(trees)
         self._unsent_variables.update(trees)
+        self._sent_since_block.update(trees)
 
     def forget_variable(self, name: str) -> None:
         self._variables.pop(name, None)
@@ -75,38 +86,54 @@ class WorkerClient:
         return list(dict.fromkeys([*self._names, *self._unsent_variables]))
 
     def execute(self, code: str, tape: ReplayLog | None) -> Execution:
-        step = self._step({"code": code}, self._executor.timeout_seconds)
+        snapshots = self.snapshots
+        if given := snapshots.before_block():
+            yield given
+        command = {"code": code, "watch": True} if snapshots.is_attached else {"code": code}
+        step = self._step(command, self._executor.timeout_seconds)
         step.tape = tape or (ReplayLog() if self._executor.restore_state else None)
-        step.yields_tape = tape is not None
+        step.yields_tape, step.has_blobs = tape is not None, tape is not None and snapshots.is_stored
         try:
             result = yield from self._perform(step)
         except InterpreterError as error:
             if not step.answer:
                 raise
             result, step.logs = {}, error.logs  # the answer stands, though the block would not unwind
-        if step.answer:
-            return CodeOutput(step.answer[0], step.logs, True)
-        if "error" in result:
+        value = step.answer[0] if step.answer else self._last_value(result)
+        hints = result["hints"] if isinstance(result.get("hints"), list) else []
+        if result:
+            snapshots.note_block(hints, step.seconds)
+            self._sent_since_block &= self._unsent_variables.keys()
+        if "error" in result and not step.answer:
             raise InterpreterError(str(result["error"]), logs=step.logs)
-        try:
-            return CodeOutput(self._codec.decode(result.get("value")), step.logs, False)
-        except SerializationError as error:
-            return CodeOutput(Placeholder("object", str(result.get("text") or f"<{error}>")), step.logs, False)
+        plots = self._plots() if "figures" in hints and snapshots.is_attached else []
+        return CodeOutput(value, step.logs, bool(step.answer), images=plots)
+
+    def snapshot(self) -> Snapshot | None:
+        has_worker = self.is_connected or self._journal  # or one that would be restored
+        return self.snapshots.take(self._exchange_under_way is None) if has_worker else None
+
+    def call(self, request: SandboxCall) -> Any:
+        self.snapshots.note_change()
+        match self.ask("call_function", request.source, request.function, request.arguments, repeat=True):
+            case {"value": value}:
+                return value
+            case {"error": [str(name), str(base), str(message)]}:
+                error = host_exception(name[:100], base, message)
+                raise error if isinstance(error, Exception) else InterpreterError(message)
+        raise InterpreterError("The sandbox did not send the tool's result.")
 
     def ask(self, service: str, *args: Any, repeat: bool = False) -> Any:
         # Drawing figures finishes the block's work, so it has the block's limit.
         seconds = self._executor.timeout_seconds if service == "shown_figures" else _SERVICE_SECONDS
-        step = self._step({"service": [service, *args]}, seconds)
-        result = _finish(self._perform(step, repeat))
-        if "error" in result:
-            raise InterpreterError(str(result["error"]))
-        return self._codec.decode(result.get("value"))
+        return self._codec.decode(self._serve([service, *args], seconds, repeat))
 
     def write_file(self, path: str, data: bytes) -> str:
         """Returns its absolute path in the sandbox."""
         for offset in range(0, len(data) or 1, FILE_CHUNK_BYTES):
             chunk = b64encode(data[offset : offset + FILE_CHUNK_BYTES]).decode()
             placed = self.ask("write_file", path, offset, chunk, repeat=True)
+        self.snapshots.note_sent(str(placed))
         return str(placed)
 
     def read_file(self, path: str, disk_mb: int) -> bytes:
@@ -129,7 +156,36 @@ class WorkerClient:
         self._journal.clear()
         self._drop_worker()
 
+    def _last_value(self, result: dict[str, Any]) -> Any:
+        try:
+            return self._codec.decode(result.get("value"))
+        except SerializationError as error:
+            return Placeholder("object", str(result.get("text") or f"<{error}>"))
+
+    def _plots(self) -> list[Any]:
+        with suppress(InterpreterError, SerializationError, TypeError):
+            return list(filter(is_image, self.ask("shown_figures")))[:_MAX_PLOTS]
+        return []
+
+    def _ask_for_state(self, service: str, *args: Any) -> Any:
+        # Pickling runs the code's own methods and its libraries', which may hang.
+        is_saving = service == "save_checkpoint"
+        seconds = max(_CHECKPOINT_SECONDS, self._executor.timeout_seconds or 0) if is_saving else _SERVICE_SECONDS
+        return self._serve([service, *args], seconds, repeat=service in ("restore_files", "load_checkpoint"))
+
+    def _serve(self, service: list[Any], seconds: float | None, repeat: bool) -> Any:
+        exchange = self._exchange_under_way
+        if exchange and exchange.is_waiting and service[0] != "variable":
+            result = exchange.serve(service, seconds or _SERVICE_SECONDS, repeat)
+        else:
+            result = _finish(self._perform(self._step({"service": service}, seconds), repeat))
+        if "error" in result:
+            raise InterpreterError(str(result["error"]))
+        return result.get("value")
+
     def _start_afresh(self) -> None:
+        self._sent_since_block: set[str] = set()
+        self._must_restart = False
         self._unsent_tools = set(self._tools)
         self._unsent_variables = dict(self._variables)
         self._names: list[str] = []
@@ -139,14 +195,17 @@ class WorkerClient:
         """Returns whether the next worker will have the same variables."""
         kept = bool(self._journal) or not self._names
         channel, self._channel = self._channel, None
+        self.snapshots.rescue = None
         if not self._journal:
+            self.snapshots.require_checkpoint()  # a replay would bring back what the run itself has lost
             self._start_afresh()
         if channel:
             channel.close()
         return kept
 
     def _step(self, command: dict[str, Any], timeout: float | None) -> Step:
-        return Step(command, timeout, replies=[] if self._executor.restore_state else None)
+        replies: list[Reply] | None = [] if self._executor.restore_state else None
+        return Step(command, timeout, transfer_seconds=self._executor._transfer_seconds, replies=replies)
 
     def _perform(self, step: Step, repeat: bool = True) -> Conversation:
         """Carry out a command. If it raises, the worker's state is as before, or the error says that it is lost."""
@@ -168,6 +227,8 @@ class WorkerClient:
 
     def _attempt(self, step: Step, repeat: bool) -> Conversation:
         channel = self._channel or self._connect()
+        if self._must_restart:
+            self._restart(channel)
         # Definitions travel with the command, and again with the next one if this one is undone.
         tools = {name: options.description(self._tools[name]) for name in self._unsent_tools}
         variables = dict(self._unsent_variables)
@@ -185,27 +246,58 @@ class WorkerClient:
         return result
 
     def _run_or_undo(self, channel: Channel, step: Step) -> Conversation:
-        exchange = self._exchange(channel, step)
+        exchange = self._exchange_under_way = self._exchange(channel, step)
         try:
             result = yield from exchange.run()
             yield from exchange.store(result.get("tape", []))
         except Stopped as stop:
             report = channel.abort() if stop.report is None else stop.report
-            logs = str(report.get("logs", step.logs))
-            raise _failure(str(stop), self._recover(report), logs, stop.kind) from stop.__cause__
+            logs, kept = str(report.get("logs", step.logs)), self._recover(report)
+            error = _failure(str(stop), kept, logs, stop.kind)
+            if (rescue := self.snapshots.rescue) and rescue.lost:
+                self.snapshots.require_checkpoint()
+                error.args = (f"{error} Only these are lost, so make them again: {', '.join(rescue.lost)}.",)
+            raise error from stop.__cause__
         except WorkerLost:
             raise
         except BaseException:
             self._recover(channel.abort())
             raise
+        finally:
+            self._exchange_under_way = None
         return result
 
     def _exchange(self, channel: Channel, step: Step) -> Exchange:
-        return Exchange(channel, step, self._codec, self._tools, lambda: self._interrupted)
+        return Exchange(channel, step, self._codec, self._tools, self.snapshots, lambda: self._interrupted)
 
     def _recover(self, report: dict[str, Any]) -> bool:
         """Whether the variables are, or will again be, as they were before the command."""
+        self.snapshots.note_change()
+        self._must_restart = self.snapshots.rescue is not None
         return True if report.get("kept") else self._drop_worker()
+
+    def _restart(self, channel: Channel) -> None:
+        """The forked copy that has taken over lacks a library's threads, so a fresh worker loads a checkpoint."""
+        rescue, self._must_restart = self.snapshots.rescue, False
+        if rescue is None:
+            return
+        if not channel.abort("restart").get("kept"):
+            raise WorkerLost("it could not be restarted")
+        tools = {name: options.description(tool) for name, tool in self._tools.items()}
+        command = {
+            "service": ["load_checkpoint", rescue.checkpoint, True],
+            "tools": tools,
+            "variables": self._variables,
+        }
+        try:
+            result = _finish(self._exchange(channel, Step(command, _SERVICE_SECONDS)).run())
+        except Stopped as stop:
+            result = {"error": str(stop)}
+        if "error" in result:
+            raise WorkerLost(f"its variables could not be loaded ({str(result['error']).splitlines()[-1]})")
+        self._unsent_variables |= {
+            name: self._variables[name] for name in self._sent_since_block & self._variables.keys()
+        }
 
     def _connect(self) -> Channel:
         executor = self._executor
@@ -213,7 +305,9 @@ class WorkerClient:
         self._codec.connect(settings)
         channel = Channel(executor.start_worker())
         try:
-            executor.worker_started(channel.start(executor._preamble(), settings))
+            greeting = channel.start(executor._preamble(), settings)
+            self.snapshots.directory = str(greeting.get("scratch"))
+            executor.worker_started(greeting)
             self._replay(channel)
         except BaseException:
             channel.close()
@@ -255,4 +349,5 @@ def _for_replay(step: Step, repeat: bool, failed: bool) -> Step:
     if not repeat:
         command["service"] = ["nothing"]
     tape = ReplayLog([*step.tape.entries, *step.recorded], finished=True) if step.tape else None
-    return Step(command, step.timeout and 2 * step.timeout, tape, replies=step.replies)
+    fresh: dict[str, Any] = {"yields_tape": False, "answer": [], "recorded": []}
+    return replace(step, command=command, timeout=step.timeout and 2 * step.timeout, tape=tape, **fresh)

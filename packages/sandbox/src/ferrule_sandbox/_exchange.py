@@ -2,26 +2,31 @@
 
 import builtins
 import re
+import threading
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeAlias
 
-from ferrule.errors import AgentToolExecutionError, ExecutionTimeoutError, InterpreterError
-from ferrule.executors import HostCall, ReplayEntries, ReplayLog
+from ferrule.errors import AgentToolExecutionError, ExecutionTimeoutError, InterpreterError, ReplayStopped
+from ferrule.executors import CallTooEarly, HostCall, Printed, ReplayEntries, ReplayLog
 from ferrule.utils import truncate_content
-from ferrule_sandbox._channel import Channel
+from ferrule_sandbox._channel import Channel, WorkerLost
 from ferrule_sandbox._handles import HostCodec
+from ferrule_sandbox._snapshots import Snapshots
 from ferrule_sandbox.guest.interpreter.proxies import host_exception
-from ferrule_sandbox.guest.wire import SerializationError, pack
+from ferrule_sandbox.guest.replay.recorder import DIVERGED
+from ferrule_sandbox.guest.wire import Attached, SerializationError, pack
 
-# Each sandbox has its own, and a repeated call that names a file there is still the same call.
+# Each sandbox has its own, and a path there means the same file in any of them.
 SCRATCH_FOLDER = re.compile(r"/ferrule-\w{1,40}/scratch\b")
+
+News: TypeAlias = HostCall | ReplayEntries | Printed
 
 _UNWIND_SECONDS = 2.0
 _MAX_TAPE_BYTES = 32 << 20
-_FINISH = pack("finish")
+_FINISH, _LATER = pack("finish"), pack("later")
 
 
 @dataclass
@@ -32,10 +37,22 @@ class Step:
     timeout: float | None
     tape: ReplayLog | None = None
     yields_tape: bool = False
-    replies: list[tuple[bytes, bytes]] | None = None  # the digest of each call and its reply; None if not kept
+    has_blobs: bool = False
+    transfer_seconds: float = 0.0  # for large values, beside `timeout`
+    replies: list["Reply"] | None = None  # None if they are not kept
     answer: list[Any] = field(default_factory=list)
     logs: str = ""
     recorded: list[Any] = field(default_factory=list)  # replay entries since, if `replies` are kept
+    seconds: float = 0.0  # that the worker has spent on it
+
+
+@dataclass
+class Reply:
+    """To the call with this digest. `services` are those that the tool used in the sandbox meanwhile."""
+
+    digest: bytes
+    services: list[tuple[list[Any], float]]
+    frame: bytes
 
 
 class Stopped(Exception):
@@ -51,42 +68,87 @@ class Stopped(Exception):
 
 @dataclass
 class Exchange:
+    """`is_waiting` while the code waits for a call: only then can `serve` be used."""
+
     channel: Channel
     step: Step
     codec: HostCodec
     tools: dict[str, Callable[..., Any]]
+    snapshots: Snapshots
     interrupted: Callable[[], bool]
+    is_waiting: bool = False
     _calls: int = 0
     _tape_bytes: int = 0
+    _services: list[tuple[list[Any], float]] = field(default_factory=list)
+    _serving: threading.Lock = field(default_factory=threading.Lock)
+    _failure: BaseException | None = None
 
-    def run(self) -> Generator[HostCall | ReplayEntries, Any, dict[str, Any]]:
+    def run(self) -> Generator[News, Any, dict[str, Any]]:
         """Returns the result frame's body. Raises `Stopped` or `WorkerLost`."""
         step = self.step
-        tape = {"tape": [[*step.tape.entries, *step.recorded], step.tape.finished]} if step.tape else {}
+        log = step.tape and [[*step.tape.entries, *step.recorded], step.tape.finished, step.has_blobs]
         try:
-            frame = pack("command", step.command | tape)
+            frame = pack("command", step.command | ({"tape": log} if log else {}))
         except SerializationError as error:
             raise Stopped(f"The block and its variables cannot be sent. {error}", report={"kept": True}) from error
-        remaining = step.timeout or float("inf")
+        self.snapshots.note_command()
+        remaining, allowance = step.timeout or float("inf"), step.transfer_seconds
         while True:
             started = time.monotonic()
-            self.channel.send(frame)
-            verb, body = self._receive(started + remaining)
-            remaining -= time.monotonic() - started
-            if verb == "result" and isinstance(body, dict):
-                return body
-            if verb == "tape":
-                yield from self.store(body)
-                frame = pack("return")
-            elif verb == "ask" and isinstance(body, list) and len(body) == 2:
-                frame = self._answer(*body)
-            elif verb == "call" and isinstance(body, list) and len(body) == 3:
-                yield from self.store(body[2])
-                frame = yield from self._reply(body[0], body[1])
-                if frame == _FINISH:
-                    remaining = min(remaining, _UNWIND_SECONDS)
-            else:
-                raise _rubbish()
+            if frame:
+                self.channel.send(frame)
+            verb, body = self._receive(started + remaining, step.timeout)
+            remaining -= (spent := time.monotonic() - started)
+            step.seconds += spent
+            match verb, body:
+                case "result", dict():
+                    return dict(body)
+                case "printed", str():
+                    frame = b""
+                    if self.snapshots.is_attached and "watch" in step.command and not step.command.get("replayed"):
+                        yield Printed(body)
+                case "tape", _:
+                    yield from self.store(body)
+                    frame = pack("return")
+                case "ask", [topic, question]:
+                    if topic == "bulk" and not _begins_transfer(question):  # so no code ran since the last frame
+                        refund = min(spent, allowance)
+                        remaining, allowance = remaining + refund, allowance - refund
+                    frame = self._answer(topic, question)
+                case "call", [target, arguments, entries, has_threads]:
+                    yield from self.store(entries)
+                    frame = yield from self._reply(target, arguments, bool(has_threads))
+                    if frame == _FINISH:
+                        remaining = min(remaining, _UNWIND_SECONDS)
+                case _:
+                    raise _rubbish()
+
+    def serve(self, service: list[Any], seconds: float, repeat: bool) -> dict[str, Any]:
+        """Call a service in the middle of the block. If that has to be stopped, so is the block, once it goes on."""
+        with self._serving:
+            try:
+                if self.is_waiting and not self._failure:
+                    self._services += [(service, seconds)] if repeat else []
+                    return self._converse(service, seconds)
+            except BaseException as error:
+                self._failure = error
+                if not isinstance(error, Stopped | WorkerLost):
+                    raise
+            return {"error": str(self._failure or "The block has gone on.")}
+
+    def _converse(self, service: list[Any], seconds: float) -> dict[str, Any]:
+        deadline = time.monotonic() + seconds
+        self.channel.send(pack("service", service))
+        while True:
+            match self._receive(deadline, seconds):
+                case "served", dict(result):
+                    return result
+                case "ask", [topic, question]:
+                    self.channel.send(self._answer(topic, question))
+                case "printed", _:
+                    pass
+                case _:
+                    raise _rubbish()
 
     def store(self, entries: Any) -> Generator[ReplayEntries, Any, None]:
         if not (isinstance(entries, list) and all(isinstance(entry, list) and entry for entry in entries)):
@@ -100,7 +162,7 @@ class Exchange:
             if self.step.yields_tape:
                 yield ReplayEntries(entries)
 
-    def _receive(self, deadline: float) -> tuple[str, Any]:
+    def _receive(self, deadline: float, seconds: float | None) -> tuple[str, Any]:
         try:
             frame = self.channel.receive(deadline, self.interrupted)
             if frame and frame[0] == "logs":
@@ -111,47 +173,68 @@ class Exchange:
         if self.interrupted():
             raise Stopped("The code was interrupted.")
         if frame is None:
-            raise Stopped(f"The code ran past its time limit of {self.step.timeout} seconds.", ExecutionTimeoutError)
+            raise Stopped(f"The code ran past its time limit of {seconds} seconds.", ExecutionTimeoutError)
         if frame[0] == "stopped" and isinstance(frame[1], dict):
-            raise Stopped(str(frame[1].get("reason")), report=frame[1])
+            reason = str(frame[1].get("reason"))
+            raise Stopped(reason, ReplayStopped if reason.startswith(DIVERGED) else InterpreterError, frame[1])
         return frame
 
     def _answer(self, topic: Any, question: Any) -> bytes:
-        if topic != "bulk":
+        if topic not in ("bulk", "blobs"):
             raise _rubbish()
         try:
-            return pack("return", self.codec.answer(question))
+            return pack("return", (self.codec if topic == "bulk" else self.snapshots).answer(question))
         except SerializationError as error:
             return _raise_frame(error)
 
-    def _reply(self, target: Any, arguments: Any) -> Generator[HostCall, Any, bytes]:
+    def _reply(self, target: Any, arguments: Any, has_threads: bool) -> Generator[HostCall, Any, bytes]:
         replies = self.step.replies
         if replies is None:
-            return (yield from self._call(target, arguments))
+            return (yield from self._call(target, arguments, has_threads))
         call = SCRATCH_FOLDER.sub("/scratch", repr((target, arguments)))
         digest = blake2b(call.encode(errors="replace"), digest_size=16).digest()
         if self._calls == len(replies) and not self.step.command.get("replayed"):
-            replies.append((digest, (yield from self._call(target, arguments))))
-        if self._calls == len(replies) or replies[self._calls][0] != digest:
+            frame = yield from self._call(target, arguments, has_threads)
+            if frame != _LATER:
+                replies.append(Reply(digest, self._services, frame))
+                self._calls += 1
+            return frame
+        if self._calls == len(replies) or (reply := replies[self._calls]).digest != digest:
             raise Stopped("When the code was run again in a new sandbox, it made a different call than before.")
+        for service, seconds in reply.services:
+            self._converse(service, seconds)
         self._calls += 1
-        return replies[self._calls - 1][1]
+        return reply.frame
 
-    def _call(self, target: Any, arguments: Any) -> Generator[HostCall, Any, bytes]:
+    def _call(self, target: Any, arguments: Any, has_threads: bool) -> Generator[HostCall, Any, bytes]:
+        self._services = []
         if self.step.answer:
             return _FINISH
         try:
             call = self._host_call(target, arguments)
         except (SerializationError, AttributeError) as error:
             return _raise_frame(error)
+        call.has_threads, self.is_waiting = has_threads, True
         try:
-            result = yield call
-            if call.is_tool and call.name == "final_answer":
-                self.step.answer.append(result)
-                return _FINISH
-            return pack("return", self.codec.encode(result))
+            frame = self._returned(call, (yield call))
+        except CallTooEarly:
+            frame = _LATER
         except Exception as error:
-            return _raise_frame(error)
+            frame = _raise_frame(error)
+        finally:
+            with self._serving:
+                self.is_waiting = False
+        if self._failure:
+            raise self._failure
+        return frame
+
+    def _returned(self, call: HostCall, result: Any) -> bytes:
+        if call.is_tool and call.name == "final_answer":
+            self.step.answer.append(result)
+            return _FINISH
+        if isinstance(tree := self.codec.encode(result), Attached):  # perhaps too large for a record
+            self.snapshots.require_checkpoint()
+        return pack("return", tree)
 
     def _host_call(self, target: Any, arguments: Any) -> HostCall:
         match target, self.codec.decode(arguments):
@@ -160,6 +243,10 @@ class Exchange:
             case ["call" | "get" | "set" as kind, int(number), str(name)], [list(args), dict(kwargs)]:
                 return self.codec.operation(kind, number, name, tuple(args), kwargs)
         raise _rubbish()
+
+
+def _begins_transfer(question: Any) -> bool:
+    return isinstance(question, list) and question[:1] == ["begin"]
 
 
 def _rubbish() -> Stopped:

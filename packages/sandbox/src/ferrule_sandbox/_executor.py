@@ -8,11 +8,13 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ferrule.errors import ConfigurationError, ExecutorError, PolicyError
-from ferrule.executors import Execution, PythonExecutor, ReplayLog
+from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError, PolicyError
+from ferrule.executors import Execution, PythonExecutor, ReplayLog, SandboxCall
 from ferrule.policy import site_policy
+from ferrule.snapshots import Blobs, FileState, Snapshot, Workspace
 from ferrule_sandbox import options
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class WorkerExecutor(PythonExecutor):
     """
 
     file_access: ClassVar[Collection[str]] = ("send",)
+    _transfer_seconds: ClassVar[float] = 0.0
 
     def __init__(
         self,
@@ -60,6 +63,7 @@ class WorkerExecutor(PythonExecutor):
         self.restore_state = options.flag("restore_state", restore_state)
         self.require_confinement = options.flag("require_confinement", require_confinement)
         options.tools(self.additional_functions)
+        self._may_import_anything = False
         self._opened_client: WorkerClient | None = None
         self._opening = threading.Lock()
 
@@ -70,13 +74,14 @@ class WorkerExecutor(PythonExecutor):
     def worker_settings(self) -> dict[str, Any]:
         """What the worker is told first. A subclass may add "scratch", "cwd" and "write", as the worker sees them."""
         return {
-            "imports": self.authorized_imports,
+            "imports": ["*"] if self.imports_anything else self.authorized_imports,
             "max_prints": self.max_print_outputs_length,
             "memory_mb": self.memory_mb,
             "disk_mb": self.disk_mb,
             "max_processes": self.max_processes,
             "network": self.network,
             "env": self.env,
+            "secrets": list(self.env),
             "write": [],
         }
 
@@ -104,6 +109,59 @@ class WorkerExecutor(PythonExecutor):
 
     def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         return (yield from self._worker_client.execute(options.code(code), tape))
+
+    def allow_any_import(self) -> None:
+        self._may_import_anything = True
+
+    @property
+    def imports_anything(self) -> bool:
+        return self._may_import_anything and getattr(self, "confined", False)
+
+    def attach(self, blobs: Blobs, *, is_stored: bool) -> None:
+        snapshots = self._worker_client.snapshots
+        snapshots.blobs, snapshots.is_attached, snapshots.is_stored = blobs, True, is_stored
+
+    def detach(self) -> None:
+        if client := self._opened_client:
+            client.snapshots.is_attached = client.snapshots.is_stored = False
+
+    def load_workspace(self, directory: str) -> Snapshot:
+        return self.import_workspace(directory, None)
+
+    def import_workspace(self, directory: str, target: Path | None) -> Snapshot:
+        """`target` is the sandbox's directory, if the host can write there and no code has run yet."""
+        from ferrule_sandbox.workspace import import_directory
+
+        snapshots = self._worker_client.snapshots
+        imported = import_directory(Path(directory), snapshots.blobs, max_bytes=self.disk_mb << 20, target=target)
+        workspace = Workspace(directory, imported.large, imported.instructions)
+        workspace.instructions += self.share_workspace(workspace)
+        try:
+            snapshots.restore_files(imported.files, are_in_place=target is not None)
+        except InterpreterError as error:
+            raise ExecutorError(f"The workspace {directory} cannot be copied into the sandbox. {error}") from error
+        return Snapshot(dict(imported.files), True, snapshots.directory, workspace)
+
+    def share_workspace(self, workspace: Workspace) -> str:
+        """Before a worker starts, let it read the files that are too large to copy. Returns a note for the model."""
+        return "\nThis sandbox is on another machine, so those large files are not in it." if workspace.large else ""
+
+    def snapshot(self) -> Snapshot | None:
+        client = self._opened_client
+        return client.snapshot() if client else None
+
+    def restore_files(self, state: FileState) -> None:
+        client = self._worker_client
+        if state.workspace and not client.is_connected:
+            self.share_workspace(state.workspace)
+        client.snapshots.restore_files(state.files)
+        client.is_provisioned |= state.has_sent_files
+
+    def restore_variables(self, snapshot: Snapshot) -> None:
+        self._worker_client.snapshots.restore_variables(snapshot)
+
+    def call(self, request: SandboxCall) -> Any:
+        return self._worker_client.call(request)
 
     def ask_worker(self, service: str, *args: Any, repeat: bool = False) -> Any:
         """Call one of the worker's services. With `repeat`, it is called again when a lost worker is restored."""

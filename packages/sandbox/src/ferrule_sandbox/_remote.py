@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -36,6 +35,7 @@ class RemotePythonExecutor(WorkerExecutor):
 
     confined = False
     """Whether the sandbox keeps code away from the host. If not, `require_confinement=True` is refused."""
+    _transfer_seconds = 600.0  # a large value takes far longer to come over a network than a block may
 
     def __init__(
         self,
@@ -86,24 +86,25 @@ class RemotePythonExecutor(WorkerExecutor):
         self._remote_scratch = PurePosixPath(str(greeting.get("scratch")))
 
     def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
-        """As usual; an answer that is the `Path` of a file in the scratch folder is fetched to a temporary folder."""
+        """As usual; an answer that is the `Path` of a file in the scratch folder is fetched to the host."""
         result = yield from super().execute(code, tape)
         if result.is_final_answer and isinstance(result.output, Path) and self._remote_scratch:
             remote = PurePosixPath(result.output.as_posix())
             if not os.path.exists(result.output):  # a recorded answer names a file of the sandbox that first gave it
                 remote = _moved(remote, self._remote_scratch)
             if remote.is_relative_to(self._remote_scratch) and ".." not in remote.parts:
-                result.output = self._download(remote) or result.output
+                result.output = self._download(remote.relative_to(self._remote_scratch), remote) or result.output
         return result
 
-    def _download(self, remote: PurePosixPath) -> Path | None:
+    def _download(self, name: PurePosixPath, remote: PurePosixPath) -> Path | None:
         try:
             content = self.fetch_file(remote)
         except InterpreterError:  # a folder, or a name with no file
             return None
-        # Shaped like a scratch folder, whose random name a store overlooks when it compares a repeated block's result.
-        local = Path(tempfile.mkdtemp(prefix="ferrule-"), "scratch", Path(remote.name).name)
-        local.parent.mkdir()
+        from ferrule_sandbox.results import Folder
+
+        local: Path = Folder().held("/".join(Path(part).name for part in name.parts))
+        local.parent.mkdir(parents=True, exist_ok=True)
         local.write_bytes(content)
         return local
 

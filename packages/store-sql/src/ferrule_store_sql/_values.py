@@ -7,6 +7,7 @@ import re
 import sys
 import zlib
 from collections.abc import Sized
+from contextlib import suppress
 from typing import Any
 
 from ferrule.stores import Unstored
@@ -84,6 +85,8 @@ def _tree(value: Any, levels: int) -> Any:
     try:
         return _StoreCodec().encode(value)
     except Exception:
+        with suppress(Exception):  # its arrays may be all that is too large
+            return _StoreCodec().fingerprint(value)
         if levels and _is_small(value, dict):
             return {str(name): _tree(part, levels - 1) for name, part in value.items()}
         if levels and _is_small(value, list):

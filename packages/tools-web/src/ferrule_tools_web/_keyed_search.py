@@ -62,7 +62,7 @@ class GoogleSearchTool(SearchTool):
         reply = json.loads(self._request(self.endpoint, secret=self.api_key, **request))
         # SerpApi also fills in "error" for a search that succeeded and found nothing.
         if reply.get("error") and reply.get("search_metadata", {}).get("status") != "Success":
-            reason = redact(str(reply["error"]), [self.api_key])[:200].rstrip(".")
+            reason = redact(str(reply["error"]), [self.api_key], mask="***")[:200].rstrip(".")
             raise WebError(f"{self.service} failed ({reason}): try again later.")
         for result in reply.get("organic_results") or reply.get("organic") or ():
             snippet = " · ".join(filter(None, [result.get("date"), result.get("snippet")]))

@@ -57,7 +57,7 @@ class ServiceTool(Tool):
         return reply.body
 
     def _refusal(self, reply: Download, secret: str) -> WebError:
-        said = redact(_explanation(reply.body), [secret])
+        said = redact(_explanation(reply.body), [secret], mask="***")
         if reply.status == 429:
             advice = "its rate limit or quota is spent, so wait before the next search"
         elif reply.status == 402 or "credits" in said.lower():  # Serper says so with the status 400

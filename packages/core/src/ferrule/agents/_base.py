@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from contextlib import aclosing, closing, suppress
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, Self
 
 from ferrule._util.checks import is_valid_name
@@ -18,6 +20,7 @@ from ferrule.memory import ActionStep, AgentMemory, CallbackRegistry, MemoryStep
 from ferrule.monitoring import AgentLogger, LogLevel, Monitor
 from ferrule.registry._dispatch import Hooks
 from ferrule.runs import Run, RunOptions, current_run
+from ferrule.runs._fork import fork_run
 from ferrule.runs._journal import Journal
 from ferrule.runs._lifecycle import execute_run
 from ferrule.runs._session import Session, Sessions
@@ -43,6 +46,7 @@ class BaseAgent:
         approver: Decides on actions that need approval. Sub-agents without one inherit it.
         store: A `RunStore` or its URL. Without one nothing is stored.
         budget: Limits on each run.
+        output_dir: Each run's result files are copied here, beside any that have the same name.
     """
 
     inputs, output_type = AgentTool.inputs, AgentTool.output_type
@@ -56,6 +60,8 @@ class BaseAgent:
     state = Forwarded[dict[str, Any]]("_session.state")
     task = Forwarded[str | None]("_session.task")
     step_number = Forwarded[int]("_session.step_number")
+    files = Forwarded[Mapping[str, Path]]("_session.files")
+    changes = Forwarded[Any]("_session.changes")
 
     def __init__(
         self,
@@ -71,6 +77,7 @@ class BaseAgent:
         approver: Approver | None = None,
         store: RunStore | str | None = None,
         budget: Budget | None = None,
+        output_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         if name is not None and not is_valid_name(name):
             raise ConfigurationError(f"The name {name!r} must be one that code could call, such as 'web_helper'.")
@@ -86,6 +93,7 @@ class BaseAgent:
         self._hooks = Hooks([plugins] if isinstance(plugins, str) else plugins or ())
         self.plugins = list(self._hooks.plugins)
         self.approver, self.budget = approver, budget
+        self.output_dir = None if output_dir is None else os.path.abspath(os.path.expanduser(output_dir))
         self.store = None if store is None else open_store(store)
         self._on_cleanup: list[Callable[[], object]] = (
             [self.store.close] if self.store and self.store is not store else []
@@ -103,7 +111,7 @@ class BaseAgent:
         return order
 
     def prepare(self, run: Run) -> Flow[None]:
-        """Set up what the run needs, such as an executor. It is called before any stored step is replayed."""
+        """Set up what the run needs, such as an executor. It is called before any stored step is restored."""
         yield from ()
 
     def share_variables(self, run: Run, variables: Mapping[str, Any]) -> Flow[None]:
@@ -151,6 +159,7 @@ class BaseAgent:
         run_id: str | None = None,
         metadata: dict[str, Any] | None = None,
         budget: Budget | None = None,
+        allow_inexact: bool = False,
     ) -> Any:
         """Solve a task and return the answer.
 
@@ -163,10 +172,12 @@ class BaseAgent:
             run_id: The run's name in the store; random by default.
             metadata: Your own notes, kept with a stored run.
             budget: In place of the agent's own.
+            allow_inexact: As in `resume`, for a task that goes on from a stored run.
         """
         options = RunOptions(
             task, reset, images, additional_args, max_steps, return_full_result, output_type, run_id, metadata, budget
         )
+        options.allow_inexact = allow_inexact
         return self._start(self._checked(options), stream)
 
     async def arun(
@@ -182,11 +193,13 @@ class BaseAgent:
         run_id: str | None = None,
         metadata: dict[str, Any] | None = None,
         budget: Budget | None = None,
+        allow_inexact: bool = False,
         **options: Any,
     ) -> Any:
         """As `run`, without blocking the event loop. `options` are any other fields of `RunOptions`."""
         given = (task, reset, images, additional_args, max_steps, return_full_result, output_type, run_id, metadata)
-        return await self._await(self._checked(_run_options(*given, budget=budget, **options)))
+        wanted = _run_options(*given, budget=budget, allow_inexact=allow_inexact, **options)
+        return await self._await(self._checked(wanted))
 
     def astream(
         self,
@@ -202,11 +215,12 @@ class BaseAgent:
         budget: Budget | None = None,
         approve: bool | Verdict | None = None,
         return_full_result: bool | None = None,
+        allow_inexact: bool = False,
         **options: Any,
     ) -> AsyncIterator[Event]:
         """The events of `arun`; or, with `run_id` and no task, of `aresume`. Closing the stream stops the run."""
         given = (task, reset, images, additional_args, max_steps, return_full_result, output_type, run_id, metadata)
-        wanted = _run_options(*given, budget=budget, approve=approve, **options)
+        wanted = _run_options(*given, budget=budget, approve=approve, allow_inexact=allow_inexact, **options)
         return self._astream(self._checked(wanted, resuming=task is None))
 
     def resume(
@@ -215,9 +229,15 @@ class BaseAgent:
         """Go on with a stored run, in this process or another. A finished one just returns its answer.
 
         Args:
-            approve: The decision on the one request that the run is paused at.
-            options: `additional_args` that could not be stored, `output_type`, `budget`, `max_steps` or
-                `return_full_result`.
+            approve: The decision on a request that the run waits at.
+            options: Any of these.
+
+                - `request_id`: Which request. If the run does not wait at it, `StaleDecision` is raised.
+                - `answer`: In place of `approve`, for a question.
+                - `decisions`: Several at once, by the requests' ids.
+                - `allow_inexact`: Go on where `InexactResume` would be raised.
+                - `additional_args` that could not be stored, `output_type`, `budget`, `max_steps` and
+                  `return_full_result`.
         """
         wanted = _run_options(None, run_id=run_id, approve=approve, **options)
         return self._start(self._checked(wanted, resuming=True), stream)
@@ -226,6 +246,16 @@ class BaseAgent:
         """As `resume`, without blocking the event loop."""
         wanted = _run_options(None, run_id=run_id, approve=approve, **options)
         return await self._await(self._checked(wanted, resuming=True))
+
+    def fork(self, run_id: str, step: int | None = None, *, new_id: str | None = None) -> str:
+        """Make a new stored run with the history, variables and files after `step`, and return its id.
+
+        Steps are counted through the whole conversation, and 0 is before the first. Tool calls that the original made
+        stay made. Go on with `resume`, or with `run(task, run_id=..., reset=False)`.
+        """
+        self._checked(RunOptions(None, run_id=run_id if new_id is None else new_id), resuming=True)
+        assert self.store
+        return fork_run(self.store, run_id, step, new_id)
 
     @overridable
     def __call__(self, task: str, **kwargs: Any) -> Any:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import threading
-import warnings
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from ferrule._parsing.calls import read_structured_code
@@ -15,34 +14,31 @@ from ferrule._util.objects import is_overridden, overridable
 from ferrule._util.text import text_of, truncate_content
 from ferrule.agents._advice import advice_after
 from ferrule.agents._multi_step import MultiStepAgent
+from ferrule.agents._sandboxed import SandboxedAgent
 from ferrule.errors import AgentExecutionError, AgentParsingError, ConfigurationError, InterpreterError
-from ferrule.events import ActionOutput, CodeFinished, CodeStarted, Notice, ToolCall
+from ferrule.events import ActionOutput, CodeFinished, CodeStarted, ToolCall
 from ferrule.executors import BASE_BUILTIN_MODULES, PythonExecutor
 from ferrule.flow import Call, Flow
 from ferrule.memory import ActionStep
 from ferrule.messages import ChatMessage
 from ferrule.models import CODEAGENT_RESPONSE_FORMAT, Model
 from ferrule.policy import site_policy
-from ferrule.registry import Registry
 from ferrule.runs import Run
 from ferrule.runs._code_execution import Block, UnavailableTool, stubs_of
 from ferrule.runs._journal import Journal
-from ferrule.runs._resume import stored_steps
 from ferrule.runs._review import review_code
-from ferrule.runs._session import Session
 from ferrule.stores._records import BlockRecord, ProvidedRecord
 from ferrule.tools import Tool
 
 MAX_VALUE_LENGTH = 50_000
 
 
-class CodeAgent(MultiStepAgent):
-    """Tools are functions in its code. `MultiStepAgent` describes the other arguments.
+class CodeAgent(SandboxedAgent, MultiStepAgent):
+    """Tools are functions in its code. `SandboxedAgent` and `MultiStepAgent` describe the other arguments.
 
     Args:
         additional_authorized_imports: Modules that code may import besides the basic ones: "numpy", "scipy.*" or "*".
-        executor: One that you built and will clean up. It serves one run at a time.
-        executor_type: A registered name. Each run gets its own executor, built with `executor_kwargs`.
+            Without it, confined code may import whatever is installed.
         max_print_outputs_length: How many characters of a block's prints the model sees.
         use_structured_outputs_internally: Have the model reply with JSON that holds the code.
         code_block_tags: The pair that the prompt asks for, or "markdown". Replies are read in any form.
@@ -73,56 +69,37 @@ class CodeAgent(MultiStepAgent):
             additional_authorized_imports = [additional_authorized_imports]
         self.additional_authorized_imports = list(additional_authorized_imports or ())
         self.authorized_imports = sorted({*BASE_BUILTIN_MODULES, *self.additional_authorized_imports})
-        self.executor, self.executor_type, self.executor_kwargs = executor, executor_type, dict(executor_kwargs or {})
+        self._imports_are_given = additional_authorized_imports is not None
         self.max_print_outputs_length, self.review_code = max_print_outputs_length, review_code
         self.use_structured_outputs_internally = use_structured_outputs_internally
         self.prompt_file = self._action_format = "structured_code" if use_structured_outputs_internally else "code"
         self.code_block_tags = _as_tags(code_block_tags)
-        self._executor_user: list[Session] = []  # at most one; a list, so that copies of the agent share it
-        self._executor_lock = threading.Lock()
+        kwargs |= {"executor": executor, "executor_type": executor_type, "executor_kwargs": executor_kwargs}
         super().__init__(
             tools, model, prompt_templates, planning_interval=planning_interval, stream_outputs=stream_outputs, **kwargs
         )
-        if executor is None and not is_overridden(self, "create_python_executor"):
-            # Executors start lazily, so this only finds a wrong name or option early
-            self.create_python_executor().cleanup()
-
-    @property
-    def python_executor(self) -> PythonExecutor:
-        """The interpreter of the caller's current or latest run."""
-        return self._session.open_executor(self.executor, self.create_python_executor)
-
-    @python_executor.setter
-    def python_executor(self, executor: PythonExecutor) -> None:
-        self._session.close()
-        self.executor = executor
 
     @overridable
     def create_python_executor(self) -> PythonExecutor:
-        options = {
-            "additional_authorized_imports": self.additional_authorized_imports,
-            "max_print_outputs_length": self.max_print_outputs_length,
-            **site_policy().executor_options(self.executor_type, self.executor_kwargs),
-        }
-        executor: PythonExecutor = Registry("executor").create(self.executor_type, **options)
+        executor = self._create_executor(
+            additional_authorized_imports=self.additional_authorized_imports,
+            max_print_outputs_length=self.max_print_outputs_length,
+        )
+        option = "additional_authorized_imports"
+        is_listed = self._imports_are_given or self.additional_authorized_imports or option in self.executor_kwargs
+        if not (is_listed or site_policy().fixes(option)) and isinstance(executor, PythonExecutor):
+            executor.allow_any_import()
         return executor
 
     def prompt_variables(self) -> dict[str, Any]:
         return super().prompt_variables() | {
-            "authorized_imports": "any module"
-            if "*" in self.authorized_imports
-            else ", ".join(self.authorized_imports),
+            "authorized_imports": self._describe_imports(),
             "code_block_opening_tag": self.code_block_tags[0],
             "code_block_closing_tag": self.code_block_tags[1],
         }
 
     def describe_tool(self, tool: Tool) -> str:
         return tool.to_code_prompt()
-
-    def prepare(self, run: Run) -> Flow[None]:
-        yield from super().prepare(run)
-        yield from Call(self._equip_executor, run)
-        yield from run.hooks.collect("prepare_executor", run, executor=self.python_executor)
 
     def share_variables(self, run: Run, variables: Mapping[str, Any]) -> Flow[None]:
         if variables:
@@ -131,13 +108,6 @@ class CodeAgent(MultiStepAgent):
     def restore_step(self, run: Run, journal: Journal) -> Flow[None]:
         if provided := journal.find(ProvidedRecord, "tools"):  # their results are recorded, so their names are enough
             yield from self._send_new_tools(run, {name: UnavailableTool(name) for name in provided.tools} | run.tools)
-        block = journal.find(BlockRecord)
-        if block and (difference := (yield from Block(run, journal, self.python_executor, block.code).replay())):
-            number = getattr(stored_steps(run)[journal.position], "step_number", "?")
-            message = f"After a restart, the code of step {number} was run again and {difference}."
-            run.note_on_resume(message)
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-            yield from run.emit(Notice("divergence", message))
 
     def act(self, run: Run, step: ActionStep) -> Flow[ActionOutput]:
         yield from self._send_new_tools(run, run.tools)
@@ -169,6 +139,8 @@ class CodeAgent(MultiStepAgent):
             if not error.rolled_back:
                 message += advice_after(message, started.code, block.tools, block.latest_results)
             raise AgentExecutionError((yield from run.observe(message, step))) from error
+        if getattr(result, "images", None):
+            step.observations_images = [*(step.observations_images or ()), *result.images]
         limit = self.max_print_outputs_length or MAX_VALUE_LENGTH
         value = "" if result.output is None or result.is_final_answer else text_of(result.output, limit)
         shown = "\n".join(filter(None, [result.logs.rstrip(), value and f"Last value: {value}"]))
@@ -201,23 +173,29 @@ class CodeAgent(MultiStepAgent):
             opening, closing = self.code_block_tags
             step.model_output = f"{action.thought}\n{opening}\n{action.code}\n{closing}".lstrip()
 
-    def _send_new_tools(self, run: Run, tools: dict[str, Tool]) -> Flow[None]:
-        if tools.keys() - run.session.sent_tools:  # all are sent, since an executor may replace what it had
-            yield from Call(run.session.send_tools, self.python_executor, stubs_of(tools))
+    def _describe_imports(self) -> str:
+        if "*" in self.authorized_imports:
+            return "any module"
+        is_open = not self.additional_authorized_imports and self.executor is None and self._imports_anything
+        return "any module that is installed" if is_open else ", ".join(self.authorized_imports)
+
+    @cached_property
+    def _imports_anything(self) -> bool:
+        if self._imports_are_given or is_overridden(self, "create_python_executor"):
+            return False
+        return getattr(self.create_python_executor(), "imports_anything", False)  # it has started nothing
+
+    def _needs_executor(self) -> bool:
+        return True
 
     def _equip_executor(self, run: Run) -> None:
-        if self.executor is not None:
-            site_policy().executor_options(None, {})
-            self._take_shared_executor(run)
-        run.session.send_tools(self.python_executor, stubs_of(self.callables()))
+        super()._equip_executor(run)
+        run.session.sandbox.send_tools(self.python_executor, stubs_of(self.callables()))
 
-    def _take_shared_executor(self, run: Run) -> None:
-        with self._executor_lock:
-            if self._executor_user and self._executor_user[0] is not run.session:
-                if self._executor_user[0].busy.locked():
-                    raise ConfigurationError("An executor= serves one run at a time: use executor_type to run several.")
-                getattr(self.executor, "reset", lambda: None)()
-            self._executor_user[:] = [run.session]
+    def _send_new_tools(self, run: Run, tools: dict[str, Tool]) -> Flow[None]:
+        sandbox = run.session.sandbox
+        if tools.keys() - sandbox.sent_tools:  # all are sent, since an executor may replace what it had
+            yield from Call(sandbox.send_tools, self.python_executor, stubs_of(tools))
 
 
 def _as_tags(tags: tuple[str, str] | str | None) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from ferrule._util.objects import is_overridden, overridable
 from ferrule._util.text import did_you_mean, text_of
 from ferrule.agent_types import AgentAudio, is_image
 from ferrule.agents._multi_step import MultiStepAgent
+from ferrule.agents._sandboxed import SandboxedAgent
 from ferrule.errors import AgentExecutionError, AgentParsingError, AgentToolCallError, RunPaused
 from ferrule.events import ActionOutput, ToolCall, ToolOutput
 from ferrule.flow import Call, Flow, Gather
@@ -28,8 +29,11 @@ STOP_SEQUENCES = ["\nObservation:\n"]
 _call_key: ContextVar[str] = ContextVar("call_key", default="call1")  # reaches through a subclass's execute_tool_call
 
 
-class ToolCallingAgent(MultiStepAgent):
-    """The calls of one reply run side by side, up to `max_tool_threads` (32) at once; a lone one runs in place."""
+class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
+    """The calls of one reply run side by side, up to `max_tool_threads` (32) at once; a lone one runs in place.
+
+    It has a sandbox only if it has a `workspace`, or a tool that works in one.
+    """
 
     prompt_file = _action_format = "tool_calling"
 

@@ -5,20 +5,40 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ferrule._util.objects import is_overridden
-from ferrule.errors import AgentError, AgentExecutionError, AgentToolCallError, InterpreterError
-from ferrule.events import Event, Notice
-from ferrule.executors import CodeOutput, HostCall, PythonExecutor, ReplayEntries, ReplayLog
+from ferrule.errors import (
+    AgentError,
+    AgentExecutionError,
+    AgentToolCallError,
+    InexactResume,
+    InterpreterError,
+    ReplayStopped,
+    RunPaused,
+)
+from ferrule.events import CodePrinted, Event, Notice
+from ferrule.executors import (
+    CallTooEarly,
+    CodeOutput,
+    Execution,
+    HostCall,
+    Printed,
+    PythonExecutor,
+    ReplayEntries,
+    ReplayLog,
+)
 from ferrule.flow import Branch, Call, Flow, _sync
+from ferrule.runs._calls import CallKeys
 from ferrule.runs._journal import Journal
 from ferrule.runs._resume import calls_made
+from ferrule.runs._sandbox import note_snapshot, save_snapshot
 from ferrule.runs._tool_call import AbortBlock, Diverged, call_host_object, identify
-from ferrule.stores._records import PauseRecord, RanRecord, ReplayRecord, ResultRecord, StartRecord
+from ferrule.snapshots import Snapshot
+from ferrule.stores._records import RanRecord, ReplayRecord, ResultRecord, SnapshotRecord
 from ferrule.tools import Tool
 
 if TYPE_CHECKING:
@@ -61,6 +81,16 @@ def stubs_of(tools: Mapping[str, Tool]) -> dict[str, Callable[..., Any]]:
     return {name: stub_of(tool) for name, tool in tools.items()}
 
 
+@dataclass
+class Suspended:
+    """A block that waits, alive, at the call `key`, for which its run has paused."""
+
+    execution: Execution
+    call: HostCall
+    key: str
+    keys: CallKeys
+
+
 class Block:
     """If the journal says that the block `ran`, every call is answered from its records and none is made."""
 
@@ -70,21 +100,26 @@ class Block:
         self.tools = run.tools
         self.latest_results: deque[tuple[str, Any]] = deque(maxlen=2)
         self._replay_records = list(journal.numbered(ReplayRecord, "tape"))
-        self._calls = 0
+        self._sandbox, self._keys = run.session.sandbox, CallKeys(journal)
         self._fatal: BaseException | None = None
         self._events: list[Event] = []
 
     def execute(self) -> Flow[CodeOutput]:
         """Raises `InterpreterError` if the code fails."""
-        if self.earlier and self.earlier.rolled_back:
-            raise InterpreterError(self.earlier.error or "", logs=self.earlier.logs, rolled_back=True)
+        earlier = self.earlier
+        if earlier and earlier.snapshot and earlier.output:  # `Rebuild` has loaded its checkpoint
+            return CodeOutput(**earlier.output)
         try:
+            if earlier and (earlier.rolled_back or (earlier.snapshot and earlier.snapshot.checkpoint)):
+                raise InterpreterError(earlier.error or "", logs=earlier.logs, rolled_back=earlier.rolled_back)
             output = yield from self._run_code()
         except InterpreterError as error:
             self.run.stop.check()
-            yield from self._record(str(error), error.logs, error.rolled_back)
+            if isinstance(error, ReplayStopped) and self._sandbox.is_stored:
+                self._require_permission(error)
+            yield from self._record(RanRecord(str(error), error.logs, error.rolled_back, self.journal.digest(None)))
             raise
-        yield from self._record(None, output.logs, False, output.output)
+        yield from self._record(RanRecord(None, output.logs, False, self.journal.digest(output.output)), output)
         return output
 
     def replay(self) -> Flow[str | None]:
@@ -99,14 +134,14 @@ class Block:
                 return f"failed, so what it defined may be missing ({str(error).strip().splitlines()[-1]})"
             return None if _same_prints(error.logs, self.earlier.logs) else "printed something else"
         same = self.earlier.error is None and _same_prints(output.logs, self.earlier.logs)
-        if same and self.earlier.digest == self.journal.digest(output.output) and not self._skipped_a_call():
+        if same and self.earlier.digest == self.journal.digest(output.output) and not self._keys.have_skipped_one:
             return None
         return "gave another result, so its variables may have other values"
 
     def serve_in_place(self, call: HostCall) -> Any:
         """Serve a call from an executor that cannot hand it to the loop. Its events reach the stream afterwards."""
         if not self._fatal:
-            branch = Branch(self._serve(call))
+            branch = Branch(self._serve(call, self._keys.key_for(call, self.journal)))
             self._events += _sync.serve(branch.steps())
             if branch.error is None or _reaches_code(branch.error):
                 return branch.result()
@@ -130,29 +165,55 @@ class Block:
 
     def _stepwise(self) -> Flow[CodeOutput]:
         """For an executor that hands each call of the code to the loop."""
-        records = self._replay_records
-        entries = [entry for record in records for entry in record.entries]
-        log = ReplayLog(entries, finished=self.earlier is not None) if self.journal.log else None
-        with closing(self.executor.execute(self.code, log)) as execution:
-            resume: Callable[[Any], Any] = execution.send
-            reply: Any = None
+        waiting, self._sandbox.suspended = self._sandbox.suspended, None
+        execution = waiting.execution if waiting else self.executor.execute(self.code, self._replay_log())
+        step: tuple[Callable[[Any], Any], Any] = execution.send, None
+        try:
+            if waiting:
+                self._keys = waiting.keys
+                step = yield from self._answer(execution, waiting.call, waiting.key)
             while True:
-                request = yield from Call(_advance, resume, reply, cancel=self.executor.interrupt)
-                resume, reply = execution.send, None
+                request = yield from Call(_advance, *step, cancel=self.executor.interrupt)
                 if isinstance(request, CodeOutput):
                     return request
-                if isinstance(request, ReplayEntries):
-                    records.append(ReplayRecord(request.entries))
-                    if not self.earlier:
-                        yield from self.journal.write(records[-1], f"tape{len(records)}")
-                    continue
-                try:
-                    reply = yield from self._serve(request)
-                except BaseException as error:
-                    if not _reaches_code(error):
-                        raise
-                    resume, reply = execution.throw, error
-                self.run.stop.check()
+                if isinstance(request, HostCall):
+                    step = yield from self._answer(execution, request)
+                else:
+                    yield from self._note(request)
+                    step = execution.send, None
+        finally:
+            if not self._sandbox.suspended:
+                execution.close()
+
+    def _replay_log(self) -> ReplayLog | None:
+        entries = [entry for record in self._replay_records for entry in record.entries]
+        return ReplayLog(entries, finished=self.earlier is not None) if self.journal.log else None
+
+    def _answer(self, execution: Execution, call: HostCall, key: str = "") -> Flow[tuple[Callable[[Any], Any], Any]]:
+        try:
+            key = key or self._keys.key_for(call, self.journal)
+            step: tuple[Callable[[Any], Any], Any] = execution.send, (yield from self._serve(call, key))
+        except RunPaused:
+            if self._sandbox.is_owned:
+                self._sandbox.suspended = Suspended(execution, call, key, self._keys)
+            raise
+        except BaseException as error:
+            if not _reaches_code(error):
+                raise
+            step = execution.throw, error
+        self.run.stop.check()
+        return step
+
+    def _note(self, news: ReplayEntries | Snapshot | Printed) -> Flow[None]:
+        if self.earlier:
+            return
+        if isinstance(news, ReplayEntries):
+            self._replay_records.append(ReplayRecord(news.entries))
+            yield from self.journal.write(self._replay_records[-1], f"tape{len(self._replay_records)}")
+        elif isinstance(news, Snapshot):
+            yield from save_snapshot(self.run, news, "given")
+        else:
+            yield from self.run.emit(CodePrinted(news.text))
 
     def _in_one_call(self) -> Flow[CodeOutput]:
         """For an executor that calls the stubs itself, which find this block through `_running`."""
@@ -167,9 +228,10 @@ class Block:
         output: CodeOutput = call.result()
         return output
 
-    def _serve(self, call: HostCall) -> Flow[Any]:
-        self._calls += 1
-        key, tool = f"call{self._calls}", self._tool_for(call)
+    def _serve(self, call: HostCall, key: str) -> Flow[Any]:
+        tool = self._tool_for(call)
+        if left := self.journal.find(SnapshotRecord, key):  # by a tool that works in the sandbox
+            yield from self._restore_files(left.snapshot)
         if self.earlier:
             identify(self.journal, key, call.name, call.args, call.kwargs)
             if (record := self.journal.find(ResultRecord, key)) is None:
@@ -189,23 +251,42 @@ class Block:
         """None for an operation on a handle, or a function that was given to the executor itself."""
         if call.is_tool and call.name in self.tools:
             return self.tools[call.name]
-        return UnavailableTool(call.name) if call.is_tool and call.name in self.run.session.sent_tools else None
-
-    def _skipped_a_call(self) -> bool:
-        key = f"call{self._calls + 1}"
-        return any(self.journal.find(kind, key) for kind in (StartRecord, ResultRecord, PauseRecord))
+        return UnavailableTool(call.name) if call.is_tool and call.name in self._sandbox.sent_tools else None
 
     def _report_skipped_calls(self, outcome: CodeOutput | InterpreterError) -> Flow[None]:
-        if not self.earlier and self._skipped_a_call():
+        if not self.earlier and self._keys.have_skipped_one:
             message = (
                 f"When run again after a restart, the code made fewer calls than before.{calls_made(self.journal)}"
             )
             outcome.logs += f"\n{message}"
             yield from self.run.emit(Notice("divergence", message))
 
-    def _record(self, error: str | None, logs: str, rolled_back: bool, output: Any = None) -> Flow[None]:
-        if self.journal.log and not self.earlier:
-            yield from self.journal.write(RanRecord(error, logs, rolled_back, self.journal.digest(output)))
+    def _record(self, ran: RanRecord, output: CodeOutput | None = None) -> Flow[None]:
+        if self.earlier:
+            if self.earlier.snapshot:
+                yield from self._restore_files(self.earlier.snapshot)
+            return
+        if self._sandbox.is_stored:
+            ran.snapshot = yield from Call(self.executor.snapshot, cancel=self.executor.interrupt)
+            ran.output = vars(output) if output and ran.snapshot and ran.snapshot.checkpoint else None
+        yield from self.journal.write(ran)
+        yield from note_snapshot(self.run, ran.snapshot)
+
+    def _restore_files(self, snapshot: Snapshot) -> Flow[None]:
+        self._sandbox.state.add(snapshot)
+        try:
+            yield from Call(self.executor.restore_files, self._sandbox.state, cancel=self.executor.interrupt)
+        except InterpreterError as error:
+            self._require_permission(error)
+
+    def _require_permission(self, error: InterpreterError) -> None:
+        self.run.stop.check()
+        if not self.run.top.options.allow_inexact:
+            raise InexactResume(
+                f"The run {self.run.id!r} cannot be resumed exactly. Lost: the block that was under way. {error} "
+                "Resume it with allow_inexact=True to have the model told, and go on anyway.",
+                ["the block that was under way"],
+            ) from error
 
 
 def _advance(resume: Callable[[Any], Any], reply: Any) -> Any:
@@ -222,4 +303,4 @@ def _same_prints(now: str, before: str) -> bool:
 
 
 def _reaches_code(error: BaseException) -> bool:
-    return isinstance(error, AgentExecutionError) and not isinstance(error, AbortBlock)
+    return isinstance(error, AgentExecutionError | CallTooEarly) and not isinstance(error, AbortBlock)

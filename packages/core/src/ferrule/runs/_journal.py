@@ -4,29 +4,55 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ferrule.approvals import Verdict
+from ferrule.approvals import ActionRequest, Verdict
 from ferrule.flow import Call, Flow
 from ferrule.runs._plugin_state import PluginState
+from ferrule.snapshots import Snapshot
 from ferrule.stores import Record, RunLog
 from ferrule.stores._records import DecisionRecord, PauseRecord, RecordData, StepRecord, TaskRecord
 
 R = TypeVar("R", bound=RecordData)
 
 
+class Bookmark(NamedTuple):
+    """Where an agent's records ended. If the `last` one's key and time are still those, nobody has added to them."""
+
+    last: tuple[str, float] | None
+    length: int
+    position: int
+    plugin_state: PluginState
+
+
 class Journal:
     """Keys are "<scope><position>.<name>". `position` counts the agent's tasks and finished steps, so the step that
-    was under way at a crash finds its own records again."""
+    was under way at a crash finds its own records again.
 
-    def __init__(self, log: RunLog | None = None) -> None:
+    Attributes:
+        waiting: The requests at which this process has paused, by their keys.
+        snapshots: Those of the current task, stored or not, each with its agent's scope.
+    """
+
+    def __init__(self, log: RunLog | None = None, after: "Bookmark | None" = None) -> None:
+        """`after` stands for the records that the log has skipped."""
         self.log = log
         self.records: Sequence[Record] = log.records if log else ()  # those from before this process took the run
-        self.plugin_state = PluginState(self.records)
+        self.plugin_state = after.plugin_state if after else PluginState(self.records)
+        self.waiting: dict[str, ActionRequest] = {}
+        self.snapshots: list[tuple[str, Snapshot]] = []
+        self._marks = [(record.key, record.time) for record in self.records if record.kind != "blob"]
+        self._decisions: dict[str, DecisionRecord] = {}
         self._earlier = {(record.kind, record.key): record for record in self.records}
         self._writing = threading.Lock()
         self.scope = ""
-        self.position = len(self.history())
+        self.position = after.position if after else len(self.history())
+
+    def bookmark(self) -> "Bookmark":
+        last = next((mark for mark in reversed(self._marks) if mark[0].startswith(self.scope)), None)
+        return Bookmark(
+            last, (self.log.skipped if self.log else 0) + len(self._marks), self.position, self.plugin_state
+        )
 
     def key(self, name: str = "") -> str:
         return f"{self.scope}{self.position}.{name}" if name else f"{self.scope}{self.position}"
@@ -72,12 +98,14 @@ class Journal:
             yield from self.write(make_record())
         self.position += 1
 
-    def decide(self, key: str, verdict: Verdict) -> Flow[None]:
-        """Record the verdict on the pause at `key`, where the flow that comes to it again will find it."""
+    def decide(self, key: str, verdict: Verdict) -> None:
+        """Hold the verdict on the pause at `key`. It is recorded only once the run has come back there, so that it can
+        be given again if the resume fails on the way."""
         pause = PauseRecord.load(self._earlier[PauseRecord.kind, key].data)
-        record = Record(DecisionRecord.kind, key, DecisionRecord(**vars(pause), verdict=verdict).dump())
-        yield from self._append(record)
-        self._earlier[record.kind, key] = record
+        self._decisions[key] = DecisionRecord(**vars(pause), verdict=verdict)
+
+    def take_decision(self, name: str) -> DecisionRecord | None:
+        return self._decisions.pop(self.key(name), None)
 
     def save_plugin_state(self) -> Flow[None]:
         """Every record carries the state that has changed. This is for when no record is about to be written."""
@@ -113,6 +141,7 @@ class Journal:
         def append(log: RunLog) -> None:
             with self._writing, self.plugin_state.saved_in(record):  # in one turn, or older state could land later
                 log.append(record)
+                self._marks.append((record.key, record.time))
 
         if self.log:
             # With `cancel`, the driver waits for the write even when stopped: the log is closed right afterwards.

@@ -5,21 +5,26 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ferrule.errors import AgentInterrupted, AgentMaxStepsError, BudgetExceeded, RunPaused, StoreError
+from ferrule.approvals import ActionRequest
+from ferrule.errors import AgentError, AgentInterrupted, AgentMaxStepsError, BudgetExceeded, RunPaused, StoreError
 from ferrule.events import RunFinished, RunStarted
 from ferrule.flow import Call, CancelToken, Flow
 from ferrule.memory import FinalAnswerStep, TaskStep
 from ferrule.runs import _resume
-from ferrule.runs._journal import Journal
+from ferrule.runs._journal import Bookmark, Journal
 from ferrule.runs._options import RunOptions
+from ferrule.runs._rebuild import Rebuild
+from ferrule.runs._results import collect_results
 from ferrule.runs._run import Run
+from ferrule.runs._sandbox import Sandbox
+from ferrule.runs._session import Session, SessionHandle
 from ferrule.runs._task import task_record, typed_answer, write_task
-from ferrule.stores import RunLog, RunStore
-from ferrule.stores._records import EndRecord
+from ferrule.stores import RunStore
+from ferrule.stores._records import BlockRecord, EndRecord
 
 if TYPE_CHECKING:
     from ferrule.agents import BaseAgent
@@ -29,23 +34,25 @@ _STATES = {RunPaused: "paused", BudgetExceeded: "budget_exceeded", AgentMaxSteps
 
 def execute_run(agent: BaseAgent, options: RunOptions, stop: CancelToken) -> Flow[Any]:
     """The run of the agent that the caller holds. Gives what `agent.run` returns."""
-    continued = None if options.reset else agent._sessions.current(agent._new_session)
-    if continued and options.run_id and continued.session.run_id not in (None, options.run_id) and agent.store:
-        continued = None  # another conversation's memory must not leak into this one
-    run_id = options.run_id or (continued and continued.session.run_id) or os.urandom(6).hex()
+    earlier = None if options.reset else agent._sessions.current(agent._new_session)
+    if earlier and options.run_id and earlier.session.run_id not in (None, options.run_id) and agent.store:
+        earlier = None  # another conversation's memory must not leak into this one
+    run_id = options.run_id or (earlier and earlier.session.run_id) or os.urandom(6).hex()
     options = replace(options, run_id=run_id)
     with ExitStack() as cleanup:
         journal = Journal()
         if agent.store:
+            earlier = agent._sessions.kept.get((run_id, "")) or earlier
+            known = earlier and options.task is not None and not options.reset and _finished_at(earlier.session)
             # With `cancel`, the driver waits for it: a log that opened after the run was cancelled would stay locked.
-            journal = Journal((yield from Call(_open_log, agent.store, run_id, cleanup, cancel=lambda: None)))
+            journal = yield from Call(_open_journal, agent.store, run_id, known, cleanup, cancel=lambda: None)
             options = _resume.checked_options(agent, options, journal)
-            if continued and journal.records and continued.session.position != journal.position:
-                continued = None  # another process has added to the conversation
-        handle = agent._sessions.acquire(continued, agent._new_session)
-        cleanup.callback(handle.release)
+            if earlier and (journal.records or earlier.session.bookmark) and not _is_up_to_date(earlier, journal):
+                earlier = None  # another process has added to the conversation
+        handle = _take_session(agent, options, journal, earlier, cleanup)
         run = Run(agent, options, handle.session, journal, stop)
-        del handle, continued  # a step's traceback keeps this frame, which must not keep the sandbox alive
+        run.session.sandbox.blobs.source = (agent.store, run_id) if agent.store else None
+        del handle, earlier  # a step's traceback keeps this frame, which must not keep the sandbox alive
         full = agent.return_full_result if options.return_full_result is None else options.return_full_result
         try:
             final = yield from _traced(run)
@@ -59,15 +66,16 @@ def execute_run(agent: BaseAgent, options: RunOptions, stop: CancelToken) -> Flo
 
 def execute_subrun(parent: Run, agent: BaseAgent, options: RunOptions, journal: Journal) -> Flow[Run]:
     """A sub-agent's run. One that had finished before a restart is not run again."""
-    stop = CancelToken()
+    stop, options = CancelToken(), replace(options, run_id=parent.id)
 
     def pass_down() -> None:
         stop.set(parent.stop.error or AgentInterrupted("The run was stopped."))
 
     with ExitStack() as cleanup:
-        handle = agent._sessions.acquire(None, agent._new_session)
-        cleanup.callback(handle.release)
-        cleanup.callback(handle.session.close)
+        earlier = agent._sessions.kept.get((parent.id, journal.scope))
+        earlier = earlier if earlier and _is_up_to_date(earlier, journal) else None
+        handle = _take_session(agent, options, journal, earlier, cleanup)
+        cleanup.push(lambda _, error, __: None if isinstance(error, RunPaused) else handle.session.close())
         parent.stop.listen(pass_down)
         cleanup.callback(parent.stop.ignore, pass_down)
         run = Run(agent, options, handle.session, journal, stop, parent)
@@ -75,9 +83,53 @@ def execute_subrun(parent: Run, agent: BaseAgent, options: RunOptions, journal: 
         return run
 
 
-def _open_log(store: RunStore, run_id: str, cleanup: ExitStack) -> RunLog:
+def _open_journal(store: RunStore, run_id: str, known: Bookmark | None, cleanup: ExitStack) -> Journal:
+    """The records up to `known` are not read again, so that a turn costs the same however late it comes."""
+    if known:
+        with ExitStack() as attempt:
+            attempt.callback((log := store.open_from(run_id, known.length - 1)).close)
+            journal = Journal(log, known if log.skipped else None)
+            if not log.skipped or journal.bookmark().last == known.last:
+                cleanup.push(attempt.pop_all())
+                return journal
     cleanup.callback((log := store.open(run_id)).close)
-    return log
+    return Journal(log)
+
+
+def _finished_at(session: Session) -> Bookmark | None:
+    """Only a task that finished leaves nothing that the next one would have to look up."""
+    return session.bookmark if session.sandbox.is_current and session.has_finished else None
+
+
+def _is_up_to_date(handle: SessionHandle, journal: Journal) -> bool:
+    return bool(handle.session.bookmark and handle.session.bookmark.last == journal.bookmark().last)
+
+
+def _take_session(
+    agent: BaseAgent, options: RunOptions, journal: Journal, earlier: SessionHandle | None, cleanup: ExitStack
+) -> SessionHandle:
+    """A new task goes on in the `earlier` session. A resume loads its memory afresh, and takes only the sandbox."""
+    sessions, key = agent._sessions, (options.run_id, journal.scope)
+    handle = sessions.acquire(None if options.reset else earlier, agent._new_session)
+    cleanup.callback(handle.release)
+    sessions.kept.discard(key)
+    if earlier and options.reset and _can_go_on_in(earlier.session.sandbox, options, journal):
+        handle.session.take_sandbox(earlier.session)
+    cleanup.callback(handle.session.sandbox.detach)
+
+    def keep(kind: object, error: BaseException | None, traceback: object) -> None:
+        if journal.log and (isinstance(error, RunPaused) or not options.reset):
+            sessions.kept.put(key, handle)
+
+    cleanup.push(keep)
+    return handle
+
+
+def _can_go_on_in(sandbox: Sandbox, options: RunOptions, journal: Journal) -> bool:
+    """Not if a block was cut off with its files half done, or the caller brings new objects for old variables."""
+    was_cut_off = journal.find(BlockRecord) and not sandbox.suspended
+    has_new_objects = options.task is None and options.additional_args
+    return sandbox.is_current and sandbox.is_owned and not (was_cut_off or has_new_objects)
 
 
 def _traced(run: Run) -> Flow[FinalAnswerStep]:
@@ -93,16 +145,26 @@ def _traced(run: Run) -> Flow[FinalAnswerStep]:
 
 def _run_or_resume(run: Run) -> Flow[FinalAnswerStep]:
     resuming = run.journal.position > 0 and (run.options.task is None or run.parent is not None)
+    if run.session.bookmark is None:
+        _resume.load_memory(run, resuming)
+    has_finished = False
     try:
-        if run.session.position is None:
-            _resume.load_memory(run, resuming)
         if resuming and (end := run.journal.find(EndRecord)) and end.error is None:
             run.set_state(end.state)
             run.set_output(typed_answer(run, end.output))
+            _resume.load_file_state(run)
         else:
             yield from _run_agent(run, resuming)
+        has_finished = True
+    except Exception:
+        with suppress(AgentError):  # the first error is the one to hear of
+            yield from collect_results(run, has_answer=False)
+        raise
     finally:
         run.meter.stop()
+        if run.journal.log and run.journal.position:
+            run.session.set_bookmark(run.journal.bookmark(), has_finished)
+    yield from collect_results(run, has_answer=True)
     final = FinalAnswerStep(run.output)
     yield from run.call_back(final)
     yield from run.publish(final)
@@ -114,11 +176,7 @@ def _run_agent(run: Run, resuming: bool) -> Flow[None]:
     is_recorded = resuming
     try:
         with _deadline(run):
-            yield from run.agent.prepare(run)
-            if resuming and run.parent is None:
-                yield from _resume.record_decision(run)
-            if run.session.position is None and run.journal.position:
-                yield from _resume.replay(run)
+            yield from _prepare(run, resuming)
             if not resuming:
                 yield from _begin_task(run)
                 is_recorded = True
@@ -129,13 +187,30 @@ def _run_agent(run: Run, resuming: bool) -> Flow[None]:
     except BaseException as error:
         _note_failure(run, error)
         if is_recorded and not isinstance(error, StoreError):
-            request, key = (error.request, error.key) if isinstance(error, RunPaused) else (None, "")
-            yield from run.journal.write(EndRecord(run.state, run.seconds, error=str(error), request=request, key=key))
+            waiting = _waiting(run, error) if isinstance(error, RunPaused) else {}
+            yield from run.journal.write(EndRecord(run.state, run.seconds, error=str(error), waiting=waiting))
         raise
-    finally:
-        run.session.set_position(run.journal.position if run.journal.log and is_recorded else None)
     plain = output.model_dump() if hasattr(output, "model_dump") else output
     yield from run.journal.write(EndRecord(run.state, run.seconds, plain))
+
+
+def _prepare(run: Run, resuming: bool) -> Flow[None]:
+    sandbox = run.session.sandbox
+    needs_rebuilding = run.journal.position > 0 and not sandbox.is_current
+    if needs_rebuilding and run.session.bookmark:
+        sandbox.close()  # whatever is in it is not from the records
+    yield from run.agent.prepare(run)
+    if needs_rebuilding:
+        yield from Rebuild(run, resuming).everything()
+    sandbox.is_current = True
+
+
+def _waiting(run: Run, pause: RunPaused) -> dict[str, ActionRequest]:
+    """The pause's own request first, then those at which parallel work has paused."""
+    others = sorted(item for item in run.journal.waiting.items() if item[0].startswith(run.journal.scope))
+    waiting = {pause.key: pause.request, **dict(others)}
+    pause.requests = list(waiting.values())
+    return waiting
 
 
 def _begin_task(run: Run) -> Flow[None]:

@@ -2,7 +2,8 @@
 
 import builtins
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ferrule._util.checks import require_count
@@ -28,6 +29,10 @@ class RunOptions:
     budget: Budget | None = None
     approve: bool | Verdict | None = None
     answer_shape: TypeAdapter | None = None
+    request_id: str | None = None
+    answer: str | None = None
+    decisions: Mapping[str, bool | Verdict] | None = None
+    allow_inexact: bool = False
 
     def __post_init__(self) -> None:
         # Compiled at once, while the caller's local classes are in scope.
@@ -47,6 +52,12 @@ class RunOptions:
             raise ConfigurationError('additional_args must map names to values, as in {"table": table}.')
         if self.images is not None and not isinstance(self.images, list | tuple):
             raise ConfigurationError("images must be a list, as in images=[image].")
+        if self.answer is not None and not isinstance(self.answer, str):
+            raise ConfigurationError(f"answer must be text, not {type(self.answer).__name__}.")
+        if [self.approve, self.answer, self.decisions].count(None) < 2:
+            raise ConfigurationError("Give only one of approve=, answer= and decisions=.")
+        if self.request_id is not None and self.approve is None and self.answer is None:
+            raise ConfigurationError("request_id names the request to decide: give approve= or answer= with it.")
         if self.max_steps is not None:
             require_count("max_steps", self.max_steps, minimum=0)
         if clashes := [name for name in self.additional_args or () if not isinstance(name, str) or name in tool_names]:
@@ -55,7 +66,12 @@ class RunOptions:
 
 @dataclass
 class RunResult:
-    """`state` is "success", "max_steps_error" or "budget_exceeded". `token_usage` includes that of sub-agents."""
+    """`state` is "success", "max_steps_error" or "budget_exceeded". `token_usage` includes that of sub-agents.
+
+    Attributes:
+        files: Each file that this task's code made or changed, by its relative name. A path is valid while it is held.
+        changes: With a workspace, what was changed in its copy: `diff()`, `apply()` and `discard()`.
+    """
 
     output: Any = None
     state: str | None = None
@@ -64,6 +80,8 @@ class RunResult:
     timing: Timing | None = None
     messages: list[builtins.dict[str, Any]] | None = None
     run_id: str | None = None
+    files: Mapping[str, Path] = field(default_factory=builtins.dict, repr=False, compare=False)
+    changes: Any = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self.steps = self.messages = self.messages if self.steps is None else self.steps

@@ -59,6 +59,8 @@ def announce(run: Run, describe: Callable[[Tool], str]) -> Flow[None]:
     tools = "\n".join(map(describe, run.provided_tools.values()))
     yield from _announce(run, "tools", tools and f"You also have these tools:\n{tools}", schemas_of(run.provided_tools))
     texts = yield from run.hooks.collect("provide_instructions", run, step_number=run.session.step_number)
+    if workspace := run.session.sandbox.state.workspace:
+        texts = [workspace.instructions, *texts]
     if wrong := [text for text in texts if not isinstance(text, str)]:
         raise ConfigurationError(f"provide_instructions must return text or None, not {type(wrong[0]).__name__}.")
     yield from _announce(run, "instructions", "\n\n".join(filter(None, texts)), {})

@@ -1,4 +1,4 @@
-"""Brings a stored run back: checks that it can go on, then rebuilds its memory and variables."""
+"""Brings a stored run back: checks that it can go on, then loads its memory."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule._util.text import text_of, truncate_content
 from ferrule._util.values import is_image
-from ferrule.approvals import Verdict
-from ferrule.errors import RunNotFound, RunWaiting, StoreError
-from ferrule.flow import Flow
-from ferrule.memory import ActionStep, MemoryStep, NoteStep
+from ferrule.approvals import ActionRequest, Verdict
+from ferrule.errors import ConfigurationError, RunNotFound, RunWaiting, StaleDecision, StoreError
+from ferrule.memory import ActionStep, MemoryStep
 from ferrule.messages import ChatMessage
 from ferrule.runs._journal import Journal
 from ferrule.runs._options import RunOptions
 from ferrule.runs._provided import restore_announcements
-from ferrule.stores import Record, Unstored, step_of, usage_of
-from ferrule.stores._records import CompactionRecord, EndRecord, ResultRecord, StartRecord, TaskRecord
+from ferrule.snapshots import FileState
+from ferrule.stores import Record, Unstored, snapshots_among, step_of, usage_of
+from ferrule.stores._records import CompactionRecord, EndRecord, ReplyRecord, ResultRecord, StartRecord, TaskRecord
 
 if TYPE_CHECKING:
     from ferrule.agents import BaseAgent
@@ -40,6 +40,7 @@ def checked_options(agent: BaseAgent, options: RunOptions, journal: Journal) -> 
         if end and end.state == "paused":
             raise RunWaiting(f"{run} waits for approval: resume it with approve=True or approve=False first.")
         return options
+    _hold_decisions(options, journal)
     start = TaskRecord.load(_latest_task(history).data)
     output_type = options.output_type or _loaded_type(start.output_type)
     if end is None or end.error is not None:
@@ -60,49 +61,59 @@ def load_memory(run: Run, resuming: bool) -> None:
     if not (history := run.journal.history()):
         return
     run.session.forget_steps()
-    steps = list(map(step_of, history))
+    steps, compaction = list(map(step_of, history)), None
     for position, (record, step) in enumerate(zip(history, steps, strict=True)):
         restore_announcements(run, run.journal.at(position))
-        run.session.restore_step(step, _variables(run, record))
+        run.session.restore_step(step, variables_of(run, record))
+        _show_images_again(run, run.journal.at(position), step)
+        compaction = run.journal.at(position + 1).find(CompactionRecord) or compaction
     if resuming:
         start = _latest_task(history)
         records = run.journal.since(start)
-        run.restore(TaskRecord.load(start.data), _variables(run, start), steps[int(start.key.split("/")[-1]) + 1 :])
+        run.restore(TaskRecord.load(start.data), variables_of(run, start), steps[int(start.key.split("/")[-1]) + 1 :])
         own = (record for record in records if record.kind == "reply" or "/" not in record.key)
         seconds = 0.0 if run.parent else max(record.data.get("seconds", 0.0) for record in own)
         run.meter.restore(usage_of(records), seconds)
+        if not run.parent:
+            run.journal.snapshots.extend((scope, each) for scope, each in snapshots_among(records) if each)
     else:  # the step that was under way is given up, but the model had been told
         restore_announcements(run, run.journal)
-
-
-def replay(run: Run) -> Flow[None]:
-    """Rebuild what the stored steps left behind outside memory, in their order."""
-    compaction, steps = None, stored_steps(run)
-    for position, record in enumerate(run.journal.history()):
-        journal = run.journal.at(position)
-        if record.kind == TaskRecord.kind:
-            yield from run.agent.share_variables(run, _variables(run, record))
-        else:
-            yield from run.agent.restore_step(run, journal)
-            _show_images_again(run, journal, steps[position])
-        compaction = run.journal.at(position + 1).find(CompactionRecord) or compaction
     if compaction:
         kept = [ChatMessage.from_dict(message) for message in compaction.messages]
         run.session.window.restore(run.memory.to_messages()[: compaction.covers], kept)
 
 
-def stored_steps(run: Run) -> list[MemoryStep]:
-    """The steps in memory, each at the index of its position."""
-    return [step for step in run.memory.steps if not isinstance(step, NoteStep)]
+def load_file_state(run: Run) -> None:
+    """For a run that has finished, and so needs no sandbox."""
+    run.session.sandbox.state = FileState.of(snapshots_among(run.journal.records), run.journal.scope)
 
 
-def record_decision(run: Run) -> Flow[None]:
-    """`approve` answers the one request that the run is paused at, and nothing else."""
-    last = run.journal.records[-1]
-    if run.options.approve is not None and last.kind == EndRecord.kind and (end := EndRecord.load(last.data)).request:
-        verdict = Verdict.of(run.options.approve)
-        if verdict.decision != "ask":
-            yield from run.journal.decide(end.key, verdict)
+def _hold_decisions(options: RunOptions, journal: Journal) -> None:
+    """Without an id, a decision is on the first request that the run waits at, and on nothing if there is none."""
+    last = next(record for record in reversed(journal.records) if record.kind != "blob")
+    waiting = EndRecord.load(last.data).waiting if last.kind == EndRecord.kind else {}
+    keys = {request.id: key for key, request in waiting.items()}
+    decisions = dict(options.decisions or {})
+    given = options.approve if options.answer is None else Verdict.reply(options.answer)
+    if given is not None and (keys or options.request_id is not None or options.answer is not None):
+        decisions[next(iter(keys), "") if options.request_id is None else options.request_id] = given
+    if stale := [each for each in decisions if each not in keys]:
+        now = f"It waits for {', '.join(keys)}" if keys else "It waits for nothing"
+        raise StaleDecision(
+            f"The run {options.run_id!r} does not wait for the request {stale[0]!r}, which may have been decided "
+            f"already. Nothing was changed. {now}."
+        )
+    for request_id, said in decisions.items():
+        if (verdict := _fitting(waiting[keys[request_id]], Verdict.of(said))).decision != "ask":
+            journal.decide(keys[request_id], verdict)
+
+
+def _fitting(request: ActionRequest, verdict: Verdict) -> Verdict:
+    """An answer such as "no" must never approve a call."""
+    if verdict and (request.kind == "question") != (verdict.answer is not None):
+        how = "answer=, or refuse with approve=False" if request.kind == "question" else "approve=, not an answer"
+        raise ConfigurationError(f"The run waits at {truncate_content(str(request), 200)}: give {how}.")
+    return verdict
 
 
 def calls_made(journal: Journal) -> str:
@@ -114,8 +125,11 @@ def calls_made(journal: Journal) -> str:
 
 
 def note_on_unfinished_task(run: Run) -> str:
-    calls = calls_made(run.journal)
-    return f"\n\nThe previous task was stopped in the middle of a step.{calls}" if calls else ""
+    end = run.journal.find(EndRecord)
+    if calls := calls_made(run.journal):
+        return f"\n\nThe previous task was stopped in the middle of a step.{calls}"
+    was_stopped = (end and end.error is not None) or run.journal.get(ReplyRecord.kind, "action")
+    return "\n\nThe previous task was stopped before it was finished." if was_stopped and not run.parent else ""
 
 
 def _show_images_again(run: Run, journal: Journal, step: MemoryStep) -> None:
@@ -130,7 +144,7 @@ def _show_images_again(run: Run, journal: Journal, step: MemoryStep) -> None:
             run.session.show_images(tool, images, step)
 
 
-def _variables(run: Run, record: Record) -> dict[str, Any]:
+def variables_of(run: Run, record: Record) -> dict[str, Any]:
     """What a task was given, or a step stored. Values that could not be stored come from the caller."""
     given, stored = run.options.additional_args or {}, record.data["variables"]
     restored = {

@@ -12,6 +12,7 @@ from ferrule._util.text import text_of, truncate_content
 from ferrule.approvals import ActionRequest, Verdict
 from ferrule.errors import RunPaused, ToolDenied
 from ferrule.flow import Call, Flow
+from ferrule.snapshots import blob_digest
 from ferrule.stores._records import BlockRecord, CallRecord, DecisionRecord, PauseRecord
 from ferrule.tools import Tool
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from ferrule.runs._run import Run
 
 Arguments = dict[str, Any]
+
+_HOW_TO_APPROVE = "approve=True or approve=False"
 
 
 def review_call(run: Run, tool: Tool, arguments: Arguments, key: str, identity: CallRecord | None) -> Flow[Arguments]:
@@ -39,6 +42,15 @@ def review_code(run: Run, code: str, required: bool) -> Flow[BlockRecord]:
     return BlockRecord(code)
 
 
+def ask_question(run: Run, tool: Tool, question: str, key: str, identity: CallRecord) -> Flow[str]:
+    """The user's answer. Raises `ToolDenied` or `RunPaused`."""
+    request = ActionRequest(tool.name, {"question": question}, "question", run.path, run.id)
+    verdict = yield from _decision(run, request, f"{key}.answer", identity)
+    if verdict.answer is None:
+        raise ToolDenied(f"The user gave no answer{f': {verdict.reason}' if verdict.reason else '.'}")
+    return verdict.answer
+
+
 def _review(run: Run, request: ActionRequest, required: bool, key: str, identity: CallRecord | None) -> Flow[Arguments]:
     verdicts = yield from run.hooks.verdicts("review_action", run, request=request)
     _raise_if_denied(request, verdicts)
@@ -46,9 +58,7 @@ def _review(run: Run, request: ActionRequest, required: bool, key: str, identity
     doubts = [verdict.reason for verdict in verdicts if verdict.decision == "ask"]
     request = replace(request, arguments=request.arguments | edits, reason="; ".join(filter(None, doubts)))
     if required or doubts or run.journal.find(PauseRecord, key):
-        shown = run.journal.digest(request.arguments)
-        asking = _decide(run, request, key, identity, shown)
-        verdict = (yield from run.journal.once(DecisionRecord, key, asking, lambda old: old.shown == shown)).verdict
+        verdict = yield from _decision(run, request, key, identity)
         _raise_if_denied(request, [verdict])
         edits |= verdict.arguments or {}
         request = replace(request, arguments=request.arguments | edits)
@@ -59,9 +69,20 @@ def _review(run: Run, request: ActionRequest, required: bool, key: str, identity
     return request.arguments
 
 
+def _decision(run: Run, request: ActionRequest, key: str, identity: CallRecord | None) -> Flow[Verdict]:
+    """A verdict covers only the arguments that were shown."""
+    shown = run.journal.digest(request.arguments)
+    if run.journal.log:
+        request = replace(request, id=blob_digest(f"{run.top.nonce} {run.id} {run.call_id(key)} {shown}".encode())[:16])
+    asking = _decide(run, request, key, identity, shown)
+    return (yield from run.journal.once(DecisionRecord, key, asking, lambda old: old.shown == shown)).verdict
+
+
 def _decide(
     run: Run, request: ActionRequest, key: str, identity: CallRecord | None, shown: str
 ) -> Flow[DecisionRecord]:
+    if (given := run.journal.take_decision(key)) and given.shown == shown:
+        return given
     if (verdict := (yield from _ask_approver(run, request))).decision != "ask":
         return DecisionRecord(**vars(identity or CallRecord()), shown=shown, verdict=verdict)
     if identity is None:
@@ -71,13 +92,16 @@ def _decide(
         )
     if not run.journal.log:
         raise ToolDenied(
-            f"{request.tool_name} needs approval and nobody can be asked, so it did not run. "
+            f"{request.tool_name} needs {'an answer' if request.kind == 'question' else 'approval'} and nobody can be "
+            "asked, so it did not run. "
             "The agent needs approver= to ask now, or store= to wait for an answer."
         )
     yield from run.journal.write(PauseRecord(**vars(identity), shown=shown), key)
-    message = f"The run {run.id!r} waits for approval of {truncate_content(str(request), 500)}"
-    pause = RunPaused(f"{message}: resume it with approve=True or approve=False.", run.id, request)
+    wanted, how = ("an answer to", "answer=") if request.kind == "question" else ("approval of", _HOW_TO_APPROVE)
+    message = f"The run {run.id!r} waits for {wanted} {truncate_content(str(request), 500)}: resume it with {how}."
+    pause = RunPaused(message, run.id, request)
     pause.key = run.call_id(key)
+    run.journal.waiting[pause.key] = request
     raise pause
 
 
@@ -106,10 +130,14 @@ def _ask_approver(run: Run, request: ActionRequest) -> Flow[Verdict]:
             return approver(request)
 
     try:
-        return Verdict.of((yield from Call(in_turn)))
+        said = yield from Call(in_turn)
     except Exception as error:
         run.stop.check()
         return Verdict.deny(f"the approver failed: {error!r}")
+    if request.kind != "question":
+        return Verdict.of(said)
+    verdict = Verdict.reply(said) if isinstance(said, str) else Verdict.of(said)
+    return Verdict.ask() if verdict and verdict.answer is None else verdict  # a yes to everything is no answer
 
 
 def _raise_if_denied(request: ActionRequest, verdicts: list[Verdict]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -52,6 +53,7 @@ class Run:
         outer: The run from inside which this one was started, by a tool too.
         manager: The run whose plugins, approver and budget also hold for this one.
         stop: Set when the run is to end early.
+        nonce: Tells this task from another under the same id.
     """
 
     budget = Forwarded[Budget]("meter.budget")
@@ -92,6 +94,7 @@ class Run:
         budget = (order.budget or agent.budget or Budget()) & site_policy().budget
         self.meter: Meter = Meter(budget, session.monitor, manager.meter if manager else None)
         self.task = order.task or ""
+        self.nonce = os.urandom(8).hex()
         self.state = "success"
         self.output: Any = None
         self.step: ActionStep | None = None
@@ -231,7 +234,7 @@ class Run:
 
     def restore(self, task: TaskRecord, variables: dict[str, Any], steps: list[MemoryStep]) -> None:
         """Take up a stored task after these steps."""
-        self.task, self.earlier_steps = task.task, steps
+        self.task, self.nonce, self.earlier_steps = task.task, task.nonce, steps
         self.options = replace(self.options, images=task.images, additional_args=variables)
 
     def set_provided_tools(self, tools: dict[str, Tool]) -> None:
@@ -256,7 +259,8 @@ class Run:
 
     def result(self) -> RunResult:
         usage = self.token_usage if self.token_usage.total_tokens else None
-        return RunResult(self.output, self.state, self.memory.get_full_steps(), usage, self.timing, run_id=self.id)
+        steps, files, changes = self.memory.get_full_steps(), self.session.files, self.session.changes
+        return RunResult(self.output, self.state, steps, usage, self.timing, None, self.id, files, changes)
 
 
 def _checked(key: str) -> str:

@@ -7,9 +7,11 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from ferrule._util.objects import Forwarded
 from ferrule._util.values import is_image
 from ferrule.errors import ConfigurationError
 from ferrule.executors import PythonExecutor
@@ -18,8 +20,11 @@ from ferrule.memory._list_view import ListView
 from ferrule.messages import ChatMessage
 from ferrule.monitoring import Monitor
 from ferrule.runs._context_window import ContextWindow
+from ferrule.runs._journal import Bookmark
+from ferrule.runs._live import RecentlyUsed
 from ferrule.runs._plugin_state import PluginState
 from ferrule.runs._provided import Announcements
+from ferrule.runs._sandbox import Sandbox
 from ferrule.tools import Tool
 
 if TYPE_CHECKING:
@@ -30,23 +35,25 @@ class Session:
     """A conversation: one run, and those that follow it with `reset=False`.
 
     Attributes:
-        position: How many tasks and steps of the stored run `run_id` this holds; None if it has not loaded any.
-        sent_tools: The names of all the tools that the executor has been given.
+        bookmark: How much of the stored run `run_id` is in `memory`; None if it has not loaded any.
+        files: Those of its latest task, as in `RunResult`, like `changes`.
     """
+
+    executor = Forwarded[PythonExecutor | None]("sandbox.executor")
 
     def __init__(self, memory: AgentMemory, monitor: Monitor) -> None:
         self.memory, self.monitor = memory, monitor
         self.state: dict[str, Any] = {}
         self.task: str | None = None
         self.step_number = 0
-        self.executor: PythonExecutor | None = None
-        self.sent_tools: set[str] = set()
+        self.sandbox = Sandbox()
+        self.files: Mapping[str, Path] = {}
+        self.changes: Any = None
         self.window, self.announcements, self.plugin_state = ContextWindow(), Announcements(), PluginState()
         self.run_id: str | None = None
-        self.position: int | None = None
-        self.interrupted = False
+        self.bookmark: Bookmark | None = None
+        self.interrupted = self.has_finished = False
         self.busy = threading.Lock()
-        self._owns_executor = True
         self._sent_variables: dict[str, Any] = {}  # `state` as the executor last got it
         self._run_variables: dict[str, Any] = {}  # what runs, not the caller, put in `state`
         self._last_input = ListView([])
@@ -56,6 +63,7 @@ class Session:
     def running(self, run_id: str, given: Mapping[str, Any]) -> Iterator[None]:
         """For the length of a run that was `given` these variables."""
         self.run_id, self.interrupted, before = run_id, False, dict(self.state)
+        self.set_results({}, None)
         try:
             yield
         finally:
@@ -73,6 +81,7 @@ class Session:
     def begin_task(self, step: TaskStep) -> None:
         self.task, self._sent_variables = step.task, dict(self.state)
         self.memory.steps.append(step)
+        self.sandbox.state.begin_task()
 
     def restore_step(self, step: MemoryStep, variables: Mapping[str, Any]) -> None:
         """Take in a stored step, and the variables that came with it."""
@@ -88,8 +97,11 @@ class Session:
     def set_step_number(self, number: int) -> None:
         self.step_number = number
 
-    def set_position(self, position: int | None) -> None:
-        self.position = position
+    def set_bookmark(self, bookmark: Bookmark, has_finished: bool) -> None:
+        self.bookmark, self.has_finished = bookmark, has_finished
+
+    def set_results(self, files: Mapping[str, Path], changes: Any) -> None:
+        self.files, self.changes = files, changes
 
     def mark_interrupted(self) -> None:
         self.interrupted = True
@@ -109,19 +121,12 @@ class Session:
             old_step, old = shown.popleft()
             old_step.observations_images = [each for each in old_step.observations_images or () if each is not old]
 
-    def open_executor(self, borrowed: PythonExecutor | None, create: Callable[[], PythonExecutor]) -> PythonExecutor:
-        if self.executor is None:
-            self.executor, self._owns_executor = borrowed or create(), borrowed is None
-        return self.executor
-
-    def send_tools(self, executor: PythonExecutor, tools: Mapping[str, Callable[..., Any]]) -> None:
-        executor.send_tools(tools)
-        self.sent_tools.update(tools)
+    def take_sandbox(self, other: Session) -> None:
+        self.close()
+        self.sandbox, other.sandbox, other.bookmark = other.sandbox, Sandbox(), None
 
     def close(self) -> None:
-        if self.executor is not None and self._owns_executor:
-            self.executor.cleanup()
-        self.executor, self.sent_tools = None, set()
+        self.sandbox.close()
 
 
 class SessionHandle:
@@ -140,10 +145,15 @@ class SessionHandle:
 
 
 class Sessions:
-    """One agent's sessions. A caller sees the latest of its asyncio task, else of its thread, else of the agent."""
+    """One agent's sessions. A caller sees the latest of its asyncio task, else of its thread, else of the agent.
+
+    Attributes:
+        kept: Those of paused runs and of stored conversations, by the run's id and the agent's scope in it.
+    """
 
     def __init__(self) -> None:
         self.active_runs: set[Run] = set()
+        self.kept = RecentlyUsed[SessionHandle]()
         self._by_caller: WeakKeyDictionary[object, SessionHandle] = WeakKeyDictionary()
         self._latest: SessionHandle | None = None
 
@@ -179,7 +189,7 @@ class Sessions:
             self.active_runs.discard(run)
 
     def close(self) -> None:
-        for handle in filter(None, [self._latest, *self._by_caller.values()]):
+        for handle in filter(None, [self._latest, *self._by_caller.values(), *self.kept.clear()]):
             handle.session.close()
 
     def _claim(self, handle: SessionHandle) -> SessionHandle:

@@ -51,6 +51,7 @@ def task_record(run: Run, prompt: str, variables: dict[str, Any]) -> TaskRecord:
         system_prompt=agent.system_prompt,
         tools=schemas_of(agent.callables()),
         outline=agent.outline(),
+        nonce=run.nonce,
     )
 
 

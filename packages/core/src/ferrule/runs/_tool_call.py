@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from itertools import chain, count
 from typing import TYPE_CHECKING, Any
 
 from ferrule._util.text import truncate_content
 from ferrule.approvals import ActionRequest
+from ferrule.default_tools import AskUserTool
 from ferrule.errors import (
     AgentError,
     AgentExecutionError,
@@ -21,17 +23,27 @@ from ferrule.errors import (
     PolicyError,
 )
 from ferrule.events import Notice, ToolFinished, ToolStarted
-from ferrule.flow import Call, Flow
+from ferrule.executors import SandboxCall
+from ferrule.flow import Call, Flow, _sync
 from ferrule.policy import site_policy
 from ferrule.runs._journal import Journal
-from ferrule.runs._review import review_call
+from ferrule.runs._review import ask_question, review_call
+from ferrule.runs._sandbox import save_snapshot
 from ferrule.runs._subagent import AgentTool
+from ferrule.snapshots import blob_digest
 from ferrule.stores._records import CallRecord, DecisionRecord, PauseRecord, ResultRecord, StartRecord
 from ferrule.tools import Tool, ToolRequest
 from ferrule.tools._json_schema import ValidationError
 
 if TYPE_CHECKING:
     from ferrule.runs._run import Run
+
+_current_call: ContextVar[str] = ContextVar("current_call", default="")
+
+
+def idempotency_key() -> str | None:
+    """For a tool: a key that is the same on every attempt at this call, and for no other. None outside a run."""
+    return blob_digest(call.encode())[:32] if (call := _current_call.get()) else None
 
 
 class AbortBlock(AgentExecutionError):
@@ -95,6 +107,8 @@ def _review_and_call(
         yield from _refuse_unknown_outcome(run, key, str(ActionRequest(tool.name, arguments)))
     if (reviewed := (yield from review_call(run, tool, arguments, key, identity))) is not arguments:
         arguments = _bind(tool, (), reviewed)
+    if isinstance(tool, AskUserTool):
+        return (yield from ask_question(run, tool, arguments["question"], key, identity))
     yield from run.journal.write(StartRecord(identity.tool, identity.digest, arguments), key)
     # A sub-agent resumes inside its call, so middleware around that would run twice. Its own calls are wrapped.
     if "wrap_tool_call" in run.hooks and tool.name != "final_answer" and not isinstance(tool, AgentTool):
@@ -123,10 +137,27 @@ def _invoke(run: Run, tool: Tool, arguments: dict[str, Any], key: str) -> Flow[A
     def call() -> Flow[Any]:  # a generator, so that the tool sees the context variables that plugins set at ToolStarted
         if isinstance(tool, AgentTool):
             return (yield from tool.delegate(run, key, **arguments))
-        return (yield from Call(partial(tool, **arguments)))
+        making = Call(partial(tool, **arguments))
+        making.context.run(_current_call.set, f"{run.top.nonce} {run.id} {run.call_id(key).partition('#')[0]}")
+        result = yield from making
+        if tool.in_sandbox and isinstance(result, SandboxCall):
+            return (yield from Call(_call_in_sandbox, run, result, key, cancel=run.session.sandbox.interrupt))
+        return result
 
     started = ToolStarted(run.call_id(key), run.parent_span, tool.name, arguments)
     return run.span(started, _guarded(run, tool.name, call(), isinstance(tool, AgentTool)), ToolFinished)
+
+
+def _call_in_sandbox(run: Run, request: SandboxCall, key: str) -> Any:
+    sandbox = run.session.sandbox
+    if sandbox.executor is None:
+        raise ConfigurationError("This tool works in a sandbox, and the agent has none: put it in the agent's tools.")
+    with sandbox.lock:  # parallel calls take turns, so that their snapshots are recorded in order
+        try:
+            return sandbox.executor.call(request)
+        finally:
+            if sandbox.is_stored:
+                _sync.complete(save_snapshot(run, sandbox.executor.snapshot(), key.partition("#")[0]))
 
 
 def _bind(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

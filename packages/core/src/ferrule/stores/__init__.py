@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -18,7 +18,17 @@ from ferrule.errors import ConfigurationError, StoreError
 from ferrule.memory import MemoryStep, NoteStep, TaskStep
 from ferrule.registry import Registry
 from ferrule.registry._catalog import lazy_attributes
-from ferrule.stores._records import EndRecord, ProvidedRecord, RecordData, ResultRecord, StepRecord, TaskRecord
+from ferrule.snapshots import Snapshot
+from ferrule.stores._records import (
+    EndRecord,
+    ProvidedRecord,
+    RanRecord,
+    RecordData,
+    ResultRecord,
+    SnapshotRecord,
+    StepRecord,
+    TaskRecord,
+)
 from ferrule.usage import TokenUsage
 
 __all__ = [
@@ -178,7 +188,7 @@ class StoredRun:
 
     Attributes:
         state: As in `RunFinished`, or "unfinished" if it is running or its process died.
-        pending: What a paused run waits for.
+        pending: What a paused run waits for: the first of its `requests`.
         tools: Each tool's `description` and `parameters`, by name.
         steps: The whole conversation.
     """
@@ -188,15 +198,17 @@ class StoredRun:
         own = [record for record in records if "/" not in record.key]
         turn = max(index for index, record in enumerate(records) if record.kind == "task" and "/" not in record.key)
         start = TaskRecord.load(records[turn].data)
-        has_ended = records[-1].kind == "end" and records[-1] is own[-1]
-        end = EndRecord.load(records[-1].data) if has_ended else EndRecord("unfinished")
+        last = next(record for record in reversed(records) if record.kind != "blob")
+        has_ended = last.kind == "end" and "/" not in last.key
+        end = EndRecord.load(last.data) if has_ended else EndRecord("unfinished")
         self.task = start.task
         self.metadata = start.metadata
         self.system_prompt = start.system_prompt
         self.state = end.state
         self.output = end.output
         self.error = end.error
-        self.pending = end.request
+        self.requests = list(end.waiting.values())
+        self.pending = self.requests[0] if self.requests else None
         self.token_usage = usage_of(records[turn:])
         self.tools = dict(start.tools)
         self.steps: list[MemoryStep] = []
@@ -208,6 +220,10 @@ class StoredRun:
                 self.tools |= provided.tools
                 self.steps += [NoteStep(provided.note)] if provided.note else []
                 self.system_prompt += "" if provided.note else f"\n\n{provided.text}"
+
+    def snapshots(self) -> list[tuple[str, Snapshot | None]]:
+        """Those of every agent, in their order, each with its agent's scope. None marks where a task begins."""
+        return list(snapshots_among(self.records))
 
     def children(self) -> dict[str, StoredRun]:
         """The runs of its sub-agents and team members, by the key of the call that started each."""
@@ -227,6 +243,17 @@ def _found(blobs: dict[str, bytes], digest: str) -> bytes:
     if digest not in blobs:
         raise StoreError(f"The blob {digest} is missing from the store: restore it from a backup.")
     return blobs[digest]
+
+
+def snapshots_among(records: Iterable[Record]) -> Iterator[tuple[str, Snapshot | None]]:
+    for record in records:
+        if (snapshot := snapshot_of(record)) or record.kind == TaskRecord.kind:
+            yield record.key[: record.key.rfind("/") + 1], snapshot
+
+
+def snapshot_of(record: Record) -> Snapshot | None:
+    has_one = record.kind in (SnapshotRecord.kind, RanRecord.kind) and "snapshot" in record.data
+    return SnapshotRecord.load(record.data).snapshot if has_one else None
 
 
 def step_of(record: Record) -> MemoryStep:

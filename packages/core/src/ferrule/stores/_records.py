@@ -10,6 +10,7 @@ from ferrule.approvals import ActionRequest, Verdict
 from ferrule.events import ToolCall
 from ferrule.memory import ActionStep, PlanningStep
 from ferrule.messages import ChatMessage
+from ferrule.snapshots import FileEntry, Snapshot, Workspace
 from ferrule.usage import Timing, TokenUsage
 
 Data = dict[str, Any]
@@ -49,6 +50,7 @@ class TaskRecord(RecordData):
     system_prompt: str
     tools: Data
     outline: Data
+    nonce: str = ""
 
 
 @dataclass
@@ -93,14 +95,45 @@ class ReplayRecord(RecordData):
     kind = "tape"
     entries: list[Any]
 
+    @property
+    def wrote_outside(self) -> bool:
+        """Whether an entry announces a change to the host's own files, or a program that was free to make one."""
+        steps = (entry[1] for entry in self.entries if entry[0] == "step")
+        return any(not step.startswith(("call", "program", "unrepeatable socket")) for step in steps)
+
+
+@dataclass
+class SnapshotRecord(RecordData):
+    kind = "snapshot"
+    snapshot: Snapshot
+
+    def dump(self) -> Data:
+        return {"snapshot": _snapshot_data(self.snapshot)}
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any]) -> Self:
+        return cls(_snapshot_from(data["snapshot"]))
+
 
 @dataclass
 class RanRecord(RecordData):
+    """A block that has a checkpoint is not run again, so its `output` is kept too: the fields of a `CodeOutput`."""
+
     kind = "ran"
     error: str | None
     logs: str
     rolled_back: bool
     digest: str
+    snapshot: Snapshot | None = None
+    output: Data | None = None
+
+    def dump(self) -> Data:
+        data = {"error": self.error, "logs": self.logs, "rolled_back": self.rolled_back, "digest": self.digest}
+        return data | ({"snapshot": _snapshot_data(self.snapshot), "output": self.output} if self.snapshot else {})
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any]) -> Self:
+        return super().load({**data, "snapshot": data.get("snapshot") and _snapshot_from(data["snapshot"])})
 
 
 @dataclass
@@ -195,26 +228,42 @@ class StepRecord(RecordData):
 
 @dataclass
 class EndRecord(RecordData):
-    """With no `error` the run has finished. A paused one has the `request` that it waits at, and that call's `key`."""
+    """With no `error` the run has finished. A paused one has the requests that are `waiting`, by their calls' keys."""
 
     kind = "end"
     state: str
     seconds: float = 0.0
     output: Any = None
     error: str | None = None
-    request: ActionRequest | None = None
-    key: str = ""
+    waiting: dict[str, ActionRequest] = field(default_factory=dict)
 
     def dump(self) -> Data:
         outcome = {"output": self.output} if self.error is None else {"error": self.error}
-        pause = {"request": vars(self.request), "key": self.key} if self.request else {}
+        pauses = [{"request": vars(request), "key": key} for key, request in self.waiting.items()]
+        pause = {**pauses[0], "others": pauses[1:]} if pauses else {}
         return {"state": self.state, "seconds": self.seconds, **outcome, **pause}
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Self:
-        if request := data.get("request"):
-            request = ActionRequest(**{**request, "path": tuple(request["path"])})
-        return super().load({**data, "request": request})
+        pauses = [data, *data.get("others", ())] if data.get("request") else []
+        return super().load({**data, "waiting": {each["key"]: _request_from(each) for each in pauses}})
+
+
+def _request_from(pause: Mapping[str, Any]) -> ActionRequest:
+    """One that was stored without an id goes by its key."""
+    return ActionRequest(**{"id": pause["key"], **pause["request"], "path": tuple(pause["request"]["path"])})
+
+
+def _snapshot_data(snapshot: Snapshot) -> Data:
+    files = {name: entry and list(entry) for name, entry in snapshot.files.items()}
+    data = vars(snapshot) | {"files": files, "workspace": snapshot.workspace and vars(snapshot.workspace)}
+    return {name: value for name, value in data.items() if value}
+
+
+def _snapshot_from(data: Data) -> Snapshot:
+    files = {name: entry and FileEntry(*entry) for name, entry in data.get("files", {}).items()}
+    data = data | {"files": files, "workspace": data.get("workspace") and Workspace(**data["workspace"])}
+    return Snapshot(**data)
 
 
 def _error_from(data: Data) -> errors.AgentError:

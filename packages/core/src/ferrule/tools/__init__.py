@@ -84,6 +84,7 @@ class Tool(BaseTool, SharedTool):
         requires_approval: True, or a predicate that takes the arguments by name, or as one dict.
         idempotent: Whether a call that a crash cut short may simply be made again.
         shown_images: How many of the latest images that it returned stay in the model's view.
+        in_sandbox: `forward` returns a `SandboxCall`, and the run carries that out where its files are.
     """
 
     description: str
@@ -93,6 +94,7 @@ class Tool(BaseTool, SharedTool):
     requires_approval: Approval = False
     idempotent = False
     shown_images = 0
+    in_sandbox = False
     pack: ToolPack | None = None
     is_initialized = False
     skip_forward_signature_validation = False

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import time
+
+_LIVE_SECONDS = 0.3
 
 
 class Prints:
@@ -39,6 +42,27 @@ class Prints:
 
     def _end(self) -> str:
         return "".join(self._tail)[-self._tail_size :] if self._tail_size else ""
+
+
+class LivePrints:
+    """What a block has printed since it was last asked, a few times a second. A quick block gives nothing."""
+
+    def __init__(self, limit: int) -> None:
+        self._waiting = Prints(limit)
+        self._due = 0.0
+
+    def begin(self) -> None:
+        self._waiting.clear()
+        self._due = time.monotonic() + _LIVE_SECONDS
+
+    def feed(self, data: bytes) -> None:
+        self._waiting.feed(data)
+
+    def take(self) -> str:
+        text = self._waiting.text() if time.monotonic() >= self._due else ""
+        if text:
+            self.begin()
+        return text
 
 
 def shorten(text: str, limit: int) -> str:

@@ -60,7 +60,8 @@ class Interpreter:
     def compile(self, source: str) -> tuple[CodeType | None, CodeType | None]:
         if len(source) > MAX_CODE_LENGTH:
             raise ValueError(f"The block is longer than {MAX_CODE_LENGTH:,} characters: split it.")
-        self._filename = filename = f"<block {next(_block_numbers)}>"
+        names = (f"<block {number}>" for number in _block_numbers)
+        self._filename = filename = next(name for name in names if name not in self.sources)
         self.remember(filename, source)
         return compile_block(source, filename, self.tools)
 
@@ -69,6 +70,12 @@ class Interpreter:
         lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         self.sources[filename] = lines = [line + "\n" for line in lines]
         linecache.cache[filename] = (len(source), None, lines, filename)
+
+    def adopt(self, imported: Iterable[str], sources: dict[str, list[str]]) -> None:
+        """Go on from another interpreter's blocks, whose functions are now in the namespace."""
+        self.imported.update(imported)
+        for filename in sources.keys() - self.sources.keys():
+            self.remember(filename, "".join(sources[filename])[:-1])
 
     def run(self, statements: CodeType | None, expression: CodeType | None) -> Any:
         """The final expression's value, or None if `end` was called. Raises whatever the code raises."""

@@ -52,11 +52,23 @@ def _install(packages: list[str]) -> None:
     invalidate_caches()
 
 
+def _call_function(source: str, function: str, arguments: dict[str, Any]) -> Any:
+    """For a tool that works inside the sandbox. Its module is apart from the code's variables."""
+    module: dict[str, Any] = {"__name__": "tool"}
+    exec(compile(source, "<tool>", "exec"), module)
+    try:
+        return {"value": module[function](**arguments)}
+    except Exception as error:
+        base = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+        return {"error": [type(error).__name__, base.__name__, str(error)]}
+
+
 _SERVICES: dict[str, Callable[..., Any]] = {
     "read_file": _read_file,
     "write_file": _write_file,
     "missing_modules": _missing_modules,
     "install": _install,
+    "call_function": _call_function,
     "shown_figures": lambda: figures.shown,
     "nothing": lambda: None,
 }

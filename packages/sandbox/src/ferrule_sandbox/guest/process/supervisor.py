@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from ..confinement.kernel import adopt_orphans
-from ..prints import Prints
+from ..prints import LivePrints, Prints
 from ..wire import CHUNK_BYTES, LineBuffer, SerializationError, pack, unpack, verb_of, write_all
 from .broker import Broker
 from .limits import Limits
@@ -66,6 +66,7 @@ class Supervisor:
         self._settings, self._from_host, self._to_host = settings, from_host, to_host
         self._first.configure(settings)
         self._prints = Prints(settings["max_prints"])
+        self._live_prints = LivePrints(settings["max_prints"])
         self._limits = Limits(settings, self._family)
         self._watch(from_host, self._read_host)
         self._watch(self._pipes.from_worker, self._read_worker)
@@ -120,6 +121,8 @@ class Supervisor:
                 sys.exit()
             elif verb == b"abort":
                 self._abort()
+            elif verb == b"restart":
+                self._restart()
             elif verb == b"command":
                 self._held, self._logs, self._report = line, "", None
                 self._begin_command()
@@ -138,6 +141,7 @@ class Supervisor:
         self._send_to_worker(command)
         self._limits.quota.accept()
         self._limits.code_runs()
+        self._live_prints.begin()
 
     def _send_to_worker(self, line: bytes) -> None:
         self._unsent = memoryview(line)
@@ -163,7 +167,7 @@ class Supervisor:
 
     def _handle_worker(self, line: bytes) -> None:
         verb, its_turn = verb_of(line), self._busy and self._host_waits
-        if its_turn and verb in (b"call", b"tape", b"ask"):
+        if its_turn and verb in (b"call", b"tape", b"ask", b"served"):
             self._tell_host(line)
         elif its_turn and verb == b"result":
             self._end_command(line)
@@ -191,6 +195,7 @@ class Supervisor:
         except BlockingIOError:
             return 0
         self._prints.feed(data)
+        self._live_prints.feed(data)
         return len(data)
 
     def _collect_logs(self) -> str:
@@ -219,6 +224,13 @@ class Supervisor:
             self._stop(death_report(self._family.reap().get(self._worker)))
         elif excess:
             self._stop(excess)
+        elif self._busy and self._host_waits and (text := self._live_prints.take()):
+            write_all(self._to_host, pack("printed", text))
+
+    def _restart(self) -> None:
+        """Replace the worker with one that is no forked copy, and has no variables."""
+        self._snapshot = _NO_SNAPSHOT_NEEDED
+        self._tell_host(pack("aborted", {"kept": self._restore()}))
 
     def _abort(self) -> None:
         """The host gives up the current command, even if its result is already on the way."""

@@ -23,7 +23,7 @@ from .snapshots import all_descriptors
 from .tree import ProcessTree
 from .worker import Worker
 
-_SETTINGS = {"imports": [], "scratch": "", "home": "", "disk_mb": 1}  # no file has an empty name
+_SETTINGS = {"imports": [], "scratch": "", "home": "", "disk_mb": 1, "memory_mb": 1}  # no file has an empty name
 _CONVERSATION = pack("command", {"tools": {"f": None}, "code": "n = f(1) + 1\nn"}) + pack("return", 1)
 
 

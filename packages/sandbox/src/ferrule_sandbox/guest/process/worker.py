@@ -5,21 +5,26 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from _thread import allocate_lock, get_ident
-from contextlib import nullcontext, suppress
-from functools import partial
+from _thread import _count, allocate_lock, get_ident
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property, partial
+from time import sleep
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
+from ..checkpoint import is_fork_unsafe
 from ..codec import Placeholder
 from ..interpreter import MAX_NAMES, BlockEnded, Interpreter, figures, services
-from ..interpreter.proxies import WorkerCodec, host_exception, tool_stub
+from ..interpreter.proxies import Handle, WorkerCodec, host_exception, tool_stub
 from ..interpreter.refusals import explanation
 from ..prints import shorten
 from ..replay.recorder import Recorder
 from ..replay.replayer import Replayer
+from ..state import State
 from ..wire import LineBuffer, SerializationError, pack, unpack, write_all
 from .snapshots import Snapshots
+
+_RETRY_SECONDS = 0.002
 
 
 class Worker:
@@ -27,13 +32,17 @@ class Worker:
 
     def __init__(self, settings: dict[str, Any], inbound: int, outbound: int, wake: int | None = None) -> None:
         self._main = ModuleType("__main__")
-        self._settings = settings
+        self._settings = {
+            **settings,
+            "environ": dict(os.environ),
+            "sys.path": list(sys.path),
+        }  # before code changes them
+        self._given: dict[str, Any] = {}
         self._inbound, self._outbound = inbound, outbound
         self._interpreter = Interpreter(vars(self._main), settings["imports"])
         self._codec = WorkerCodec(self._call_host, partial(self._ask_host, "bulk"), settings)
         self._snapshots = None if wake is None else Snapshots(wake, outbound)
         self._recorder = Recorder(self._store_entries, self._give_up)
-        self._repetition: Replayer | None = None
         self._lines = LineBuffer()
         self._turn = allocate_lock()
         self._turn.acquire()
@@ -41,6 +50,15 @@ class Worker:
         self._pid = os.getpid()
         self._names: list[str] = []
         self._streams = sys.stdout, sys.stderr
+
+    @cached_property
+    def _state(self) -> State:
+        return State(self._interpreter, self._settings, self._given, partial(self._ask_host, "blobs"))
+
+    @cached_property
+    def _replayer(self) -> Replayer:
+        state = self._state
+        return Replayer(self._recorder, self._settings, self._interpreter, state.tree, state.blobs, state.masks)
 
     def serve(self) -> NoReturn:
         sys.modules["__main__"] = self._main
@@ -68,13 +86,15 @@ class Worker:
             if "code" in command:
                 self._run(command, result)
             else:
-                result["value"] = self._codec.encode(services.perform(self._interpreter, *command["service"]))
+                result["value"] = self._perform(*command["service"])
         except BaseException as error:
             result["error"] = self._interpreter.describe(error) + explanation(error, self._settings)
             if isinstance(error, MemoryError):
                 limit = self._settings["memory_mb"]
                 self._give_up(f"{result['error']}\nThe code ran out of memory (the limit is {limit} MB).")
         self._interpreter.ending.clear()
+        if "code" in command and (hints := self._hints(command, result.pop("is_repeatable", True))):
+            result["hints"] = hints
         names = [name[:200] for name in self._interpreter.variable_names()[-MAX_NAMES:]]
         if names != self._names:
             result["names"] = self._names = names
@@ -87,19 +107,42 @@ class Worker:
                 result.update(value=None, error=str(error))
             return pack("result", result)
 
+    def _hints(self, command: dict[str, Any], is_repeatable: bool) -> list[str]:
+        """What tells the host, after a block, whether to ask for more."""
+        hints = {
+            "changed": command.get("watch") and self._state.may_have_changed(),
+            "figures": figures.shown,
+            "fork_unsafe": self._snapshots and is_fork_unsafe(),
+            "unrepeatable": not is_repeatable,
+        }
+        return [name for name, holds in hints.items() if holds]
+
+    def _perform(self, service: str, *args: Any) -> Any:
+        """The encoded result."""
+        if service == "load_checkpoint":
+            self._replayer  # noqa: B018  It seeds `random`, so it must not come later.
+        if service in State.SERVICES:
+            return getattr(self._state, service)(*args)
+        return self._codec.encode(services.perform(self._interpreter, service, *args))
+
     def _define(self, command: dict[str, Any]) -> None:
         for name, description in command.get("tools", {}).items():
             self._interpreter.add_tool(name, tool_stub(self._call_host, name, description))
         for name in command.get("forget", ()):
             self._interpreter.namespace.pop(name, None)
+            self._given.pop(name, None)
         for name, tree in command.get("variables", {}).items():
-            self._interpreter.namespace[name] = self._codec.decode(tree)
+            value = self._interpreter.namespace[name] = self._codec.decode(tree)
+            self._given[name] = value if isinstance(value, Handle) else None
 
     def _run(self, command: dict[str, Any], result: dict[str, Any]) -> None:
         figures.shown.clear()
         code = self._interpreter.compile(command["code"])
+        if command.get("watch"):
+            self._state  # noqa: B018  It notes how the caller's folders are before the block.
         if "tape" in command:
-            self._begin_tape(*command["tape"])
+            self._recorder.begin(*command["tape"])
+            self._replayer.begin(command["code"])
         self._holder = None
         self._turn.release()
         try:
@@ -112,20 +155,14 @@ class Worker:
             self._flush_streams()
             self._turn.acquire()
             self._holder = get_ident()
-            if self._repetition and self._recorder.active:
+            if self._recorder.active:
                 self._recorder.stop()
-                result["tape"] = self._recorder.take()
-                self._repetition.end()
-
-    def _begin_tape(self, entries: list[Any], finished: bool) -> None:
-        self._recorder.begin(entries, finished)
-        self._repetition = self._repetition or Replayer(self._recorder, self._settings, self._interpreter)
-        self._repetition.begin()
+                result.update(tape=self._recorder.take(), is_repeatable=self._replayer.end())
 
     def _encode_output(self, value: Any, result: dict[str, Any]) -> None:
         """A block does not fail because its last expression cannot be copied: the host gets its text instead."""
         try:
-            result["value"] = tree = self._codec.encode(value)
+            result["value"] = tree = self._codec.encode_last_value(value)
         except Exception:
             result["value"] = self._codec.encode(Placeholder(type(value).__name__, self._text_of(value)))
             return
@@ -152,33 +189,58 @@ class Worker:
         if os.getpid() != self._pid:
             raise RuntimeError("Tools cannot be called from a child process: use a thread.")
         arguments = self._codec.encode([list(args), kwargs])
+        verb, body = self._send_call(target, arguments, is_new=True)
+        while verb == "later":  # a replay waits for the calls that other threads made first
+            sleep(_RETRY_SECONDS)
+            verb, body = self._send_call(target, arguments, is_new=False)
+        if verb == "raise":
+            raise host_exception(*body)
+        return self._codec.decode(body)
+
+    def _send_call(self, target: list[Any], arguments: Any, is_new: bool) -> tuple[str, Any]:
         with self._turn:
             if self._interpreter.ending:
                 raise BlockEnded
-            if self._repetition and self._recorder.active:
-                self._repetition.before_call()
+            if self._recorder.active and is_new:
+                self._replayer.before_call()
             entries = self._recorder.take()
             try:
-                frame = pack("call", [target, arguments, entries])
+                frame = pack("call", [target, arguments, entries, bool(_count())])
             except SerializationError:
                 self._recorder.put_back(entries)
                 raise
             write_all(self._outbound, frame)
             verb, body = self._receive()
+            while verb == "service":
+                write_all(self._outbound, self._serve_within_call(body))
+                verb, body = self._receive()
             if verb == "finish":
                 self._finish()
-        if verb == "raise":
-            raise host_exception(*body)
-        return self._codec.decode(body)
+        return verb, body
+
+    def _serve_within_call(self, service: list[Any]) -> bytes:
+        """For the tool that the code is waiting for. The host records what comes of it, so the recorder must not."""
+        self._holder, was_active, self._recorder.active = get_ident(), self._recorder.active, False
+        try:
+            return pack("served", {"value": self._perform(*service)})
+        except Exception as error:
+            return pack("served", {"error": self._interpreter.describe(error)})
+        finally:
+            self._holder, self._recorder.active = None, was_active
 
     def _ask_host(self, topic: str, question: Any) -> Any:
         """For the worker's own needs. Unlike a call, it is neither reviewed nor recorded."""
-        with nullcontext() if self._holder == get_ident() else self._turn:
+        with self._speaking():
             write_all(self._outbound, pack("ask", [topic, question]))
             verb, body = self._receive()
         if verb == "raise":
             raise host_exception(*body)
         return body
+
+    def _speaking(self) -> AbstractContextManager[object]:
+        if os.getpid() != self._pid:
+            raise RuntimeError("A child process cannot reach the host.")
+        return nullcontext() if self._holder == get_ident() else self._turn
 
     def _finish(self) -> NoReturn:
         try:
@@ -192,7 +254,7 @@ class Worker:
             raise BlockEnded
 
     def _store_entries(self) -> None:
-        with self._turn:
+        with self._speaking():
             write_all(self._outbound, pack("tape", self._recorder.take()))
             self._receive()
 

@@ -1,27 +1,25 @@
-"""Records the use of the caller's files. A replayed block changes none of them again, and notices a changed input.
+"""Records the use of the caller's files. A replayed block changes none of them again, and reads them as they were.
 
-The scratch folder needs none of this: it starts empty, and the repeated blocks fill it.
+The scratch folder needs none of this: it is restored from a snapshot, or the repeated blocks fill it.
 """
 
 from __future__ import annotations
 
 import builtins
+import errno
 import io
 import os
 import sys
-import time
 from _thread import get_ident
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial, update_wrapper
-from stat import S_ISREG
+from functools import partial, update_wrapper
 from typing import Any, Callable
 
 from ..import_hooks import when_imported
+from .inputs import Inputs, fingerprint
 from .overlay import Overlay
 from .recorder import Recorder
-
-MAX_HASHED_BYTES = 64 << 20
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # For each function, the positions of the paths that it changes.
@@ -34,15 +32,18 @@ _STAT_EXTRAS = [*(f"st_{letter}time{unit}" for letter in "amc" for unit in ("", 
 _FOLLOW_LINKS = ("chmod", "truncate", "utime")
 _PATH_KEYWORDS = (("path", "src"), ("dst",))
 
-_open, _os_open, _stat, _time_ns = io.open, os.open, os.stat, time.time_ns
+_open, _os_open, _stat = io.open, os.open, os.stat
 
 
 class Files:
     """Replaces `open` and the functions of `os` that change files. C code that opens files itself goes unseen."""
 
-    def __init__(self, recorder: Recorder, settings: dict[str, Any], code_builtins: dict[str, Any]) -> None:
+    def __init__(
+        self, recorder: Recorder, settings: dict[str, Any], code_builtins: dict[str, Any], copies: Inputs
+    ) -> None:
         inputs, outputs, home = settings.get("read", []), settings["write"], settings["home"]
-        self._recorder = recorder
+        self._recorder, self._copies = recorder, copies
+        self.has_written = False
         self._outputs = tuple(os.path.join(folder, "") for folder in outputs)
         self._inputs = tuple(os.path.join(folder, "") for folder in inputs) + self._outputs
         self._private = os.path.join(os.path.dirname(home), "")
@@ -51,16 +52,17 @@ class Files:
         self._unobserved_threads: set[int] = set()
         builtins.open = io.open = code_builtins["open"] = self._open
         os.open = self._os_open
+        for name in ("stat", "lstat"):
+            setattr(os, name, partial(self._ask, name, getattr(os, name), _pack_stat, _unpack_stat))
         if outputs:
             for name, positions in _CHANGES.items():
                 setattr(os, name, partial(self._change, name, getattr(os, name), positions))
-            for name in ("stat", "lstat"):
-                setattr(os, name, partial(self._ask, name, getattr(os, name), _pack_stat, _unpack_stat))
             os.listdir = partial(self._ask, "listdir", os.listdir, list, list)
             when_imported("shutil", self._adjust_shutil)
         when_imported("pathlib", _adjust_old_pathlib)
 
     def begin(self) -> None:
+        self.has_written = False
         if not self._recorder.finished:
             for path in self._changed_inputs:
                 _say(f"[{path} changed while the run was stopped. Variables that were read from it were read again.]")
@@ -134,19 +136,45 @@ class Files:
 
     def _open_to_read(self, path: str, flags: int, perform: Callable[[], int]) -> int:
         shadow = self._shadows.find(path)
-        now = _fingerprint(shadow or path)
-        if self._recorder.read(f"content {path}", lambda: now) != now:
-            _say(f"[{path} has changed since this code first read it.]")
-            if self._recorder.finished and path not in self._changed_inputs:
-                self._changed_inputs.append(path)
+        now = fingerprint(shadow or path)
+        then = self._recorder.read(f"content {path}", lambda: now)
+        if then == now:
+            self._copies.keep(path, now, shadow or path)
+        elif then is None and self._recorder.has_blobs:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        elif (content := self._copies.recall(path, then)) is not None:
+            return self._shadows.open_content(content)
+        else:
+            self._report_change(path)
         return _os_open(shadow, flags) if shadow else perform()
 
     def _open_to_write(self, path: str, flags: int, perform: Callable[[], int]) -> int:
+        if self._recorder.has_blobs and not flags & (os.O_WRONLY | os.O_TRUNC):
+            self._settle_content(path)
         if (step := self._repeat(f"write {path}")) is None:
             return int(self._take_step(f"write {path}", perform, path))
         descriptor = self._shadows.open(path, flags, size=step[0])
         self._notice_frontier(just_opened=True)
         return descriptor
+
+    def _settle_content(self, path: str) -> None:
+        """For a file that is opened to be read and written."""
+        shadow = self._shadows.find(path)
+        now = fingerprint(shadow or path)
+        then = self._recorder.read(f"opened {path}", lambda: now)
+        if then == now:
+            self._copies.keep(path, now, shadow or path)
+        elif (content := self._copies.recall(path, then)) is not None:
+            self._shadows.fill(path, content)
+        elif then is not None:
+            self._report_change(path)
+
+    def _report_change(self, path: str) -> None:
+        if self._recorder.has_blobs and not self._recorder.finished:
+            self._recorder.diverge(f"would have read {path}, which has changed since")
+        _say(f"[{path} has changed since this code first read it.]")
+        if self._recorder.finished and path not in self._changed_inputs:
+            self._changed_inputs.append(path)
 
     def _change(self, name: str, real: Callable[..., Any], positions: tuple[int, ...], /, *args: Any, **kw: Any) -> Any:
         given = [_path_argument(n, args, kw) for n in (0, 1)]
@@ -180,6 +208,7 @@ class Files:
         return step
 
     def _take_step(self, key: str, perform: Callable[[], Any], measured: str | None = None) -> Any:
+        self.has_written = True
         self._shadows.settle()
         self._recorder.announce(key, measured and _size(measured))
         try:
@@ -192,10 +221,11 @@ class Files:
         return result
 
     def _ask(self, name: str, real: Any, pack: Any, unpack: Any, /, *args: Any, **options: Any) -> Any:
-        """What code saw of a folder that it writes to. By now the folder holds what it went on to write."""
+        """What code saw of the caller's folders. By now they may hold what it, or someone else, went on to write."""
         given = args[0] if args else options.get("path", ".")
         follow = name != "lstat" and options.get("follow_symlinks", True)
-        path = None if isinstance(given, bytes) else self.output_path(given, options.get("dir_fd"), follow)
+        find = self._resolve if self._recorder.has_blobs else self.output_path
+        path = None if isinstance(given, bytes) else find(given, options.get("dir_fd"), follow)
         if path is None:
             return real(*args, **options)
 
@@ -236,33 +266,6 @@ def _size(path: str) -> int:
         return _stat(path).st_size
     except OSError:
         return 0
-
-
-def _fingerprint(path: str) -> str | None:
-    try:
-        status = _stat(path)
-        if not S_ISREG(status.st_mode):
-            return ""
-        if status.st_size > MAX_HASHED_BYTES:
-            return f"{status.st_size} {status.st_mtime_ns}"
-        # File times are coarse, so a file that has only just changed may change again unseen.
-        settled = _time_ns() - status.st_ctime_ns > 2_000_000_000
-        return (_remembered_hash if settled else _hash)(path, status.st_ctime_ns)
-    except OSError:
-        return None
-
-
-def _hash(path: str, version: int) -> str:
-    from hashlib import sha256
-
-    digest = sha256()
-    with _open(path, "rb", 0) as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()[:32]
-
-
-_remembered_hash = lru_cache(1024)(_hash)
 
 
 def _pack_error(error: OSError) -> list[Any]:

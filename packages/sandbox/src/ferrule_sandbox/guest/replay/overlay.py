@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 from io import FileIO
 from itertools import count
+from typing import Any
 
 from ..wire import write_all
 
@@ -40,6 +41,19 @@ class Overlay:
         self._opened.append(_Opened(path, flags, descriptor, self._by_path[path]))
         return descriptor
 
+    def fill(self, path: str, content: Any) -> None:
+        """Start the copy with the content that the first run found."""
+        _write(self._add(path), "w", content)
+
+    def open_content(self, content: Any) -> int:
+        """A descriptor from which this can be read."""
+        _write(name := self._new_name(), "w", content)
+        try:
+            return _open(name, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        finally:
+            with suppress(OSError):
+                _unlink(name)
+
     def adopt(self, scratch_file: str, path: str) -> None:
         _rename(scratch_file, self._add(path))
 
@@ -71,8 +85,11 @@ class Overlay:
             each.release()
 
     def _add(self, path: str) -> str:
-        self._by_path[path] = os.path.join(self._folder, f".replayed-{os.getpid()}-{next(self._numbers)}")
+        self._by_path[path] = self._new_name()
         return self._by_path[path]
+
+    def _new_name(self) -> str:
+        return os.path.join(self._folder, f".replayed-{os.getpid()}-{next(self._numbers)}")
 
 
 class _Opened:

@@ -6,7 +6,6 @@ import os
 from collections import Counter
 from typing import Any
 
-from ..import_hooks import when_imported
 from .recorder import Recorder
 
 
@@ -19,7 +18,9 @@ class Entropy:
         self._seed = ""
         self._draws: Counter[int] = Counter()
         os.urandom = self.draw
-        when_imported("random", self._adjust_random)
+        import random  # at once, so that every checkpoint has its state
+
+        self._adjust_random(random)
 
     def begin(self) -> None:
         self._seed = ""

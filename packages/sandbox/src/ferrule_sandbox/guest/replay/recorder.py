@@ -9,15 +9,17 @@ Stored runs hold these entries, so their form never changes:
 
 from __future__ import annotations
 
+import sys
 from _thread import RLock
 from collections import defaultdict, deque
 from typing import Any, Callable, NoReturn
 
 MAX_READINGS = 100_000
+DIVERGED = "When run again after a restart, the code was stopped:"
 
 
 class Recorder:
-    """Does nothing outside a block that has a replay log.
+    """Does nothing outside a block that has a replay log. If that `has_blobs`, entries may name content in those.
 
     Args:
         store: Returns once the host has stored what `take` gives.
@@ -25,9 +27,9 @@ class Recorder:
     """
 
     def __init__(self, store: Callable[[], None], give_up: Callable[[str], NoReturn]) -> None:
-        self.active = self.finished = False
+        self.active = self.finished = self.has_blobs = False
         self.readings = 0
-        self._store, self._give_up = store, give_up
+        self.store, self._give_up = store, give_up
         self._lock = RLock()
         self._answers: defaultdict[str, deque[list[Any]]] = defaultdict(deque)
         self._steps: dict[str, deque[list[Any]]] = {}
@@ -39,7 +41,7 @@ class Recorder:
         """Whether the first run of this block is known to have come further than this one has."""
         return self.finished or bool(self._steps)
 
-    def begin(self, entries: list[Any], finished: bool) -> None:
+    def begin(self, entries: list[Any], finished: bool, has_blobs: bool) -> None:
         self._lock = RLock()  # a thread that is gone may have held it
         self._answers.clear()
         self._steps.clear()
@@ -50,7 +52,7 @@ class Recorder:
                 self._steps.setdefault(entry[1], deque()).append(entry[2:])
             elif entry[0] == "outcome" and entry[1] in self._steps:
                 self._steps[entry[1]][-1].append(entry[2])
-        self.active, self.finished, self.readings = True, finished, 0
+        self.active, self.finished, self.has_blobs, self.readings = True, finished, has_blobs, 0
 
     def stop(self) -> None:
         self.active = False
@@ -73,6 +75,15 @@ class Recorder:
                 self._unsent.append(self._latest[key])
             return value
 
+    def recall(self, key: str) -> Any:
+        """What `keep` was given under this key, however often it is asked for; or None."""
+        return answers[0][0] if (answers := self._answers.get(key)) else None
+
+    def keep(self, key: str, value: Any) -> None:
+        with self._lock:
+            self._answers[key].append([value, 1])
+            self._unsent.append(["read", key, value, 1])
+
     def repeat(self, key: str) -> list[Any] | None:
         """Pass a recorded step, if there is one. Returns its detail, followed by its outcome if that was stored."""
         with self._lock:
@@ -91,10 +102,10 @@ class Recorder:
     def announce(self, key: str, detail: Any = None) -> None:
         """Record a step, and wait until it is stored. Only then may it be taken."""
         self.note("step", key, detail)
-        self._store()
+        self.store()
 
     def diverge(self, what: str) -> NoReturn:
-        self._give_up(f"When run again after a restart, the code was stopped: it {what}.")
+        self._give_up(f"{DIVERGED} it {what}.")
 
     def take(self) -> list[Any]:
         """The entries that the host does not have yet."""
@@ -106,3 +117,11 @@ class Recorder:
     def put_back(self, entries: list[Any]) -> None:
         with self._lock:
             self._unsent[:0] = entries
+
+
+def inside_an_import() -> bool:
+    """Libraries run programs to learn about the system, as matplotlib does for its fonts."""
+    frame: Any = sys._getframe()
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None

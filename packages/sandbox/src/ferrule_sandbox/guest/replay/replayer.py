@@ -7,49 +7,89 @@ import os
 import sys
 from typing import Any
 
+from ..blobs import HostBlobs
+from ..file_tree import FileTree
 from ..interpreter import Interpreter
+from ..masks import Masks
 from . import clocks
 from .files import Files
+from .grants import NativeReads
+from .inputs import Inputs
+from .listings import Listings
+from .programs import Programs
 from .randomness import Entropy
-from .recorder import Recorder
+from .recorder import MAX_READINGS, Recorder, inside_an_import
 
 _PROGRAMS = ("os.exec", "os.fork", "os.posix_spawn", "os.spawn", "os.system", "subprocess.Popen")
+_THREADS = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 _PROCESS_MODULES = ("asyncio", "concurrent", "multiprocessing", "subprocess")
 _TRAFFIC = ("socket.connect", "socket.sendmsg", "socket.sendto")
+_WATCHED = frozenset((*_PROGRAMS, *_THREADS, *_TRAFFIC, "sqlite3.connect"))
 
 
 class Replayer:
     """What cannot be repeated safely, such as a request over the network, stops a repeated block."""
 
-    def __init__(self, recorder: Recorder, settings: dict[str, Any], interpreter: Interpreter) -> None:
-        self._recorder, self._interpreter = recorder, interpreter
+    def __init__(
+        self,
+        recorder: Recorder,
+        settings: dict[str, Any],
+        interpreter: Interpreter,
+        tree: FileTree,
+        blobs: HostBlobs,
+        masks: Masks,
+    ) -> None:
+        self._recorder, self._interpreter, self._root = recorder, interpreter, settings["root"]
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=recorder.stop)
         self._entropy = Entropy(recorder)
         clocks.install(recorder, self._may_skip_sleep)
-        outputs = settings["write"]
-        self._files = Files(recorder, settings, interpreter.builtins) if outputs or settings.get("read") else None
-        self._announced = False
-        self._unrepeatable: dict[str, str] = dict.fromkeys(_PROGRAMS, "would have started a program a second time")
-        if settings["network"]:
+        outputs, network = settings["write"], settings["network"]
+        self._grants = [*settings.get("read", ()), *outputs]
+        Listings(recorder, self._name_of)
+        self._inputs = Inputs(recorder, settings, blobs, masks)
+        self._files = Files(recorder, settings, interpreter.builtins, self._inputs) if self._grants else None
+        self._native_reads = NativeReads(recorder, self._grants, blobs)
+        self._programs = Programs(recorder, tree, blobs, masks, bool(outputs or network), self._hand_over_files)
+        self._announced = self._was_unrepeatable = False
+        self._unrepeatable: dict[str, str] = {}
+        if outputs or network:
+            self._unrepeatable.update(dict.fromkeys(_PROGRAMS, "would have started a program a second time"))
+        if network:
             self._unrepeatable.update(dict.fromkeys(_TRAFFIC, "would have used the network a second time"))
         if outputs:
             self._unrepeatable["sqlite3.connect"] = "would have changed a database a second time"
-        if outputs or settings["network"]:
-            sys.addaudithook(self._audit)
+        sys.addaudithook(self._audit)
 
-    def begin(self) -> None:
+    def begin(self, source: str) -> None:
         self._announced = False
+        self._inputs.begin()
+        self._was_unrepeatable = bool(_thread._count())
         self._entropy.begin()
+        self._programs.begin()
+        self._native_reads.begin(source)
         if self._files:
             self._files.begin()
 
     def before_call(self) -> None:
         self._announced = False
+        self._native_reads.check()
         if self._files:
             self._files.before_call()
 
-    def end(self) -> None:
+    def end(self) -> bool:
+        """Whether running the block again is sure to do the same."""
+        self._native_reads.check()
+        self._hand_over_files()
+        return not (
+            self._was_unrepeatable
+            or self._recorder.readings >= MAX_READINGS
+            or self._inputs.missed_a_large_one
+            or self._native_reads.are_possible
+            or (self._files and self._files.has_written)
+        )
+
+    def _hand_over_files(self) -> None:
         if self._files:
             self._files.end()
 
@@ -60,26 +100,36 @@ class Replayer:
         return not any(name.startswith(_PROCESS_MODULES) for name in self._interpreter.imported)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in self._unrepeatable or not self._recorder.active or _inside_an_import():
+        if event not in _WATCHED or not self._recorder.active or inside_an_import():
             return
-        if event == "sqlite3.connect" and not self._is_callers_database(arguments[0]):
+        if event == "sqlite3.connect":
+            path = _database_path(arguments[0])
+            if path and path.startswith(tuple(self._grants)):
+                self._native_reads.notice_database()
+            if not (path and self._files and self._files.output_path(path)):
+                return
+        self._was_unrepeatable = True
+        if event not in self._unrepeatable or self._programs.is_starting_one:
             return
         if self._recorder.replaying:
             self._recorder.diverge(self._unrepeatable[event])
         if not self._announced:
             self._announced = True
-            if self._files:
-                self._files.end()
+            self._hand_over_files()
             self._recorder.announce(f"unrepeatable {event}")
 
-    def _is_callers_database(self, name: Any) -> bool:
-        path = name.removeprefix("file:").partition("?")[0] if isinstance(name, str) else name
-        return path not in ("", ":memory:") and bool(self._files and self._files.output_path(path))
+    def _name_of(self, directory: Any) -> str | None:
+        """The same in every sandbox. None for one of the system's."""
+        path = _real_path(directory)
+        if path.startswith(self._root):
+            return "sandbox" + path[len(self._root) :]
+        return path if path.startswith(tuple(self._grants)) else None
 
 
-def _inside_an_import() -> bool:
-    """Libraries run programs to learn about the system, as matplotlib does for its fonts."""
-    frame: Any = sys._getframe()
-    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
-        frame = frame.f_back
-    return frame is not None
+def _real_path(path: Any) -> str:
+    return os.path.realpath(os.fsdecode(path))
+
+
+def _database_path(name: Any) -> str | None:
+    path = os.fsdecode(name).removeprefix("file:").partition("?")[0]
+    return None if path in ("", ":memory:") else _real_path(path)

@@ -1,0 +1,114 @@
+"""An agent with an executor: the place where its code, its workspace and its file tools are."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from ferrule._util.objects import is_overridden, overridable
+from ferrule.agents._multi_step import MultiStepAgent
+from ferrule.errors import ConfigurationError
+from ferrule.executors import PythonExecutor
+from ferrule.flow import Call, Flow
+from ferrule.policy import site_policy
+from ferrule.registry import Registry
+from ferrule.runs import Run
+from ferrule.runs._sandbox import save_snapshot
+from ferrule.runs._session import Session
+
+
+class SandboxedAgent(MultiStepAgent):
+    """
+    Args:
+        executor: One that you built and will clean up. It serves one run at a time.
+        executor_type: A registered name. Each run gets its own executor, built with `executor_kwargs`.
+        workspace: A directory that the sandbox gets a private copy of. `RunResult.changes` has what was done to that.
+        checkpoints: With False, a stored run holds no files or variables, and is resumed by replay alone.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        executor: PythonExecutor | None = None,
+        executor_type: str = "local",
+        executor_kwargs: Mapping[str, Any] | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        checkpoints: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        self.executor, self.executor_type, self.executor_kwargs = executor, executor_type, dict(executor_kwargs or {})
+        self.workspace, self.checkpoints = site_policy().workspace(_directory(workspace)), checkpoints
+        self._executor_user: list[Session] = []  # at most one; a list, so that copies of the agent share it
+        self._executor_lock = threading.Lock()
+        super().__init__(*args, **kwargs)
+        if self._needs_executor() and executor is None and not is_overridden(self, "create_python_executor"):
+            # Executors start lazily, so this only finds a wrong name or option early
+            self.create_python_executor().cleanup()
+
+    @property
+    def python_executor(self) -> PythonExecutor:
+        """The interpreter of the caller's current or latest run."""
+        sandbox = self._session.sandbox
+        if sandbox.suspended and not self._run:
+            sandbox.abandon_block()
+        return sandbox.open(self.executor, self.create_python_executor)
+
+    @python_executor.setter
+    def python_executor(self, executor: PythonExecutor) -> None:
+        self._session.close()
+        self.executor = executor
+
+    @overridable
+    def create_python_executor(self) -> PythonExecutor:
+        return self._create_executor()
+
+    def prepare(self, run: Run) -> Flow[None]:
+        yield from super().prepare(run)
+        if self._needs_executor():
+            yield from Call(self._equip_executor, run)
+            yield from run.hooks.collect("prepare_executor", run, executor=self.python_executor)
+
+    def solve(self, run: Run) -> Flow[Any]:
+        """The files come only now, since a store takes blobs only for a run that has begun."""
+        sandbox = run.session.sandbox
+        if self.workspace and not sandbox.state.workspace:
+            copied = yield from Call(self.python_executor.load_workspace, self.workspace)
+            yield from save_snapshot(run, copied, "workspace")
+        return (yield from super().solve(run))
+
+    def _needs_executor(self) -> bool:
+        return bool(self.workspace) or any(tool.in_sandbox for tool in self.tools.values())
+
+    def _create_executor(self, **options: Any) -> PythonExecutor:
+        options |= site_policy().executor_options(self.executor_type, self.executor_kwargs)
+        executor: PythonExecutor = Registry("executor").create(self.executor_type, **options)
+        return executor
+
+    def _equip_executor(self, run: Run) -> None:
+        if self.executor is not None:
+            site_policy().executor_options(None, {})
+            self._take_shared_executor(run)
+        sandbox, executor = run.session.sandbox, self.python_executor
+        is_stored = bool(run.journal.log and self.checkpoints)
+        sandbox.attach(run.top.session.sandbox.blobs, run.journal.log if is_stored else None)
+        if sandbox.state.files and not (sandbox.is_current or run.journal.log):  # after `cleanup`
+            executor.restore_files(sandbox.state)
+
+    def _take_shared_executor(self, run: Run) -> None:
+        with self._executor_lock:
+            if self._executor_user and self._executor_user[0] is not run.session:
+                if self._executor_user[0].busy.locked():
+                    raise ConfigurationError("An executor= serves one run at a time: use executor_type to run several.")
+                getattr(self.executor, "reset", lambda: None)()
+                self._executor_user[0].close()
+            self._executor_user[:] = [run.session]
+
+
+def _directory(workspace: str | os.PathLike[str] | None) -> str | None:
+    if workspace is None:
+        return None
+    if not isinstance(workspace, str | os.PathLike) or not os.path.isdir(path := os.path.expanduser(workspace)):
+        raise ConfigurationError(f"workspace must be a directory that exists, not {workspace!r}.")
+    return os.path.realpath(path)

@@ -1,0 +1,137 @@
+"""Saves the variables and the state of modules, and loads them in another worker. The host never reads a checkpoint.
+
+It is taken in the worker itself and not in a forked copy, where a library with threads of its own would hang.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from importlib import import_module
+from types import FunctionType, ModuleType
+from typing import Any
+
+from ..blobs import HostBlobs
+from ..interpreter import Interpreter
+from ..masks import Masks
+
+FORK_UNSAFE = ("polars",)
+"""Libraries that hang in a forked copy, so that a killed block needs a fresh worker and a checkpoint."""
+
+MAX_BYTES = 1 << 30
+MAX_TRACED = 200_000
+
+_IMMUTABLE = (str, bytes, int, float, complex, bool, type(None), range, ModuleType)
+
+
+def is_fork_unsafe() -> bool:
+    return not sys.modules.keys().isdisjoint(FORK_UNSAFE)
+
+
+class Checkpoints:
+    """`given` has the names of the variables that the host sent, each with its handle if it is one."""
+
+    def __init__(
+        self, interpreter: Interpreter, settings: dict[str, Any], given: dict[str, Any], blobs: HostBlobs, masks: Masks
+    ) -> None:
+        self.interpreter, self.settings, self.masks, self._blobs = interpreter, settings, masks, blobs
+        self.given = given
+
+    def save(self) -> dict[str, Any]:
+        """The "checkpoint", and what it has "lost" for lack of a way to pickle it."""
+        from . import modules, pickling
+
+        namespace = self.interpreter.namespace
+        variables = {name: value for name, value in list(namespace.items()) if not str(name).startswith("__ferrule")}
+        variables.pop("__builtins__", None)
+        # Large values first, so that a change in a small one does not shift all of their chunks.
+        variables = dict(sorted(variables.items(), key=lambda item: _length(item[1]) < 10_000))
+        lost = modules.unsaved(self.interpreter, self.settings)
+        state = modules.capture(self.settings)
+        try:
+            dumped = pickling.dump(self, (variables, state), MAX_BYTES)
+        except pickling.FAILURES:
+            left_out = self._unpicklable(variables)
+            if not pickling.can_dump(self, state, MAX_BYTES):
+                state, lost = {}, [*lost, "the state of modules"]
+            kept = {name: value for name, value in variables.items() if name not in left_out}
+            dumped, lost = pickling.dump(self, (kept, state), MAX_BYTES), [*left_out, *lost]
+        imported = sorted(name for name in self.interpreter.imported if name in sys.modules)
+        checkpoint = {
+            "versions": _versions(imported),
+            "imported": imported,
+            "deleted": [name for name in self.given if name not in namespace],
+            "parts": [self._blobs.put(part) for part in dumped],
+            "sources": self._blobs.put(pickling.dump(self, self.interpreter.sources, MAX_BYTES)[0]),
+        }
+        self._blobs.flush()
+        return {"checkpoint": checkpoint, "lost": lost}
+
+    def load(self, checkpoint: dict[str, Any], is_whole: bool) -> None:
+        """If it raises, the variables are as they were. One that is not whole is laid over what a replay gave."""
+        from . import modules, pickling
+
+        for name in checkpoint["imported"] if is_whole else ():
+            import_module(name)
+        now = _versions(checkpoint["imported"])
+        for name, version in checkpoint["versions"].items():
+            if now.get(name, version) != version:
+                raise RuntimeError(f"It was taken with {name} {version}, and this sandbox has {now[name]}.")
+        variables, state = pickling.load(self, [self._blobs.read(part) for part in checkpoint["parts"]])
+        sources = pickling.load(self, [self._blobs.read(checkpoint["sources"])])
+        modules.restore(state)
+        for name in checkpoint["deleted"]:
+            self.interpreter.namespace.pop(name, None)
+        self.interpreter.namespace.update(variables)
+        self.interpreter.adopt(checkpoint["imported"], sources)
+
+    def _unpicklable(self, variables: dict[str, Any]) -> list[str]:
+        """Their names, and those of the variables that share an object with them, which must be rebuilt together."""
+        from . import pickling
+
+        names = [name for name, value in variables.items() if not pickling.can_dump(self, value, MAX_BYTES)]
+        while True:
+            reached = self._objects_within([variables[name] for name in names])
+            others = (name for name in variables if name not in names)
+            sharing = [name for name in others if not pickling.can_dump(self, variables[name], MAX_BYTES, reached)]
+            if not sharing:
+                return names
+            names += sharing
+
+    def _objects_within(self, roots: list[Any]) -> set[int]:
+        """The ids of the code's own mutable objects that these lead to."""
+        namespace = self.interpreter.namespace
+        seen, pending = {id(namespace), id(self.interpreter.builtins)}, list(roots)
+        found: set[int] = set()
+        while pending:
+            value = pending.pop()
+            if id(value) in seen or isinstance(value, _IMMUTABLE) or _is_a_librarys(value, namespace):
+                continue
+            if len(seen) > MAX_TRACED:
+                raise RuntimeError("Too much hangs on a value that cannot be pickled.")
+            seen.add(id(value))
+            if not isinstance(value, (tuple, frozenset)):
+                found.add(id(value))
+            pending += gc.get_referents(value)
+        return found
+
+
+def _is_a_librarys(value: Any, namespace: dict[str, Any]) -> bool:
+    if isinstance(value, FunctionType):
+        return value.__globals__ is not namespace
+    if isinstance(value, type):
+        return value.__module__ != "__main__"
+    return type(value) is dict and "__spec__" in value  # a module's globals
+
+
+def _length(value: Any) -> int:
+    try:
+        return len(value) if type(value).__module__ != "__main__" and not hasattr(type(value), "_invoke") else 0
+    except Exception:
+        return 0
+
+
+def _versions(imported: list[str]) -> dict[str, str]:
+    libraries = {name: sys.modules.get(name) for name in {each.partition(".")[0] for each in imported}}
+    versions = {name: str(vars(module).get("__version__", "")) for name, module in libraries.items() if module}
+    return {"Python": "{}.{}".format(*sys.version_info), **versions}

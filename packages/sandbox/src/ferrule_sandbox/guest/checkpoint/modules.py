@@ -1,0 +1,152 @@
+"""What code keeps in modules and in the process, and not in variables: seeds, options and the working directory."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+import sys
+from functools import lru_cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any, Callable
+
+from ..interpreter import Interpreter
+
+_CHANGES_A_SETTING = re.compile(r"(?i)seed$|^(set|use$|register|reset|enable|disable|add_|install)|config$|filter")
+
+
+def capture(settings: dict[str, Any]) -> dict[str, Any]:
+    state = {name: get(sys.modules[name]) for name, (get, _) in _STATE.items() if name in sys.modules}
+    # Only what the code has changed, since the rest is the next sandbox's own, and `env` is never stored.
+    started = settings["environ"]
+    names = (name for name in {*started, *os.environ} if started.get(name) != os.environ.get(name))
+    state["os"] = os.getcwd(), {name: os.environ.get(name) for name in names}
+    state["sys"] = [(n, path) for n, path in enumerate(sys.path) if path not in settings["sys.path"]]
+    return {**state, "recursion": sys.getrecursionlimit()}
+
+
+def restore(state: dict[str, Any]) -> None:
+    for name, (_, put) in _STATE.items():
+        if name in state:
+            put(import_module(name), state[name])
+    if "os" in state:
+        directory, variables = state["os"]
+        os.chdir(directory)
+        for name, value in variables.items():
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        for index, path in state["sys"]:
+            if path not in sys.path:
+                sys.path.insert(index, path)
+        sys.setrecursionlimit(state["recursion"])
+
+
+def unsaved(interpreter: Interpreter, settings: dict[str, Any]) -> list[str]:
+    """What `capture` would miss, in words."""
+    namespace = interpreter.namespace
+    changed = {"duckdb"}.intersection(sys.modules)  # its default connection holds tables
+    for name, module in list(sys.modules.items()):
+        path = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if isinstance(path, str) and path.startswith((settings["root"], *settings["write"], *settings.get("read", ()))):
+            is_library = "site-packages" in path or name.startswith("_ferrule")
+            changed.update(() if is_library else [name.partition(".")[0]])
+    for lines in interpreter.sources.values():
+        for name, is_call in _roots_of_settings("".join(lines)):
+            if library := _library_of(namespace.get(name)):
+                is_known = library in _KNOWN and (is_call or library in _KNOWN_ASSIGNMENTS)
+                changed.update(() if is_known else [library])
+    lost = [f"the state of the module {name}" for name in sorted(changed)]
+    return [*lost, "a thread that is still running"] if _has_running_thread(namespace) else lost
+
+
+def _library_of(value: Any) -> str | None:
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0]
+    owner = value.__module__.partition(".")[0] if isinstance(value, type) else None
+    return None if owner == "__main__" else owner
+
+
+@lru_cache(maxsize=None)  # noqa: UP033
+def _roots_of_settings(source: str) -> set[tuple[str, bool]]:
+    """The names `x` in `x.y = ...`, and in a statement such as `x.set_y(...)`; and whether it is such a call."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return set()
+    found = set()
+    for node in nodes:
+        target: Any = None
+        call = node.value if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
+        if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
+            target, call = node, call or (node if ast.unparse(node).startswith("os.environ") else None)  # type: ignore[assignment]
+        elif call and isinstance(call.func, ast.Attribute) and _CHANGES_A_SETTING.search(call.func.attr):
+            target = call.func
+        elif call and getattr(call.func, "id", None) == "setattr" and call.args:
+            target, call = call.args[0], None
+        while isinstance(target, (ast.Attribute, ast.Subscript, ast.Call)):
+            target = target.func if isinstance(target, ast.Call) else target.value
+        if isinstance(target, ast.Name):
+            found.add((target.id, call is not None))
+    return found
+
+
+def _has_running_thread(namespace: dict[str, Any]) -> bool:
+    for frame in sys._current_frames().values():
+        current: Any = frame
+        while current and current.f_globals is not namespace:
+            current = current.f_back
+        if current:
+            return True
+    return False
+
+
+def _pandas_options(pandas: Any) -> dict[str, Any]:
+    config = pandas._config.config
+    options = {name: option for name, option in config._registered_options.items()}  # noqa: C416
+    current = {name: pandas.get_option(name) for name in options if name not in config._deprecated_options}
+    return {name: value for name, value in current.items() if value != options[name].defval}
+
+
+def _set_pandas_options(pandas: Any, options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        pandas.set_option(name, value)
+
+
+def _figures(pyplot: Any) -> list[Any]:
+    """The current one last. Loading a figure opens it in pyplot again."""
+    return [manager.canvas.figure for manager in pyplot._pylab_helpers.Gcf.get_all_fig_managers()]
+
+
+def _set_figures(pyplot: Any, figures: list[Any]) -> None:
+    for figure in _figures(pyplot):
+        pyplot.figure(figure.number) if figure in figures else pyplot.close(figure)
+    if figures:
+        pyplot.figure(figures[-1].number)
+
+
+def _set_numpy(numpy: Any, state: tuple[Any, Any]) -> None:
+    numpy.set_printoptions(**state[0])
+    numpy.seterr(**state[1])
+
+
+def _set_filters(warnings: Any, filters: list[Any]) -> None:
+    warnings.resetwarnings()
+    warnings.filters[:] = filters
+
+
+_STATE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
+    "random": (lambda random: random.getstate(), lambda random, state: random.setstate(state)),
+    "decimal": (lambda decimal: decimal.getcontext(), lambda decimal, context: decimal.setcontext(context)),
+    "warnings": (lambda warnings: list(warnings.filters), _set_filters),
+    "csv": (lambda csv: csv.field_size_limit(), lambda csv, limit: csv.field_size_limit(limit)),
+    "numpy": (lambda numpy: (numpy.get_printoptions(), numpy.geterr()), _set_numpy),
+    "numpy.random": (lambda random: random.get_state(), lambda random, state: random.set_state(state)),
+    "torch": (lambda torch: torch.get_rng_state(), lambda torch, state: torch.set_rng_state(state)),
+    "pandas": (_pandas_options, _set_pandas_options),
+    "sklearn": (lambda sklearn: sklearn.get_config(), lambda sklearn, config: sklearn.set_config(**config)),
+    "matplotlib": (lambda mpl: dict(dict.items(mpl.rcParams)), lambda mpl, params: dict.update(mpl.rcParams, params)),
+    "matplotlib.pyplot": (_figures, _set_figures),
+}
+# Libraries whose settings are all in the state above, whether they are changed by a call or by an assignment too.
+_KNOWN_ASSIGNMENTS = {"decimal", "matplotlib", "pandas"}
+_KNOWN = {*_KNOWN_ASSIGNMENTS, "numpy", "os", "random", "seaborn", "sklearn", "warnings"}
