@@ -10,7 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ferrule_sandbox.workspace._git import Repository, git
-from ferrule_sandbox.workspace._names import CLUTTER
+from ferrule_sandbox.workspace._names import CLUTTER, parents
 
 MAX_SUBDIRECTORY_COMMITS = 1000
 
@@ -57,9 +57,8 @@ class _Copy:
     def write_index(self, absent: set[str]) -> None:
         index = self._source.index
         self._git("update-index", "-z", "--index-info", stdin="".join(f"{e.fields}\t{e.name}\0" for e in index))
-        below = tuple(f"{name}/" for name in absent)
         merged = (entry for entry in index if entry.fields.endswith(" 0"))
-        if skipped := [e.name for e in merged if e.tag == "S" or e.name in absent or e.name.startswith(below)]:
+        if skipped := [e.name for e in merged if e.tag == "S" or not absent.isdisjoint([e.name, *parents(e.name)])]:
             self._git("update-index", "-z", "--skip-worktree", "--stdin", stdin="\0".join(skipped) + "\0")
 
     def write_refs(self, head: str, latest_only: bool) -> None:
@@ -85,11 +84,13 @@ class _Copy:
         trees = self._source.ask("cat-file", "--batch-check=%(objecttype) %(objectname)", stdin=queries).splitlines()
         branch, script = self._branch or "refs/heads/main", []
         marks: dict[str, str] = {}
-        for (commit, *parents), people, message, tree in zip(lineages, fields[1::3], fields[2::3], trees, strict=True):
+        for (commit, *ancestors), people, message, tree in zip(
+            lineages, fields[1::3], fields[2::3], trees, strict=True
+        ):
             marks[commit] = f":{len(marks) + 1}"
             script += [f"reset {branch}", f"commit {branch}", f"mark {marks[commit]}", people]
             script += [f"data {len(os.fsencode(message))}", message]
-            script += [f"merge {marks[parent]}" for parent in parents if parent in marks]
+            script += [f"merge {marks[parent]}" for parent in ancestors if parent in marks]
             if tree.startswith("tree "):
                 script.append(f'M 040000 {tree.removeprefix("tree ")} ""')
         self._git("fast-import", "--quiet", "--date-format=raw-permissive", stdin="".join(f"{s}\n" for s in script))

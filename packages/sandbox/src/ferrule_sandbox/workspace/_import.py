@@ -109,7 +109,8 @@ def _import_history(
         staging = Path(temporary)
         try:
             latest_only = stored_bytes(repository) > room
-            export_history(repository, staging, absent=listing.secret + listing.large, latest_only=latest_only)
+            absent = listing.ignored + listing.secret + listing.large
+            export_history(repository, staging, absent=absent, latest_only=latest_only)
         except GitError as error:
             if os.strerror(errno.ENOSPC) in str(error) or "Out of diskspace" in str(error):
                 raise OSError(errno.ENOSPC, str(error)) from error

@@ -45,7 +45,9 @@ def list_directory(source: Path, repository: Repository | None, max_bytes: int) 
             name, is_directory = directory + entry.name, entry.is_dir(follow_symlinks=False)
             if name not in tracked and entry.name in CLUTTER:
                 continue
-            if is_secret(entry.name, tracked=name in tracked):
+            if entry.name == "__pycache__":  # a sandbox never reports these, so they would seem deleted
+                listing.ignored.append(name)
+            elif is_secret(entry.name, tracked=name in tracked):
                 listing.secret.append(name)
             elif name not in tracked and (rules.ignores(name, is_directory=is_directory) or _is_environment(entry)):
                 listing.ignored.append(name)
