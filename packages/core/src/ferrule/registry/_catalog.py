@@ -26,6 +26,7 @@ PACKAGES = {
     "cli": Package(None, "RichRenderer main run_smolagent parse_arguments interactive_mode"),
     "config": Package(None, "load_agent"),
     "plugins": Package(None, "", "command:plugins"),
+    "tools-files": Package(None, "", "tool:files"),
     "store-sql": Package("store", "SQLStore", "store:sqlite store:postgresql store:postgres"),
     "conformance": Package(
         "testing", "ExecutorConformance HookConformance ModelConformance StoreConformance ToolConformance"
