@@ -36,6 +36,9 @@ plugins:
 
 nav:
   - Tutorial: index.md
+  - Guides:
+      - guide-workbook.md
+      - guide-failing-test.md
   - Agents:
       - agents.md
       - tools.md
@@ -47,6 +50,7 @@ nav:
       - migrating.md
   - Running code:
       - sandbox.md
+      - workspace.md
       - values.md
       - security.md
       - executors.md
