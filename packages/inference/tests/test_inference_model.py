@@ -11,7 +11,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from ferrule.errors import ConfigurationError, ContextOverflowError, ModelError
-from ferrule.models import REMOVE_PARAMETER
+from ferrule.models import REMOVE_PARAMETER, ChatMessage, MessageRole
 from ferrule.tools import tool
 from ferrule.usage import TokenUsage
 from ferrule_inference import LocalModel, Request, shared_prefix_length
@@ -220,3 +220,12 @@ def test_a_pickled_model_is_rebuilt():
     copy = pickle.loads(pickle.dumps(model))
     assert copy.generate(ask("Hi")).text == "Hey"
     assert (copy.kwargs, copy.custom_role_conversions) == ({"temperature": 1}, {"system": "user"})
+
+
+def test_a_text_model_is_told_of_images_and_the_user_is_warned_of_their_own(caplog):
+    model, task = Reciter(), ChatMessage.of(MessageRole.USER, "Look", [b"photo"])
+    plot = ChatMessage.of(MessageRole.TOOL_RESPONSE, "Observation:", [b"plot"])
+    model.generate([task])
+    model.generate([task, ChatMessage.of(MessageRole.ASSISTANT, "plt.show()"), plot])
+    assert model.requests[1].messages[-1]["content"] == "Observation:\n[an image, which this model cannot see]"
+    assert caplog.text.count("cannot see the image that you gave") == 1

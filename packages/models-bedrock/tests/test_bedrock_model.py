@@ -173,3 +173,10 @@ def test_what_converse_cannot_express_is_refused(server, build, options, advice)
 def test_the_sdk_is_not_imported_with_the_class():
     code = "import sys; from ferrule import AmazonBedrockModel; sys.exit('botocore' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_plot_that_the_model_refuses_becomes_a_note(server, build):
+    server.queue(Fault(400, "This model doesn't support the image content block that you provided."))
+    model, plot = build(), ChatMessage.of(MessageRole.TOOL_RESPONSE, "Observation:", [b"plot"])
+    assert [streamed(model, [*HELLO, plot]).text for _ in range(2)] == ["Hi", "Hi"]
+    assert [b"cannot see" in request.raw for request in server.requests] == [False, True, True]

@@ -75,3 +75,11 @@ InferenceClientModel({server.url!r})({HELLO!r})
     environment = {"PATH": os.environ["PATH"], "HF_HOME": str(tmp_path), "HF_ENDPOINT": server.url}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False)
     assert (done.stdout, done.stderr, len(server.requests)) == ("connect\n", "", 1)
+
+
+def test_a_plot_that_the_model_refuses_becomes_a_note(server):
+    server.queue(Fault(400, "m is not a multimodal model"))
+    model = InferenceClientModel("m", base_url=server.url, token="hf_key")
+    plot = {"role": "tool-response", "content": [{"type": "image", "image": b"plot"}]}
+    assert [model([*HELLO, plot]).content for _ in range(2)] == ["Hi", "Hi"]
+    assert [b"cannot see" in request.raw for request in server.requests] == [False, True, True]

@@ -6,8 +6,8 @@ import pytest
 from anthropic_standin import SIGNATURE, AnthropicServer
 
 from ferrule import ToolCallingAgent, tool
-from ferrule.errors import ConfigurationError, TransientModelError
-from ferrule.models import REMOVE_PARAMETER, agglomerate_stream_deltas, load_model
+from ferrule.errors import ConfigurationError, ModelError, TransientModelError
+from ferrule.models import REMOVE_PARAMETER, ChatMessage, MessageRole, agglomerate_stream_deltas, load_model
 from ferrule_conformance.chat_server import Call, ChatServer, Fault, Reply
 from ferrule_models_litellm import LiteLLMModel, LiteLLMRouterModel
 
@@ -161,3 +161,32 @@ print(logging.root.handlers, logging.root.level, os.getenv("LOADED"))
     command, environment = [sys.executable, "-c", code], {"PATH": os.environ["PATH"]}
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.stdout, done.stderr) == ("[] 30 None\n", "")
+
+
+PLOT = [*HELLO, ChatMessage.of(MessageRole.TOOL_RESPONSE, "Observation:", [b"plot"])]
+
+
+@pytest.mark.parametrize("route", ["deepseek", "docker_model_runner", "heroku", "publicai", "sambanova"])
+def test_an_image_that_litellm_would_drop_is_not_lost_in_silence(chat, route):
+    model = LiteLLMModel(f"{route}/m", api_base=chat.url, api_key="k")
+    assert model(PLOT).content == "Hi"
+    assert b"which this model cannot see" in chat.requests[0].raw
+    with pytest.raises(ModelError, match="cannot see images"):
+        model([ChatMessage.of(MessageRole.USER, "What is this?", [b"photo"])])
+    assert len(chat.requests) == 1
+
+
+@pytest.mark.parametrize("route", ["openai", "hosted_vllm", "groq"])
+def test_a_plot_that_the_server_refuses_becomes_a_note(chat, route):
+    chat.queue(Fault(400, "m is not a multimodal model"))
+    assert LiteLLMModel(f"{route}/m", api_base=chat.url, api_key="k")(PLOT).content == "Hi"
+    assert [(b"image_url" in each.raw, b"cannot see" in each.raw) for each in chat.requests] == [
+        (True, False),
+        (False, True),
+    ]
+
+
+def test_a_router_knows_that_a_deployment_would_drop_an_image(chat):
+    deployment = {"model": "sambanova/m", "api_base": chat.url, "api_key": "k"}
+    LiteLLMRouterModel("group", [{"model_name": "group", "litellm_params": deployment}])(PLOT)
+    assert b"which this model cannot see" in chat.requests[0].raw

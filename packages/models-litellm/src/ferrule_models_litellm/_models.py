@@ -50,6 +50,12 @@ class LiteLLMModel(ChatCompletionsModel):
         }
 
     def post(self, client: Any, payload: dict[str, Any]) -> Any:
+        contents = (each["content"] for each in payload["messages"] if isinstance(each.get("content"), list))
+        has_image = any(part["type"] == "image_url" for parts in contents for part in parts)
+        if has_image and any(
+            _sdk.drops_images(each["model"], each.get("custom_llm_provider")) for each in self._routes()
+        ):
+            raise ValueError("LiteLLM does not support images on this route")  # handled as a server's refusal is
         return client.completion(**payload)
 
     def cost_of(self, reply: Any) -> float | None:
@@ -63,6 +69,10 @@ class LiteLLMModel(ChatCompletionsModel):
 
     def _provider(self) -> str:
         return _sdk.provider_of(str(self.model_id), self.kwargs.get("custom_llm_provider"))
+
+    def _routes(self) -> list[Mapping[str, Any]]:
+        """The parameters of each deployment that may get a request."""
+        return [{**self.kwargs, "model": self.model_id}]
 
     def _placeholder_key(self, provider: str, prompt: Prompt) -> str | None:
         """LiteLLM wants a key even for a server of the user's own, which may need none."""
@@ -129,3 +139,6 @@ class LiteLLMRouterModel(LiteLLMModel):
         timeout = {} if "timeout" in self.client_kwargs else {"timeout": _sdk.timeout()}
         markers = _sdk.cache_markers(parameters["model"], provider)
         return {**deployment, "litellm_params": {**timeout, **markers, **parameters}}
+
+    def _routes(self) -> list[Mapping[str, Any]]:
+        return [each["litellm_params"] for each in self.client.get_model_list(self.model_id) or ()]

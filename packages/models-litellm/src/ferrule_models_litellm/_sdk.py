@@ -21,6 +21,8 @@ _QUIET = {
 }
 # LiteLLM reads more variables than it lists.
 _OTHER_STEMS = {"huggingface": ("HF_",), "openrouter": ("OR_",), "cohere": ("CO_",), "cohere_chat": ("CO_",)}
+# For these, LiteLLM may keep only the text of a message, without a word.
+_ROUTES_THAT_FLATTEN = ("deepseek", "docker_model_runner", "heroku", "publicai", "sambanova")
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 600.0
 _PREFIXES = re.compile(r"^(?:litellm\.\w+: |\w+Error: |\w+Exception ?[-:] )+")
@@ -95,6 +97,17 @@ def cache_markers(model_id: str, provider: str) -> dict[str, Any]:
         takes_them = import_litellm().utils.supports_prompt_caching(model_id)
     points = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
     return {"cache_control_injection_points": points} if takes_them else {}
+
+
+@cache
+def drops_images(model_id: str, custom_provider: str | None) -> bool:
+    """Whether an image would be missing from the request that LiteLLM writes. Nothing is sent to find out."""
+    if (provider := custom_provider or model_id.partition("/")[0]) not in _ROUTES_THAT_FLATTEN:
+        return False
+    litellm, model, url = import_litellm(), model_id.removeprefix(f"{provider}/"), "data:image/png;base64,AAAA"
+    route = litellm.utils.ProviderConfigManager.get_provider_chat_config(model, litellm.LlmProviders(provider))
+    parts = [{"type": "text", "text": "Look"}, {"type": "image_url", "image_url": {"url": url}}]
+    return url not in str(route.transform_request(model, [{"role": "user", "content": parts}], {}, {}, {}))
 
 
 def read_failure(error: Exception) -> Failure:

@@ -41,10 +41,12 @@ class Adapter(ApiModel):
     Attributes:
         fallbacks: What may be changed in a request that the provider refuses.
         learned_fallbacks: Those that were needed, and now apply to every request.
+        sees_images: False once the provider has said so. Images that code or tools make then become a short note.
     """
 
     fallbacks: Sequence[Fallback] = ()
     learned_fallbacks: Sequence[Fallback] = ()
+    sees_images = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """An async run must not go round a subclass's own `generate` or `generate_stream`."""

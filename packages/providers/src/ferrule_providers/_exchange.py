@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import ConfigurationError, ContextOverflowError, ModelAccessError, TransientModelError
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
+from ferrule_providers._failures import Failure
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._reply_text import ReplyFilter
+from ferrule_providers._turns import has_observed_images, without_observed_images
 
 if TYPE_CHECKING:
     from ferrule_providers._adapter import Adapter, Prompt
@@ -21,13 +24,11 @@ class Exchange:
     """Attempts at one request, until one succeeds or `failed` raises."""
 
     def __init__(self, model: Adapter, prompt: Prompt) -> None:
-        self._model = model
+        self._model, self._prompt = model, prompt
         self._stop_sequences = prompt.stop_sequences
-        self._options = prompt.options
-        self.payload: dict[str, Any] = model.build_request(prompt)
-        for fallback in model.learned_fallbacks:
-            self.payload = fallback.change(self.payload)
         self._on_trial: list[Fallback] = []
+        self._image_refusal: Failure | None = None
+        self.payload = self._build(with_images=model.sees_images)
         self._failures = 0
         self._backoff = 0.0
         self._passed_on = False
@@ -59,20 +60,42 @@ class Exchange:
     def failed(self, error: Exception) -> None:
         """Prepare another attempt, or raise. A stream cannot start again once the caller has seen part of it."""
         self._filter = ReplyFilter(self._stop_sequences)
-        explained = self._model._explain(error, self._options)
+        explained = self._model._explain(error, self._prompt.options)
         final = isinstance(explained, ModelAccessError | ContextOverflowError | ConfigurationError)
-        if not (final or self._passed_on) and (fallback := self._fallback_for(error)):
-            self._on_trial.append(fallback)
-            self.payload, self._backoff = fallback.change(self.payload), 0.0
+        if not (final or self._passed_on) and self._fall_back(self._model.read_failure(error)):
+            self._backoff = 0.0
             return
         self._failures += 1
         self._backoff = self._model._wait_or_raise(explained, self._failures, may_retry=not self._passed_on)
         logger.info("%s Trying again in %.1f s.", explained, self._backoff)
 
-    def _fallback_for(self, error: Exception) -> Fallback | None:
-        failure = self._model.read_failure(error)
+    def _build(self, with_images: bool) -> dict[str, Any]:
+        prompt = self._prompt
+        if not with_images:
+            prompt = replace(prompt, messages=without_observed_images(prompt.messages))
+        payload = self._model.build_request(prompt)
+        for fallback in (*self._model.learned_fallbacks, *self._on_trial):
+            payload = fallback.change(payload)
+        return payload
+
+    def _fall_back(self, failure: Failure) -> bool:
+        """Change the payload, if some change may cure this failure."""
         untried = (fallback for fallback in self._model.fallbacks if fallback not in self._on_trial)
-        return next((fallback for fallback in untried if fallback.answers(failure, self.payload)), None)
+        if fallback := next((each for each in untried if each.answers(failure, self.payload)), None):
+            self._on_trial.append(fallback)
+            self.payload = fallback.change(self.payload)
+            return True
+        # Servers refuse an image in too many ways to list, so any refusal is worth one attempt without.
+        refused = failure.lacks_vision or failure.status in (400, 415, 422)
+        if (
+            refused
+            and not self._image_refusal
+            and self._model.sees_images
+            and has_observed_images(self._prompt.messages)
+        ):
+            self._image_refusal, self.payload = failure, self._build(with_images=False)
+            return True
+        return False
 
     def _learn(self) -> None:
         """Keep the fallbacks, now that they have proved to be the cure."""
@@ -80,6 +103,9 @@ class Exchange:
         model.ever_answered = True
         if self._stop_sequences and self._filter.stopped_while_thinking:
             model.supports_stop_parameter = False  # this server looks for stop sequences in the thinking too
+        if self._image_refusal:
+            model.sees_images &= not self._image_refusal.lacks_vision  # or else it was these images: too large, say
+            logger.warning("%s refused the images of code and tools, and got a note instead.", model.model_id)
         for fallback in self._on_trial:
             if fallback not in model.learned_fallbacks:
                 model.learned_fallbacks = (*model.learned_fallbacks, fallback)

@@ -46,6 +46,13 @@ _QUOTA = re.compile(
 _BAD_KEY = re.compile(
     r"api[_ ]key[_ ](not valid|invalid|expired)|(invalid|incorrect)[_ ](x-)?api[_ -]key", re.IGNORECASE
 )
+_NO_VISION = re.compile(
+    r"(not|n't) (support|accept) (the )?(images?|vision|multi-?modal)\b(?! (format|size|type))"
+    r"|not an? (multi-?modal|vision)|(images?( inputs?)?|image_url|vision|multi-?modal) (is|are) not (support|enabled)"
+    r"|image_url is only supported|that support image input|unknown variant .image_url|text-only"
+    r"|missing data required for image input|\.content must be a string(?! or|,)",
+    re.IGNORECASE,
+)
 _TRY_AGAIN = re.compile(r"(?:try again|retry) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s)", re.IGNORECASE)
 
 
@@ -114,6 +121,11 @@ class Failure:
         return f"{self.message[:_LONGEST_READ]} {self.details[:_LONGEST_READ]}"
 
     @property
+    def lacks_vision(self) -> bool:
+        """Whether the provider says that the model takes no images at all."""
+        return _NO_VISION.search(self.text) is not None
+
+    @property
     def retry_after(self) -> float | None:
         """The seconds that the provider asks for, in a header or in words."""
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -131,6 +143,8 @@ class Failure:
         said = _quote(self.message)
         if self.network:
             return self._explain_network(server, said, ever_answered)
+        if self.lacks_vision:
+            return ModelError(f"{model_id} cannot see images ({said}): leave them out, or use a model with vision.")
         if self.status is None:
             return ModelError(f"The request to {model_id} failed ({said}).")
         said = f"HTTP {self.status}: {said}" if said else f"HTTP {self.status}"

@@ -1,8 +1,10 @@
 """An agent's history as the turns that providers accept, whatever their wire format."""
 
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from ferrule.errors import ConfigurationError
@@ -20,6 +22,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _EMPTY = "(empty)"
 _UNSEEN = "[an image, which this model cannot see]"
 _IMAGE_SIGNATURES = {b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}  # with PNG, all that providers take
+
+logger = logging.getLogger("ferrule.providers")
 
 
 @dataclass
@@ -50,6 +54,8 @@ def as_turns(
     when messages are flattened or the role of results is converted.
     """
     history = _checked(messages)
+    if flatten:
+        _warn_of_unseen_images(history)
     roles = {**tool_role_conversions, **(role_conversions or {})}
     native_calls = native_calls and not flatten and MessageRole.TOOL_RESPONSE not in (role_conversions or {})
     turns: list[Turn] = []
@@ -76,6 +82,31 @@ def as_turns(
         if not turn.parts and not turn.tool_calls:
             turn.parts.append(_text(_EMPTY))
     return turns
+
+
+def has_observed_images(messages: Iterable[ChatMessage | Mapping[str, Any]]) -> bool:
+    return any(_has_image(message, MessageRole.TOOL_RESPONSE) for message in _checked(messages))
+
+
+def without_observed_images(messages: Iterable[ChatMessage | Mapping[str, Any]]) -> list[ChatMessage]:
+    """The messages with a note in place of each image that code or a tool made. Those of the user stay."""
+    return [
+        replace(message, content=[part if part["type"] == "text" else _text(_UNSEEN) for part in message.parts])
+        if _has_image(message, MessageRole.TOOL_RESPONSE)
+        else message
+        for message in _checked(messages)
+    ]
+
+
+def _warn_of_unseen_images(history: Sequence[ChatMessage]) -> None:
+    """Only until the model has replied, so that each later step does not warn again."""
+    unanswered = takewhile(lambda message: message.role is not MessageRole.ASSISTANT, reversed(history))
+    if any(_has_image(message, MessageRole.USER) for message in unanswered):
+        logger.warning("This model gets only text, so it cannot see the image that you gave: use one with vision.")
+
+
+def _has_image(message: ChatMessage, role: MessageRole) -> bool:
+    return message.role is role and any(part["type"] != "text" for part in message.parts)
 
 
 def _checked(messages: Iterable[ChatMessage | Mapping[str, Any]]) -> list[ChatMessage]:
