@@ -41,7 +41,7 @@ def test_edited_prompts_are_used_and_missing_ones_are_the_defaults(folder):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 2}, "format version 2.*upgrade Ferrule"),
+        ({"format_version": 3}, "format version 3.*upgrade Ferrule"),
         ({"format_version": "1"}, "format_version must be a whole number"),
         ({"max_step": 3}, "no key 'max_step'. Did you mean 'max_steps'"),
         ({"max_steps": "3"}, r"agent\.json is damaged: max_steps must be a whole number, not str"),
@@ -168,7 +168,7 @@ def test_saving_again_mends_a_damaged_manifest_and_spares_an_app_of_ones_own(fol
 def test_a_folder_of_smolagents_can_be_upgraded_in_place(folder, tmp_path):
     older = shutil.copytree(DATA / "smolagents-1.26", tmp_path / "older")
     CodeAgent.from_folder(older).save(older)
-    assert json.loads((older / "agent.json").read_bytes())["format_version"] == 1
+    assert json.loads((older / "agent.json").read_bytes())["format_version"] == 2
     assert CodeAgent.from_folder(older).tools["high_water"]("Oban") == "Oban 6:00"
 
 

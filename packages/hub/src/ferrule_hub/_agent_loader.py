@@ -1,10 +1,11 @@
 """Builds an agent from its saved form. Classes come only from the registered names."""
 
 from collections.abc import Mapping
+from os.path import expanduser, isdir
 from pathlib import Path
 from typing import Any
 
-from ferrule import AGENT_REGISTRY, MODEL_REGISTRY, Budget, MultiStepAgent, Tool, load_model
+from ferrule import AGENT_REGISTRY, MODEL_REGISTRY, Budget, CodeAgent, MultiStepAgent, Tool, load_model
 from ferrule.errors import ConfigurationError
 from ferrule.utils import did_you_mean
 from ferrule_hub._folder import Folder
@@ -15,6 +16,8 @@ from ferrule_hub._tool_loader import build_tools
 
 Saved = dict[str, Any]
 ToolArguments = Mapping[str, Mapping[str, Any]]
+
+_DIRECTORIES = ("workspace", "output_dir")
 
 
 def agent_from_folder(cls: type[MultiStepAgent], folder: str | Path, /, **overrides: Any) -> MultiStepAgent:
@@ -41,6 +44,7 @@ def agent_from_dict(
     loader = _Loader(tool_arguments or {})
     if "model" in overrides:
         loader.models += [(saved["model"], overrides["model"]), (None, overrides["model"])]
+    loader.directories = {key: (saved.get(key), overrides[key]) for key in _DIRECTORIES if key in overrides}
     agent, lacking = loader.build(cls, saved, overrides)
     warn_of("The loaded agent lacks what could not be saved:", lacking)
     return agent
@@ -64,6 +68,7 @@ class _Loader:
     def __init__(self, tool_arguments: ToolArguments) -> None:
         self._tool_arguments = tool_arguments
         self.models: list[tuple[Any, Any]] = []  # agents whose saved models are equal share one, and its weights
+        self.directories: dict[str, tuple[Any, Any]] = {}  # the top agent's saved ones, and what replaces each
 
     def build(
         self, cls: type[MultiStepAgent], saved: Saved, overrides: Mapping[str, Any]
@@ -71,10 +76,23 @@ class _Loader:
         kind = _agent_class(cls, saved["class"])
         lacking = self._lacking(saved, overrides, has_own_class=kind is cls and kind.__name__ not in AGENT_REGISTRY)
         arguments = {key: value for key, value in saved.items() if key in OPTIONS}
+        if issubclass(kind, CodeAgent):
+            arguments.setdefault("additional_authorized_imports", [])  # only null lifts the list; format 1 has none
+        for key, (old, new) in self.directories.items():
+            if arguments.get(key) and (new is None or arguments[key] == old):
+                arguments[key] = new
         if overrides.get("executor_type", saved.get("executor_type")) != saved.get("executor_type"):
             arguments.pop("executor_kwargs", None)  # they are the options of another executor
         if arguments.get("budget") is not None:
             arguments["budget"] = Budget(**arguments["budget"])
+        if (
+            "workspace" not in overrides
+            and (workspace := arguments.get("workspace"))
+            and not isdir(expanduser(workspace))
+        ):
+            raise ConfigurationError(
+                f"The saved workspace {workspace!r} is not a directory here: pass workspace= with another, or None."
+            )
         arguments["model"] = self._model(saved["model"])
         if "tools" not in overrides:
             arguments["tools"] = [tool for each in saved["tools"] for tool in self._tools(each)]

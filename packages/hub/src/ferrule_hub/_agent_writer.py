@@ -28,6 +28,7 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
         "provide_run_summary",
         "return_full_result",
         "context_tokens",
+        "output_dir",
     ),
     CodeAgent: ("max_print_outputs_length", "use_structured_outputs_internally", "review_code"),
     ToolCallingAgent: ("max_tool_threads",),
@@ -84,6 +85,7 @@ class _AgentWriter:
             "tools": list(self._tools()),
             "managed_agents": list(self._helpers()),
             **self._options(),
+            **(self._sandbox_options(self._agent) if isinstance(self._agent, CodeAgent | ToolCallingAgent) else {}),
             **(self._code_options(self._agent) if isinstance(self._agent, CodeAgent) else {}),
             "requirements": sorted(self._requirements),
             "not_saved": self._omissions,
@@ -149,16 +151,24 @@ class _AgentWriter:
                 refuse_keys_in_text(text, name)
         return options
 
-    def _code_options(self, agent: CodeAgent) -> dict[str, Any]:
-        self._requirements |= distributions_for(agent.additional_authorized_imports)
-        self._offered("executor", agent.executor_type)
+    def _sandbox_options(self, agent: CodeAgent | ToolCallingAgent) -> dict[str, Any]:
+        if isinstance(agent, CodeAgent) or agent.workspace or any(tool.in_sandbox for tool in agent.tools.values()):
+            self._offered("executor", agent.executor_type)
         if agent.executor is not None:
             self._omit("executor", f"this {type(agent.executor).__name__} is live, so {_GIVE_AGAIN}")
         return {
-            "additional_authorized_imports": list(agent.additional_authorized_imports),
-            "code_block_tags": list(agent.code_block_tags),
             "executor_type": agent.executor_type,
             "executor_kwargs": public_json(agent.executor_kwargs, "executor_kwargs", self._omissions),
+            "workspace": agent.workspace,
+            "checkpoints": agent.checkpoints,
+        }
+
+    def _code_options(self, agent: CodeAgent) -> dict[str, Any]:
+        imports = list(agent.additional_authorized_imports)
+        self._requirements |= distributions_for(imports)
+        return {
+            "additional_authorized_imports": imports if imports or agent._imports_are_given else None,
+            "code_block_tags": list(agent.code_block_tags),
         }
 
     def _plugins(self) -> Iterator[str]:

@@ -10,7 +10,7 @@ from ferrule.errors import ConfigurationError
 from ferrule.utils import FieldRule, check_fields, is_list_of_text
 from ferrule_hub import _smolagents
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TOOL_BUILDER = "build_tool"
 MAX_NESTING = 16
 MAX_PARTS = 1000
@@ -53,10 +53,14 @@ OPTIONS: dict[str, FieldRule] = {
     "budget": (_is_budget, "a mapping with only tokens, cost and seconds"),
     "plugins": _NAMES,
     "prompt_templates": _MAPPING,
-    # CodeAgent
-    "additional_authorized_imports": _NAMES,
+    "output_dir": _OPTIONAL_TEXT,
+    # CodeAgent and ToolCallingAgent
     "executor_type": _TEXT,
     "executor_kwargs": _MAPPING,
+    "workspace": _OPTIONAL_TEXT,
+    "checkpoints": _FLAG,
+    # CodeAgent
+    "additional_authorized_imports": (lambda value: value is None or is_list_of_text(value), "a list of names"),
     "max_print_outputs_length": _OPTIONAL_NUMBER,
     "use_structured_outputs_internally": _FLAG,
     "code_block_tags": (list | tuple | str | None, "a list"),
