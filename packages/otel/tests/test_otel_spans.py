@@ -19,6 +19,7 @@ from ferrule import (
     TransientModelError,
     tool,
 )
+from ferrule.events import CodePrinted
 from ferrule.models import RetryPolicy
 from ferrule.testing import HookConformance, ScriptedModel, code, tool_call
 
@@ -326,3 +327,11 @@ class TestWithContent(HookConformance):
     @pytest.fixture
     def plugin(self):
         return Traces().plugin(capture_content=True)
+
+
+def test_the_prints_of_a_long_block_disturb_no_span(traces):
+    script = [code("import time\nfor n in range(3):\n    print('secret', n)\n    time.sleep(0.7)\nfinal_answer(1)")]
+    with CodeAgent([], ScriptedModel(script), plugins=[traces.plugin()], verbosity_level=-1) as agent:
+        assert any(isinstance(event, CodePrinted) for event in list(agent.run("task", stream=True)))
+    assert [path.count(">") for path in traces.paths()] == [0, 1, 2, 2, 3]  # run, step, model, code, final_answer
+    assert "secret" not in "".join(span.to_json() for span in traces.spans)

@@ -1,6 +1,7 @@
 """An agent, or its tools, as an MCP server."""
 
 import asyncio
+import shlex
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import aclosing
 from functools import partial
@@ -11,6 +12,7 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 
 from ferrule.agents import BaseAgent
+from ferrule.approvals import ActionRequest
 from ferrule.errors import AgentError, AgentToolCallError, ConfigurationError, RunPaused
 from ferrule.flow import Flow
 from ferrule.memory import ActionStep, FinalAnswerStep
@@ -19,6 +21,7 @@ from ferrule.runs import Run
 from ferrule.tools import Tool
 from ferrule.utils import did_you_mean, require_count
 from ferrule_tools_mcp._content import to_json, to_result
+from ferrule_tools_mcp._results import result_of_run
 
 Exposure = Literal["agent", "tools", "both"]
 Context = ServerRequestContext[Any]
@@ -30,13 +33,13 @@ _TASK_SCHEMA = {
     "properties": {"task": {"type": "string", "description": "What to do, with all the context that it needs."}},
     "required": ["task"],
 }
-# The first means nothing outside a run, and the second would read a terminal that the client does not have.
-_NOT_SERVED = ("final_answer", "user_input")
+# The first means nothing outside a run, and the others ask a user whom the client can ask for itself.
+_NOT_SERVED = ("final_answer", "user_input", "ask_user")
 
 
 class _Offer(NamedTuple):
     definition: types.Tool
-    handle: Callable[[Context, dict[str, Any]], Awaitable[Any]]
+    handle: Callable[[Context, dict[str, Any]], Awaitable[types.CallToolResult]]
 
 
 def agent_server(agent: BaseAgent, expose: Exposure = "agent", *, max_concurrent: int = MAX_CONCURRENT) -> Server[Any]:
@@ -58,12 +61,9 @@ def agent_server(agent: BaseAgent, expose: Exposure = "agent", *, max_concurrent
             return _failure(f"There is no tool {name[:80]!r}.{did_you_mean(name, offers)}")
         try:
             async with turns:
-                return to_result(await offers[name].handle(context, arguments))
+                return await offers[name].handle(context, arguments)
         except RunPaused as pause:
-            return _failure(
-                f"The run waits for approval of {pause.request}. "
-                f"The user decides with `ferrule resume {pause.run_id} --approve` or `--deny`."
-            )
+            return _failure("\n".join(_how_to_decide(pause.run_id, request) for request in pause.requests))
         except (AgentError, ConfigurationError) as error:
             return _failure(str(error))
 
@@ -86,7 +86,7 @@ def _offers(agent: BaseAgent, expose: Exposure) -> dict[str, _Offer]:
     tools = {name: tool for name, tool in getattr(agent, "tools", {}).items() if name not in _NOT_SERVED}
     offered = [] if expose == "tools" else [_agent_offer(agent, tools)]
     if expose != "agent":
-        offered += [_tool_offer(agent, name, tool) for name, tool in tools.items()]
+        offered += [_tool_offer(agent, name, tool) for name, tool in tools.items() if not tool.in_sandbox]
     if not offered:
         raise ConfigurationError("The agent has no tools to serve: name some with --tools or in its config file.")
     offers: dict[str, _Offer] = {}
@@ -114,7 +114,7 @@ def _tool_offer(agent: BaseAgent, name: str, tool: Tool) -> _Offer:
     return _Offer(definition, partial(_call, agent, tool))
 
 
-async def _solve(agent: BaseAgent, context: Context, arguments: dict[str, Any]) -> Any:
+async def _solve(agent: BaseAgent, context: Context, arguments: dict[str, Any]) -> types.CallToolResult:
     task = arguments.get("task")
     if arguments.keys() != {"task"} or not isinstance(task, str) or not task.strip():
         raise AgentToolCallError('Give one argument, "task", whose text says what to do.')
@@ -127,11 +127,13 @@ async def _solve(agent: BaseAgent, context: Context, arguments: dict[str, Any]) 
                 await context.session.report_progress(steps, message=f"Step {steps} is done.")
             elif isinstance(event, FinalAnswerStep) and not event.path:
                 answer = event.output
-    return answer
+    # Read here, and not on the thread: they belong to the calling task, whatever other clients are running.
+    stored_id = agent.run_id if agent.store else None
+    return await asyncio.to_thread(result_of_run, answer, agent.files, agent.changes, stored_id)
 
 
-async def _call(agent: BaseAgent, tool: Tool, context: Context, arguments: dict[str, Any]) -> Any:
-    return await _OneCall(agent, tool, arguments).arun(f"Call {tool.name} for an MCP client.")
+async def _call(agent: BaseAgent, tool: Tool, context: Context, arguments: dict[str, Any]) -> types.CallToolResult:
+    return to_result(await _OneCall(agent, tool, arguments).arun(f"Call {tool.name} for an MCP client."))
 
 
 class _OneCall(BaseAgent):
@@ -143,6 +145,13 @@ class _OneCall(BaseAgent):
 
     def solve(self, run: Run) -> Flow[Any]:
         return run.call_tool(self._tool, self._arguments, "call")
+
+
+def _how_to_decide(run_id: str, request: ActionRequest) -> str:
+    command = shlex.join(["ferrule", "resume", run_id, "--request-id", request.id])
+    if request.kind == "question":
+        return f"The run waits for an answer to: {request} The user gives it with `{command} --answer TEXT`."
+    return f"The run waits for approval of {request}. The user decides with `{command} --approve` or `--deny`."
 
 
 def _failure(message: str) -> types.CallToolResult:
