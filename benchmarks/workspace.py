@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +55,11 @@ def cp_seconds(source: Path) -> float:
 
 def first_result_seconds(source: Path) -> float:
     model = ScriptedModel(code("final_answer(len(open('package0/module0.py').read()))"))
-    with CodeAgent(model=model, workspace=source) as agent:
+    with CodeAgent(model=model, workspace=source, verbosity_level=-1) as agent:
         return seconds(lambda: expect(agent.run("Read a file."), FILE_BYTES))
 
 
-def step_seconds(source: Path, changed: int) -> float:
+def step_seconds(source: Path, changed: int, store: str | None) -> float:
     """The time from one request to the model to the next, when the block between them appends to some files."""
     block = f"for n in range({changed}):\n    with open(f'package{{n // 25}}/module{{n}}.py', 'a') as f: f.write('x')"
     asked: list[float] = []
@@ -68,7 +68,7 @@ def step_seconds(source: Path, changed: int) -> float:
         asked.append(time.perf_counter())
         return code(block if len(asked) <= ROUNDS + 1 else "final_answer(0)")
 
-    with CodeAgent(model=ScriptedModel(reply), workspace=source) as agent:
+    with CodeAgent(model=ScriptedModel(reply), workspace=source, store=store, verbosity_level=-1) as agent:
         agent.run("Change some files.")
         expect(len(agent.changes), changed)
     return statistics.median(later - earlier for earlier, later in pairwise(asked[1:]))
@@ -80,10 +80,9 @@ def main() -> None:
         rounds = [(cp_seconds(large), first_result_seconds(large)) for _ in range(ROUNDS)]
         cp, ours = map(statistics.median, zip(*rounds, strict=True))
         print(f"cp -r: {cp:.2f} s; first result: {ours:.2f} s; ratio: {ours / cp:.2f}")
-        for source in (small, large):
-            for changed in (0, 1, 50, 500):
-                taken = step_seconds(source, changed)
-                print(f"A step that changes {changed} of {source.name} files: {taken * 1e3:.0f} ms")
+        for source, store in product((small, large), (None, f"sqlite:///{temporary}/runs.db")):
+            steps = ", ".join(f"{n}: {step_seconds(source, n, store) * 1e3:.0f} ms" for n in (0, 1, 50, 500))
+            print(f"A step in {source.name} files, {'with' if store else 'without'} a store, by files changed. {steps}")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ def read_file(path: str, start: int = 1, end: int | None = None) -> Any:
     """Show lines of a text file, each after its number and a tab. A long file comes in parts.
 
     Args:
+        path: The file, from the working directory.
         start: The first line, counted from 1.
         end: The last line.
     """
@@ -45,6 +46,7 @@ def edit_file(path: str, old: str, new: str, replace_all: bool = False) -> Any:
     """Replace a piece of a text file.
 
     Args:
+        path: The file, from the working directory.
         old: The exact text, with its indentation and without line numbers. It must occur just once.
         new: The text to put in its place.
         replace_all: Replace it everywhere, however often it occurs.
@@ -53,7 +55,12 @@ def edit_file(path: str, old: str, new: str, replace_all: bool = False) -> Any:
 
 
 def write_file(path: str, content: str) -> Any:
-    """Create a text file and its directories, or replace a whole file."""
+    """Create a text file and its directories, or replace a whole file.
+
+    Args:
+        path: The file, from the working directory.
+        content: All of its text.
+    """
     return _call("_files", "write_file", path=path, content=content)
 
 
@@ -63,6 +70,7 @@ def run_shell(command: str, timeout: float | None = None) -> Any:
     Each call starts a new shell in the working directory, with no input. Background jobs end with it.
 
     Args:
+        command: One or more lines of shell.
         timeout: Seconds after which to stop it.
     """
     return _call("_shell", "run_shell", command=command, timeout=timeout)
