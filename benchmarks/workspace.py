@@ -53,9 +53,9 @@ def cp_seconds(source: Path) -> float:
     return taken
 
 
-def first_result_seconds(source: Path) -> float:
+def first_result_seconds(source: Path, store: str | None = None) -> float:
     model = ScriptedModel(code("final_answer(len(open('package0/module0.py').read()))"))
-    with CodeAgent(model=model, workspace=source, verbosity_level=-1) as agent:
+    with CodeAgent(model=model, workspace=source, store=store, verbosity_level=-1) as agent:
         return seconds(lambda: expect(agent.run("Read a file."), FILE_BYTES))
 
 
@@ -80,6 +80,8 @@ def main() -> None:
         rounds = [(cp_seconds(large), first_result_seconds(large)) for _ in range(ROUNDS)]
         cp, ours = map(statistics.median, zip(*rounds, strict=True))
         print(f"cp -r: {cp:.2f} s; first result: {ours:.2f} s; ratio: {ours / cp:.2f}")
+        stored = (first_result_seconds(large, f"sqlite:///{temporary}/{number}.db") for number in range(3))
+        print(f"First result with a new store: {statistics.median(stored):.2f} s")
         for source, store in product((small, large), (None, f"sqlite:///{temporary}/runs.db")):
             steps = ", ".join(f"{n}: {step_seconds(source, n, store) * 1e3:.0f} ms" for n in (0, 1, 50, 500))
             print(f"A step in {source.name} files, {'with' if store else 'without'} a store, by files changed. {steps}")

@@ -67,6 +67,13 @@ def test_nothing_is_pending_after_an_apply_or_a_discard(project):
     assert (project.source / "a.py").read_text() == "new"
 
 
+def test_files_that_could_not_be_read_do_not_pass_for_unchanged(project):
+    changes = Changes(project.source, project.base, project.base, project.blobs.get, problem="They are too large.")
+    for use in (bool, Changes.diff, Changes.apply):
+        with pytest.raises(ChangesError, match=r"unknown.*too large"):
+            use(changes)
+
+
 def test_ignored_files_clutter_touches_and_git_are_no_changes(project):
     write(project.copy, {"x.log": "", "old/__pycache__/c.pyc": "", ".git/hooks/pre-commit": "", "d/.git/config": ""})
     write(project.copy, {"cache/.gitignore": "*", "cache/x": "", "a.py": "one\ntwo\n", ".ferrule-apply/plan": ""})

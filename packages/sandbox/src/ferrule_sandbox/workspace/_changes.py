@@ -29,15 +29,23 @@ class Changes:
         current: What the sandbox holds now. It is not trusted.
         read: Gives a blob by its digest.
         earlier: What the sandbox held at the ends of earlier turns, any of which the user may have applied.
+        problem: Why the sandbox's latest files could not be read. `current` is then out of date, and is not used.
     """
 
     def __init__(
-        self, source: Path, base: Manifest, current: Manifest, read: ReadBlob, earlier: Sequence[Manifest] = ()
+        self,
+        source: Path,
+        base: Manifest,
+        current: Manifest,
+        read: ReadBlob,
+        earlier: Sequence[Manifest] = (),
+        *,
+        problem: str | None = None,
     ) -> None:
         self.source = Path(os.path.realpath(source))
         self._base, self._current, self._read, self._earlier = base, current, read, earlier
         self._repository = Repository.around(self.source)
-        self._discarded = False
+        self._problem, self._discarded = problem, False
 
     @property
     def names(self) -> list[str]:
@@ -99,6 +107,8 @@ class Changes:
     @cached_property
     def _touched(self) -> list[str]:
         """The files that differ from the base, or from an earlier turn: the agent may have taken an edit back."""
+        if self._problem:
+            raise ChangesError(f"The changes are unknown, as the sandbox's files could not be read. {self._problem}")
         touched = {
             name
             for state in (self._base, *self._earlier)
