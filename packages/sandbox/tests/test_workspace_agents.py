@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from sandbox_helpers import PipeExecutor
 from workspace_helpers import commit, contents, git, write
 
 from ferrule import CodeAgent
@@ -83,6 +84,27 @@ def test_every_kind_of_change_comes_back(project, tmp_path):
         (project / name).unlink()
     assert contents(project) == contents(tmp_path / "patched") == contents(tmp_path / "expected")
     assert git(project, "log", "--format=%s") == "Start\n"
+
+
+def test_a_remote_sandbox_gets_the_copy_over_its_stream(project):
+    model = shell("echo new > old.txt; git log --format=%s; git status --short")
+    with (
+        PipeExecutor(["subprocess"]) as executor,
+        CodeAgent(model=model, workspace=project, executor=executor) as agent,
+    ):
+        assert agent.run("Work.") == "Start\n M old.txt"
+    agent.changes.apply()
+    assert git(project, "status", "--short") == " M old.txt\n?? .env\n"
+
+
+def test_a_stored_conversation_goes_on_in_another_agent(project, tmp_path):
+    store = f"sqlite:///{tmp_path}/runs.db"
+    with agent_for(project, shell("echo 1 > old.txt"), store=store) as agent:
+        agent.run("Work.", run_id="r")
+        agent.changes.apply()
+    with agent_for(project, shell("echo 2 >> old.txt; git status --short"), store=store) as agent:
+        assert agent.run("Go on.", run_id="r", reset=False) == " M old.txt"
+    assert agent.changes.diff().endswith("\n 1\n+2\n")
 
 
 def test_an_edit_that_keeps_the_size_and_the_time_is_seen(project):
