@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from jsonschema import Draft7Validator
 
 from ferrule import Budget, load_agent
 from ferrule.errors import ConfigurationError
-from ferrule.testing import code
+from ferrule.testing import ScriptedModel, code
 from ferrule_config import json_schema, read_config
 from ferrule_conformance.chat_server import Call, ChatServer, Reply
 
@@ -111,3 +112,17 @@ def test_the_files_in_the_manual_are_valid(write, monkeypatch):
     for text in files:
         assert "model" in read_config(write(text))
         VALIDATOR.validate(yaml.safe_load(text))
+
+
+def test_the_released_editor_runs(folder):
+    path = shutil.copy(Path(__file__).parent / "data/v0.2/editor.yaml", folder)
+    VALIDATOR.validate(yaml.safe_load(Path(path).read_bytes()))
+    (folder / "project").mkdir()
+    (folder / "project" / "a.txt").write_text("old")
+    block = "import subprocess\nsubprocess.run('cp a.txt b.txt', shell=True)\nfinal_answer(1)"
+    with load_agent(path, model=ScriptedModel(code(block))) as agent:
+        agent.run("Copy it.")
+        helper = agent.managed_agents["helper"]
+        assert (agent.changes.names, agent.checkpoints, helper.checkpoints) == (["b.txt"], False, False)
+    assert (helper.workspace, helper.executor_kwargs) == (None, {"packages": ["tabulate>=0.9,<1"]})
+    assert (folder / "made" / "b.txt").read_text() == "old"

@@ -19,7 +19,7 @@ from ferrule_config._references import resolve
 Settings = Mapping[str, Any]
 Shared = dict[str, Callable[[], Any]]
 
-_PASSED_DOWN = ("model", "executor", "stream_outputs", "verbosity_level", "logger")
+_PASSED_DOWN = ("model", "executor", "checkpoints", "stream_outputs", "verbosity_level", "logger")
 _ARGUMENT_FOR = {"imports": "additional_authorized_imports", "mcp_servers": "tools"}
 _ONE_MEMBER = ("member", "merge", "rule", "default", "until")
 _HOLD_AGENTS = {"managed_agents", "members", "routes", *_ONE_MEMBER}
