@@ -163,3 +163,10 @@ def test_a_remote_executor_gets_copies_of_the_named_files_and_installs_nothing_u
     assert (result.out, installs) == ("['notes.txt', 'sales.csv']\n", [None])
     assert b"The file 'notes.txt' has" in server.requests[0].raw
     assert b"pandas" not in server.requests[0].raw
+
+
+def test_packages_memory_and_checkpoints_reach_the_agent(config):
+    flags = ["--packages", "tabulate>=0.9,<1", "--memory-mb", "2,000", "--no-checkpoints"]
+    with build_agent(parsed(*config, *flags)) as agent:
+        executor = agent.python_executor
+        assert (executor.packages, executor.memory_mb, agent.checkpoints) == (["tabulate>=0.9,<1"], 2000, False)

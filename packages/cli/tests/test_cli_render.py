@@ -10,7 +10,10 @@ import pytest
 from rich.console import Console
 
 from ferrule import AgentLogger, CodeAgent
+from ferrule.events import CodePrinted
+from ferrule.memory import ActionStep
 from ferrule.testing import ScriptedModel, code
+from ferrule.usage import Timing
 from ferrule_cli import RichRenderer
 from ferrule_cli._answers import as_text, print_json
 
@@ -73,3 +76,21 @@ def test_other_values_as_json(capsys):
     assert text.strip().isprintable()
     with Image.open(path) as saved:
         assert saved.size == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("printed", "observations", "shown"),
+    [
+        (["a\n", "b\n"], "a\nb\nc\nLast value: 1", "Output: a\nb\nc\nLast value: 1\n"),
+        (["a\n", "a\n"], "a\na\na", "Output: a\na\na\n"),
+        (["a\n"], "a", "Output: a\n"),
+        (["x" * 300, "y" * 300], f"x[... cut ...]{'y' * 250}\nz", f"Output: {'x' * 300}\n{'y' * 300}\nz\n"),
+    ],
+)
+def test_prints_that_were_shown_live_are_not_shown_again(capsys, printed, observations, shown):
+    logger, step = AgentLogger(), ActionStep(1, Timing(0, 0), observations=observations)
+    for event in (*map(CodePrinted, printed), step):
+        logger.on_event(event)
+    assert capsys.readouterr().err == f"{shown}Step 1 took 0.00 s\n"
+    logger.on_event(step)
+    assert observations in capsys.readouterr().err

@@ -92,9 +92,28 @@ def test_the_flags_of_smolagents(ferrule, server):
     assert "platform, shlex" in server.requests[0].body["messages"][0]["content"]
 
 
-def test_an_import_outside_the_defaults_is_refused(ferrule, server, model):
-    server.queue(code("import subprocess\nfinal_answer('imported')"), DONE)
-    assert ferrule("run", "Go", *model).out == "done\n"
+def test_confined_code_imports_anything(ferrule, server, model):
+    server.queue(code("import subprocess\nfinal_answer('imported')"))
+    assert ferrule("run", "Go", *model).out == "imported\n"
+    assert b"any module that is installed" in server.requests[0].raw
+
+
+@pytest.mark.parametrize("flags", [["--imports"], ["--imports", "shlex"], ["--executor", "inprocess"]])
+def test_with_a_list_or_unconfined_only_the_usual_imports_are_added(ferrule, server, model, flags):
+    server.queue(code("import subprocess\nfinal_answer('imported')"), code("import csv, json\nfinal_answer('done')"))
+    assert ferrule("run", "Go", *model, *flags).out == "done\n"
+
+
+def test_the_memory_limit_is_set(ferrule, server, model):
+    server.queue(code("data = b'x' * 400_000_000\nfinal_answer('it fits')"), DONE)
+    assert ferrule("run", "Go", "--memory-mb", "200", "--no-store", *model).out == "done\n"
+    assert b"200" in server.requests[1].raw
+
+
+def test_a_long_block_prints_each_line_once(ferrule, server, model):
+    server.queue(code("import time\nfor n in range(5):\n    print('tick', n)\n    time.sleep(0.25)\n6 * 7"), DONE)
+    shown = ferrule("run", "Go", *model).err
+    assert [shown.count(text) for text in (*(f"tick {n}" for n in range(5)), "Last value: 42")] == [1] * 6
 
 
 def test_json_calls(ferrule, server, model):

@@ -72,7 +72,7 @@ def test_an_unknown_id_or_a_damaged_store_is_one_sentence(ferrule, folder, comma
 
 def test_each_approval_lets_one_call_through(ferrule, server, paused, paid, monkeypatch, tmp_path):
     assert (paused.code, paused.out, paid()) == (ExitCode.PAUSED, "", [])
-    assert "pay(invoice='a')\nDecide with `ferrule resume r --approve`" in paused.err
+    assert "pay(invoice='a')\nDecide with `ferrule resume r --approve --request-id " in paused.err
     assert "pay(invoice='a')" in ferrule("show", "r").out
 
     monkeypatch.chdir(tmp_path)

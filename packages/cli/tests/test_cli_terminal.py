@@ -151,3 +151,44 @@ def test_ctrl_c_at_a_question_of_parallel_calls_leaves_the_keyboard_to_the_chat(
     screen.reply("done\n>", CTRL_D)
     assert (screen.finish(), paid(), screen.text.count("Run pay?")) == (0, [], 1)
     assert b"Task: y" in server.requests[-1].raw
+
+
+def test_a_diff_is_shown_in_colour_and_applied_only_after_a_yes(start, server, folder):
+    def adds(line):
+        return code(f"open('sales.csv', 'a').write({line!r} + '\\n')\nfinal_answer('added')")
+
+    server.queue(adds("screw,5"), adds("nut,6"), adds("pin,7"))
+    screen = start("chat", "--edit")
+    screen.reply("\n>", "Add screws\r")
+    screen.reply("[n]o:", "n\r")
+    screen.wait("Not applied", ending="\n>")
+    row = screen.text.splitlines().index("+screw,5")
+    assert (screen.emulator.buffer[row][0].fg, screen.emulator.buffer[row - 1][1].fg) == ("green", "default")
+    assert "screw" not in (folder / "sales.csv").read_text()
+    for message in ("Add nuts\r", "Add pins\r"):
+        screen.reply("\n>", message)
+        screen.reply("[n]o:", "y\r")
+    screen.reply("\n>", CTRL_D)
+    assert (screen.finish(), screen.text.count("+nut,6"), (folder / "ferrule-output").exists()) == (0, 1, False)
+    assert (folder / "sales.csv").read_text().endswith("bolt,4\nscrew,5\nnut,6\npin,7\n")
+
+
+def test_a_question_is_answered_at_once_or_later(start, server):
+    server.queue(code("final_answer([ask_user('City?'), ask_user('Day?')])"))
+    screen = start("run", "Go", "--tools", "ask_user", "--run-id", "r")
+    screen.reply("City?\nYour answer (Ctrl-D for later):", "no, Oslo\r")
+    screen.reply("Day?\nYour answer (Ctrl-D for later):", CTRL_D)
+    assert screen.finish() == 3
+    screen = start("resume", "r")
+    screen.reply("later):", "Monday\r")
+    assert (screen.finish(), screen.text.endswith("['no, Oslo', 'Monday']")) == (0, True)
+
+
+def test_prints_show_while_the_block_runs_and_ctrl_c_keeps_earlier_files(start, server, folder):
+    waiting = "import time\nprint('\\x1b]0;title\\x07', 6 * 7)\ntime.sleep(600)"
+    server.queue(code("open('a.txt', 'w').write('made')"), code(waiting))
+    screen = start("run", "Go", "--timeout", "600")
+    screen.wait("Output: \\x1b]0;title\\x07 42")
+    screen.child.send(CTRL_C)
+    assert (screen.finish(), screen.emulator.title) == (130, "")
+    assert (folder / "ferrule-output" / "a.txt").read_text() == "made"

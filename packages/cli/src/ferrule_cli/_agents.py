@@ -6,22 +6,26 @@ from typing import Any
 import ferrule_config
 from ferrule.agents import BaseAgent, CodeAgent
 from ferrule.errors import ConfigurationError, MissingPluginError
+from ferrule.policy import site_policy
 from ferrule.registry import Registry
 from ferrule_cli._config_file import is_of_another_kind, kind_of, read_except
 from ferrule_cli._data_folder import default_store
-from ferrule_cli._executors import grant_files, is_remote
+from ferrule_cli._executors import grant_files, workspace_of
 from ferrule_cli._front_ends import PLAN_ONCE
-from ferrule_cli._imports import STANDARD, default_imports, imports_for_prompt
+from ferrule_cli._imports import allow_usual_imports
 from ferrule_cli._settings import Described, Settings, settings_of
 
 # Each setting, and its key in a config file.
 _AGENT_KEYS = {
     "action_type": "type",
     **{name: name for name in ("tools", "plugins", "imports", "instructions", "planning_interval", "review_code")},
-    **{name: name for name in ("max_steps", "context_tokens", "context_strategy", "store")},
+    **{name: name for name in ("max_steps", "context_tokens", "context_strategy", "store", "output_dir")},
 }
 _MODEL_KEYS = {name: name for name in ("api_base", "api_key", "provider", "temperature", "max_tokens")}
-_EXECUTOR_KEYS = {"read": "read", "write": "write", "network": "network", "timeout": "timeout_seconds"}
+_EXECUTOR_KEYS = {
+    "timeout": "timeout_seconds",
+    **{name: name for name in ("read", "write", "network", "memory_mb", "packages")},
+}
 _BUDGET_KEYS = {"budget_tokens": "tokens", "budget_cost": "cost", "budget_seconds": "seconds"}
 
 _HOLD_AGENTS = {"managed_agents", "members", "member", "routes"}
@@ -36,7 +40,7 @@ def build_agent(args: Described, *, api_key: str | None = None, **overrides: Any
 def build_described(description: Settings, **overrides: Any) -> BaseAgent:
     agent = ferrule_config.build_agent(description, **overrides)
     if isinstance(agent, CodeAgent) and "additional_authorized_imports" not in overrides:
-        agent.authorized_imports = imports_for_prompt(agent.authorized_imports)
+        allow_usual_imports(agent, are_listed="imports" in description)
     return agent
 
 
@@ -51,11 +55,14 @@ def describe_agent(settings: Settings, ignore: Collection[str] = ()) -> Settings
     writes_code = isinstance(kind, type) and issubclass(kind, CodeAgent)
     if "model" not in ignore:
         _choose_model(agent, settings)
-    if writes_code or agent.keys() & _HOLD_AGENTS or settings.keys() & {"executor", *_EXECUTOR_KEYS}:
-        _choose_executor(agent, settings)
-    if writes_code:
-        usual = STANDARD if is_remote(agent["executor"]["name"]) else default_imports()
-        agent["imports"] = [*usual, *agent.get("imports", ())]
+    workspace = workspace_of(settings)
+    if workspace and not site_policy().fixes("workspace"):  # a policy gives it to each agent itself
+        agent["workspace"] = workspace
+    has_sandbox = writes_code or workspace or _has_file_tools(agent) or agent.keys() & _HOLD_AGENTS
+    if has_sandbox or settings.keys() & {"executor", *_EXECUTOR_KEYS}:
+        _choose_executor(agent, settings, has_workspace=bool(workspace))
+    if settings.get("no_checkpoints"):
+        agent["checkpoints"] = False
     if budget := _renamed(settings, _BUDGET_KEYS):
         agent.setdefault("budget", {}).update(budget)
     if settings.get("plan"):
@@ -96,12 +103,16 @@ def _default_model(settings: Settings) -> str:
     return "local"
 
 
-def _choose_executor(agent: Settings, settings: Settings) -> None:
+def _has_file_tools(agent: Settings) -> bool:
+    return any((tool["name"] if isinstance(tool, Mapping) else tool) == "files" for tool in agent.get("tools", ()))
+
+
+def _choose_executor(agent: Settings, settings: Settings, *, has_workspace: bool) -> None:
     executor = agent.setdefault("executor", {"name": "local"})
     if "executor" in settings:
         executor["name"] = settings["executor"]
     executor.update(_renamed(settings, _EXECUTOR_KEYS))
-    grant_files(executor, settings)
+    grant_files(executor, settings, has_workspace=has_workspace)
 
 
 def _renamed(settings: Settings, keys: Mapping[str, str]) -> Settings:

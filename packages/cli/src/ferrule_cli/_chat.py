@@ -10,6 +10,7 @@ from ferrule.errors import AgentError, ConfigurationError
 from ferrule.utils import did_you_mean
 from ferrule_cli._data_folder import data_folder
 from ferrule_cli._exit import ExitCode, explain, tell
+from ferrule_cli._fork import NOT_UNDONE, without_latest_task
 from ferrule_cli._inputs import MAX_TASK_BYTES, add_attachment_arguments, attached_file, decoded_task, load_image
 from ferrule_cli._outcome import command_for
 from ferrule_cli._parser import Handler
@@ -21,6 +22,7 @@ from ferrule_cli._stored import load_run
 
 _COMMANDS = {
     "/new": "forget the conversation and its variables",
+    "/undo": "take back the latest message, and what it did to the variables and the sandbox's files",
     "/image": "PATH: show the model an image with the next message",
     "/help": "this list",
     "/exit": "leave, as Ctrl-D does",
@@ -36,7 +38,7 @@ def chat(parser: argparse.ArgumentParser) -> Handler:
     parser.add_argument("--continue", dest="run_id", metavar="ID", help="go on from a stored run or chat")
     add_attachment_arguments(parser)
     add_agent_arguments(parser)
-    add_session_arguments(parser)
+    add_session_arguments(parser, begins_runs=True, continues_runs=True)
     return _talk
 
 
@@ -46,7 +48,8 @@ def _talk(args: argparse.Namespace) -> int:
         earlier = load_run(args.run_id, args)
         if earlier.pending:
             decide = command_for(["resume"], args.run_id, args)
-            raise ConfigurationError(f"The run {args.run_id!r} waits for approval: decide with `{decide}` first.")
+            wanted = "an answer" if earlier.pending.kind == "question" else "approval"
+            raise ConfigurationError(f"The run {args.run_id!r} waits for {wanted}: decide with `{decide}` first.")
         settings = settings_to_go_on(earlier, args)
     files, images = [attached_file(name) for name in args.file], [load_image(name) for name in args.image]
     settings["files"] = [*settings.get("files", ()), *files]
@@ -90,6 +93,8 @@ class _Chat:
         if word == "/new":
             self._run_id, self._files = None, self._settings["files"]
             tell("This is a new conversation.")
+        elif word == "/undo":
+            self._undo()
         elif word == "/image":
             self._images.append(load_image(rest.strip().strip("'\"").replace("\\ ", " ")))
             tell("The image goes with your next message.")
@@ -102,11 +107,22 @@ class _Chat:
             return self._send(line)
         return ExitCode.OK
 
+    def _undo(self) -> None:
+        if (store := self._session.agent.store) is None:
+            raise ConfigurationError("/undo needs a stored chat: leave out --no-store.")
+        if self._run_id is None:
+            raise ConfigurationError("There is no message to take back.")
+        self._run_id = without_latest_task(store, self._run_id)
+        if self._run_id is None:
+            self._files = self._settings["files"]
+        tell(f"Your latest message was taken back. {NOT_UNDONE}")
+
     def _send(self, message: str) -> ExitCode:
         task = describe_files(message, self._settings, self._files)
-        outcome = self._session.run(task, images=self._images or None, reset=not self._run_id, run_id=self._run_id)
+        options = {"reset": not self._run_id, "run_id": self._run_id, "allow_inexact": self._args.allow_inexact}
+        outcome = self._session.run(task, images=self._images or None, **options)
         self._run_id, self._files, self._images = outcome.run_id, [], []
-        return outcome.report(self._args, advise=outcome.pending is not None or not self._attended)
+        return self._session.report(outcome, advise=bool(outcome.requests) or not self._attended)
 
 
 def _next_line() -> str | None:

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from enum import IntEnum
 
-from ferrule.errors import AgentError, AgentInterrupted, ConfigurationError, RunPaused
+from ferrule.errors import AgentError, AgentInterrupted, ConfigurationError, InexactResume, RunPaused
 from ferrule.utils import printable
 from ferrule_cli._secrets import hide_secrets
 
@@ -37,6 +37,8 @@ def explain(error: BaseException) -> str:
     match error:
         case KeyboardInterrupt():
             return "Interrupted."
+        case InexactResume():
+            return str(error).replace("allow_inexact=True", "--allow-inexact")
         case AgentError() | ConfigurationError():
             return str(error)
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):

@@ -2,7 +2,9 @@
 
 from importlib.util import find_spec
 
+from ferrule.agents import CodeAgent
 from ferrule.executors import BASE_BUILTIN_MODULES
+from ferrule_cli._executors import is_remote
 
 STANDARD = [
     *("abc", "array", "base64", "binascii", "bisect", "bz2", "calendar", "cmath", "codecs", "collections.*"),
@@ -20,11 +22,30 @@ _NAMED_IN_PROMPT = ["csv", "json", "pathlib", "math", "statistics", "collections
 _LIBRARIES_NAMED_IN_PROMPT = ["numpy", "pandas", "matplotlib"]
 
 
+def allow_usual_imports(agent: CodeAgent, *, are_listed: bool) -> None:
+    """Confined code imports anything unless the user gave a list. Other code gets more than the library's basics."""
+    if not are_listed and _imports_anything(agent):
+        return
+    usual = STANDARD if is_remote(agent.executor_type) else default_imports()
+    agent.additional_authorized_imports = [*usual, *agent.additional_authorized_imports]
+    agent.authorized_imports = _for_prompt(sorted(set(agent.additional_authorized_imports)))
+
+
+def _imports_anything(agent: CodeAgent) -> bool:
+    if agent.executor is not None:
+        return False
+    executor = agent.create_python_executor()  # it starts nothing before its first block
+    try:
+        return getattr(executor, "imports_anything", False)
+    finally:
+        executor.cleanup()
+
+
 def default_imports() -> list[str]:
     return [*STANDARD, *(f"{name}.*" for name in DATA_LIBRARIES if find_spec(name))]
 
 
-def imports_for_prompt(authorized: list[str]) -> list[str]:
+def _for_prompt(authorized: list[str]) -> list[str]:
     """Of the defaults, only the common ones: every request carries this list, and a refused import shows all."""
     defaults = {*BASE_BUILTIN_MODULES, *default_imports()}
     libraries = [name for name in _LIBRARIES_NAMED_IN_PROMPT if {name, f"{name}.*"} & {*authorized}]

@@ -21,7 +21,7 @@ def add_attachment_arguments(parser: argparse.ArgumentParser) -> None:
 
 def take_task_from_lists(args: argparse.Namespace) -> None:
     """In `--tools a b "the task"` the list takes the task too. No name holds a space, so it can be told apart."""
-    for words in (args.tools, args.imports, args.plugins):
+    for words in (args.tools, args.imports, args.plugins, args.packages):
         if args.task is None and words and " " in words[-1].strip().replace(", ", ","):
             args.task = words.pop()
 

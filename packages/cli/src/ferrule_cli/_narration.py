@@ -3,8 +3,18 @@
 import json
 from collections.abc import Iterable
 from functools import partial
+from weakref import WeakKeyDictionary
 
-from ferrule.events import Event, ModelFinished, ModelStarted, RunStarted, StepStarted, ToolCall
+from ferrule.events import (
+    CodePrinted,
+    Event,
+    ModelFinished,
+    ModelStarted,
+    RunFinished,
+    RunStarted,
+    StepStarted,
+    ToolCall,
+)
 from ferrule.memory import ActionStep, FinalAnswerStep, MemoryStep, PlanningStep, SystemPromptStep, TaskStep
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
 from ferrule.monitoring import AgentLogger, LogLevel
@@ -12,6 +22,11 @@ from ferrule.utils import text_of, truncate_content
 
 LONGEST_ARGUMENTS = 2000
 LONGEST_RESULT = 4000
+
+_REMEMBERED = 100_000
+_RECOGNIZED_BY = 200
+# What each logger has shown of the blocks that are running, by their runs and agents.
+_printed: WeakKeyDictionary[AgentLogger, dict[tuple[str, tuple[str, ...]], str]] = WeakKeyDictionary()
 
 
 def narrate(event: Event, logger: AgentLogger) -> None:
@@ -32,6 +47,10 @@ def narrate(event: Event, logger: AgentLogger) -> None:
         case ToolCall() if logger.level >= LogLevel.INFO:
             as_json = partial(json.dumps, ensure_ascii=False, default=str)
             logger.log_as("text", f"{event.name} {text_of(event.arguments, LONGEST_ARGUMENTS, as_json)}", "Call")
+        case CodePrinted():
+            _show_prints(event, logger)
+        case RunFinished():
+            _take_printed(event, logger)
         case PlanningStep():
             logger.log_markdown(event.plan, "Plan")
         case ActionStep():
@@ -57,9 +76,29 @@ def replay_steps(steps: Iterable[MemoryStep], logger: AgentLogger) -> None:
         logger.on_event(step)
 
 
+def _show_prints(event: CodePrinted, logger: AgentLogger) -> None:
+    earlier = _take_printed(event, logger)
+    _printed.setdefault(logger, {})[event.run_id, event.path] = (earlier + event.text)[-_REMEMBERED:]
+    title = f"Output of {event.path[-1]}" if event.path else "" if earlier else "Output"
+    logger.log_as("text", truncate_content(event.text.removesuffix("\n"), LONGEST_RESULT), title)
+
+
+def _take_printed(event: Event, logger: AgentLogger) -> str:
+    return _printed.get(logger, {}).pop((event.run_id, event.path), "")
+
+
+def _unseen(observations: str, printed: str) -> str:
+    """Long prints have lost their middle on the way, and are known by their end."""
+    if printed in observations:
+        return observations.replace(printed, "", 1)
+    return observations.rpartition(printed[-_RECOGNIZED_BY:])[2]
+
+
 def _show_outcome(step: ActionStep, logger: AgentLogger) -> None:
-    if step.observations:
-        logger.log_as("text", truncate_content(step.observations, LONGEST_RESULT), "Output")
+    observations, title = step.observations or "", "Output"
+    if printed := _take_printed(step, logger).rstrip():
+        observations, title = _unseen(observations, printed).lstrip("\r\n"), ""
+    logger.log_as("text", truncate_content(observations, LONGEST_RESULT), title)
     if step.error:
         logger.log_error(str(step.error))
     usage = step.token_usage

@@ -2,7 +2,8 @@
 
 import keyword
 import re
-from collections.abc import Iterator
+from base64 import b64encode
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -10,13 +11,15 @@ from ferrule.agent_types import is_image
 from ferrule.errors import ToolDenied
 from ferrule.events import ToolCall
 from ferrule.memory import ActionStep, MemoryStep, PlanningStep, TaskStep
-from ferrule.stores import StoredRun
+from ferrule.stores import RunStore, StoredRun
 from ferrule.utils import encode_image_base64, printable, text_of
 from ferrule_cli._answers import library_of
 from ferrule_cli._front_ends import thought_of
+from ferrule_cli._saved_images import SavedImage, saved_images
 from ferrule_cli._transcript import children_by_position, numbered_steps, unfinished_block
 
 Json: TypeAlias = dict[str, Any]
+ReadBlob: TypeAlias = Callable[[str], bytes]
 
 MAX_VALUE_LENGTH = 1_000_000
 
@@ -27,9 +30,13 @@ _CAUTION = (
 )
 
 
-def notebook_of(run: StoredRun) -> Json:
-    """The run in the notebook format 4.5, ready for `json.dump`. Nothing is executed."""
-    cells = [_markdown("# A Ferrule run", _quoted(run.run_id), _CAUTION), *_cells(run), *_ending(run)]
+def notebook_of(run: StoredRun, store: RunStore | None = None) -> Json:
+    """The run in the notebook format 4.5, ready for `json.dump`. Nothing is executed.
+
+    Given the run's `store`, it also shows the image files that each step saved.
+    """
+    read_blob = store.blob_reader(run.run_id) if store else None
+    cells = [_markdown("# A Ferrule run", _quoted(run.run_id), _CAUTION), *_cells(run, read_blob), *_ending(run)]
     if any(cell["cell_type"] == "code" and "final_answer" in cell["source"] for cell in cells):
         cells.insert(1, _code(_FINAL_ANSWER, [], tags=["setup"]))
     executions = count(1)
@@ -48,27 +55,28 @@ def notebook_of(run: StoredRun) -> Json:
     return {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": cells}
 
 
-def _cells(run: StoredRun) -> Iterator[Json]:
+def _cells(run: StoredRun, read_blob: ReadBlob | None) -> Iterator[Json]:
+    images = saved_images(run, read_blob) if read_blob else {}
     children = children_by_position(run)
     prints = {record.key: record.data["logs"] for record in run.records if record.kind == "ran"}
     steps = numbered_steps(run)
     for position, step in enumerate(steps):
-        yield from _step_cells(step, prints.get(str(position)))
-        yield from _helper_cells(children.pop(position, []))
+        yield from _step_cells(step, prints.get(str(position)), images.get(position, []))
+        yield from _helper_cells(children.pop(position, []), read_blob)
     if (code := unfinished_block(run)) is not None:
         yield _markdown("### Unfinished step", _quoted(code))
     for position in sorted(children):  # of a step that has not finished, or of a team, which takes no steps itself
-        yield from _helper_cells(children[position])
+        yield from _helper_cells(children[position], read_blob)
 
 
-def _helper_cells(helpers: list[tuple[str, StoredRun]]) -> Iterator[Json]:
+def _helper_cells(helpers: list[tuple[str, StoredRun]], read_blob: ReadBlob | None) -> Iterator[Json]:
     for name, helper in helpers:
         yield _markdown("---", "## Helper", _quoted(name), "It had variables of its own.")
-        yield from _cells(helper)
+        yield from _cells(helper, read_blob)
         yield _markdown("End of the helper", _quoted(name), "---")
 
 
-def _step_cells(step: MemoryStep, prints: str | None) -> Iterator[Json]:
+def _step_cells(step: MemoryStep, prints: str | None, saved: list[SavedImage]) -> Iterator[Json]:
     match step:
         case TaskStep():
             images = {f"image-{n}.png": _bundle(image) for n, image in enumerate(step.task_images or (), 1)}
@@ -77,10 +85,10 @@ def _step_cells(step: MemoryStep, prints: str | None) -> Iterator[Json]:
         case PlanningStep():
             yield _markdown("### Plan", _quoted(step.plan))
         case ActionStep():
-            yield from _action_cells(step, prints)
+            yield from _action_cells(step, prints, saved)
 
 
-def _action_cells(step: ActionStep, prints: str | None) -> Iterator[Json]:
+def _action_cells(step: ActionStep, prints: str | None, saved: list[SavedImage]) -> Iterator[Json]:
     said = step.model_output or ""
     heading = [f"### Step {step.step_number}", _quoted(thought_of(said) if step.tool_calls else said)]
     source = step.code_action or "\n".join(map(_call_source, step.tool_calls or ()))
@@ -90,17 +98,18 @@ def _action_cells(step: ActionStep, prints: str | None) -> Iterator[Json]:
         yield _markdown(*heading, _quoted(source), _quoted(str(step.error)), _quoted(step.observations or ""))
     else:
         yield _markdown(*heading)
-        outputs = list(_outputs(step, (step.observations or "") if prints is None else prints))
+        outputs = list(_outputs(step, (step.observations or "") if prints is None else prints, saved))
         yield _code(source, outputs, tags=["raises-exception"] if step.error else [])
 
 
-def _outputs(step: ActionStep, prints: str) -> Iterator[Json]:
+def _outputs(step: ActionStep, prints: str, saved: list[SavedImage]) -> Iterator[Json]:
     if prints and (step.code_action or not step.is_final_answer):
         yield {"output_type": "stream", "name": "stdout", "text": printable(prints)}
     value = step.action_output
     for image in step.observations_images or ():
         if not (is_image(value) and image == value):
             yield {"output_type": "display_data", "metadata": {}, "data": _bundle(image)}
+    yield from ({"output_type": "display_data", "metadata": {}, "data": _file_bundle(image)} for image in saved)
     if value is not None:
         yield {"output_type": "execute_result", "metadata": {}, "data": _bundle(value)}
     if step.error:
@@ -126,6 +135,12 @@ def _bundle(value: Any) -> dict[str, str]:
         table = value.to_html(max_rows=60, max_cols=20, show_dimensions="truncate", escape=True)
         bundle["text/html"] = f'<div class="tex2jax_ignore mathjax_ignore">{printable(table)}</div>'
     return bundle
+
+
+def _file_bundle(image: SavedImage) -> dict[str, str]:
+    if image.content is None:
+        return {"text/plain": f"<{printable(image.name)}, left out to keep the notebook small>"}
+    return {image.media_type: b64encode(image.content).decode(), "text/plain": f"<{printable(image.name)}>"}
 
 
 def _call_source(call: ToolCall) -> str:

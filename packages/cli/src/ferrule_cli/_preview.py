@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ferrule.utils import printable
 from ferrule_cli._encodings import encoding_of
-from ferrule_cli._executors import executor_name, is_remote
+from ferrule_cli._executors import executor_name, is_remote, workspace_of
 from ferrule_cli._settings import Described, Settings, settings_of
 
 MAX_FILES = 5
@@ -44,7 +44,8 @@ def describe_files(task: str, args: Described, attached: Iterable[str] = ()) -> 
 def files_named(task: str, settings: Settings) -> dict[Path, str]:
     """The granted files that the task names, each with its path from the agent's folder."""
     folder = Path(settings.get("folder", os.curdir)).resolve()
-    names = [] if settings.get("no_folder") else _named_files(task, folder)[:MAX_FILES]
+    is_granted = not (settings.get("no_folder") or workspace_of(settings))  # a copy lacks ignored and secret files
+    names = _named_files(task, folder)[:MAX_FILES] if is_granted else []
     return {folder / name: name for name in names}
 
 

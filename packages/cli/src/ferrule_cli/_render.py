@@ -14,6 +14,12 @@ LONGEST_HIGHLIGHTED = 20_000  # lexers are slow on long input
 _TAIL_LENGTH = 2000
 _TITLE_STYLES = {"error": "bold red", "answer": "bold green"}
 _BODY_STYLES = {"error": "red", "note": "dim", "answer": "bold"}
+_DIFF_STYLES = {
+    r"(?m)^\+.*": "green",
+    r"(?m)^-.*": "red",
+    r"(?m)^@@ .*": "cyan",
+    r"(?m)^diff --git .*(\n(?!@@ |diff --git ).*)*": "bold default",
+}
 _EMPHASIS = r"(?m)^#{1,6} .*|\*\*[^*\n]+\*\*"
 
 
@@ -40,7 +46,10 @@ class RichRenderer:
             yield Text(f"{title}:", _TITLE_STYLES.get(kind, f"bold {ACCENT}"))
             yield "\n" if "\n" in text or kind == "code" else " "
         body = Text(text, _BODY_STYLES.get(kind, ""))
-        if len(text) <= LONGEST_HIGHLIGHTED:
+        if kind == "diff":
+            for pattern, style in _DIFF_STYLES.items():
+                body.highlight_regex(pattern, style)
+        elif len(text) <= LONGEST_HIGHLIGHTED:
             if kind == "code":
                 body = _highlighted(text)
             elif kind == "markdown":

@@ -2,14 +2,20 @@
 
 import argparse
 
-from ferrule.approvals import Verdict
-from ferrule.errors import ConfigurationError
+from ferrule.errors import ConfigurationError, StaleDecision
+from ferrule.monitoring import LogLevel
+from ferrule.snapshots import FileState
 from ferrule.stores import StoredRun
+from ferrule_cli._config_file import read_only
+from ferrule_cli._delivery import Delivery
+from ferrule_cli._executors import workspace_of
 from ferrule_cli._outcome import Outcome
 from ferrule_cli._parser import Handler
+from ferrule_cli._progress import Progress
+from ferrule_cli._requests import add_decision_arguments, decisions_of
 from ferrule_cli._session import METADATA_KEY, Session, add_session_arguments
 from ferrule_cli._settings import Settings, add_agent_arguments, overridden, settings_of
-from ferrule_cli._stored import load_run, store_url
+from ferrule_cli._stored import load_run, opened_store, store_url
 
 
 def resume(parser: argparse.ArgumentParser) -> Handler:
@@ -17,13 +23,11 @@ def resume(parser: argparse.ArgumentParser) -> Handler:
 
     The agent is as the run began with it, except for the flags given here. Keys are never stored: give yours again.
     """
-    parser.usage = "%(prog)s ID [--approve | --deny [REASON]] [OPTIONS]"
+    parser.usage = "%(prog)s ID [--approve | --deny [REASON] | --answer TEXT] [--request-id ID] [OPTIONS]"
     parser.add_argument("id", nargs="?", metavar="ID", help="as `ferrule runs` lists it")
-    decide = parser.add_mutually_exclusive_group().add_argument
-    decide("--approve", action="store_true", help="allow the one action that the run waits at")
-    decide("--deny", nargs="?", const="", metavar="REASON", help="refuse it; the model is told the reason")
+    add_decision_arguments(parser)
     add_agent_arguments(parser)
-    add_session_arguments(parser)
+    add_session_arguments(parser, begins_runs=False, continues_runs=True)
     return _go_on
 
 
@@ -31,13 +35,20 @@ def settings_to_go_on(run: StoredRun, args: argparse.Namespace) -> Settings:
     """Those that the run began with, under the flags. The store is the one in which it was found."""
     if args.no_store:
         raise ConfigurationError("A stored run goes on in its store: leave out --no-store.")
-    if isinstance(earlier := run.metadata.get(METADATA_KEY), dict):
+    if (earlier := _first_settings(run)) is not None:
         settings = overridden(earlier, args)
     elif args.config or args.model or args.model_type:
         settings = settings_of(args)
     else:
         raise ConfigurationError(
             f"The run {run.run_id!r} was started from Python: describe its agent with --config, or --model and --tools."
+        )
+    if workspace := FileState.of(run.snapshots()).workspace:
+        settings["workspace"] = workspace.source
+    elif workspace_of(settings):
+        raise ConfigurationError(
+            f"The run {run.run_id!r} holds no copy of a folder to go on in: begin a new one with --edit, and without "
+            "--no-checkpoints."
         )
     return settings | {"store": store_url(args)}
 
@@ -48,16 +59,33 @@ def _go_on(args: argparse.Namespace) -> int:
     if args.id is None:
         raise ConfigurationError("Name the run: `ferrule resume ID`. `ferrule runs` lists them.")
     run = load_run(args.id, args)
-    if (outcome := Outcome.of_stored(run)).has_answer:
-        return outcome.report(args)
-    verdict = _verdict(args)
-    if verdict is not None and run.pending is None:
-        raise ConfigurationError(f"The run {args.id!r} waits for no approval: leave out --approve and --deny.")
+    outcome = Outcome.of_stored(run)
+    if outcome.has_answer and not args.request_id and args.answer is None:
+        return _report_again(run, outcome, args)
+    try:
+        decisions = decisions_of(args, run)
+    except StaleDecision as error:
+        now = f"\n{outcome.problem()}{outcome.advice(args)}" if run.requests else ""
+        raise StaleDecision(f"{error}{now}") from None
     with Session(settings_to_go_on(run, args), args) as session:
-        return session.resume(args.id, verdict).report(args)
+        return session.report(session.resume(args.id, decisions))
 
 
-def _verdict(args: argparse.Namespace) -> Verdict | None:
-    if args.approve:
-        return Verdict.allow()
-    return None if args.deny is None else Verdict.deny(args.deny)
+def _report_again(run: StoredRun, outcome: Outcome, args: argparse.Namespace) -> int:
+    """A finished run needs no agent. Its files are saved once more, if they are no longer there."""
+    from ferrule_sandbox import Results
+
+    settings = overridden(_first_settings(run) or {}, args)
+    with opened_store(args) as store:
+        results = Results.of_stored_run(store, run.run_id)
+        config = settings.get("config") if results.files else None  # it may be long gone
+        output_dir = settings.get("output_dir") or read_only(config, "output_dir")
+        outcome.output = results.relocate(outcome.output)
+        delivery = Delivery(args, output_dir, Progress(LogLevel.OFF))
+        return delivery.deliver(outcome, results.files, results.changes, advise=True)
+
+
+def _first_settings(run: StoredRun) -> Settings | None:
+    """None for a run that was started from Python."""
+    settings = run.metadata.get(METADATA_KEY)
+    return settings if isinstance(settings, dict) else None

@@ -1,4 +1,4 @@
-"""Puts a plan or an action before the person, who lets it go ahead, edits it or turns it down."""
+"""Puts a plan, an action, a question or a diff before the person, and reads the reply."""
 
 import json
 import re
@@ -30,7 +30,16 @@ class Reviewer:
         with self._turn:
             if run := current_run.get():
                 run.stop.check()
-            return self._decide(request)
+            return self._answer(request) if request.kind == "question" else self._decide(request)
+
+    def confirm(self, question: str) -> bool:
+        self._keyboard.discard_typed()
+        while True:
+            match self._ask(f"{printable(question)} [y]es, [n]o:"):
+                case "y" | "yes", "":
+                    return True
+                case None | ("n" | "no", _):
+                    return False
 
     def review_plan(self, step: PlanningStep, agent: BaseAgent) -> None:
         self._progress.show("markdown", step.plan, "Plan")
@@ -45,6 +54,16 @@ class Reviewer:
                     tell("The plan was turned down, so none of it ran.")
                     agent.interrupt()
                     return
+
+    def _answer(self, request: ActionRequest) -> Verdict:
+        self._progress.show("text", str(request), f"Question from {'/'.join(request.path) or 'the agent'}")
+        self._keyboard.discard_typed()
+        answer: str | None = ""
+        while answer == "":
+            answer = self._keyboard.ask(f"Your answer (Ctrl-D {'for later' if self._can_pause else 'for none'}):")
+        if answer is not None:
+            return Verdict.reply(answer)
+        return Verdict.ask() if self._can_pause else Verdict.deny("nobody answered")
 
     def _decide(self, request: ActionRequest) -> Verdict:
         arguments = request.arguments

@@ -15,14 +15,14 @@ from ferrule_cli._settings import add_agent_arguments, settings_of
 def run(parser: argparse.ArgumentParser) -> Handler:
     """Solve one task.
 
-    The answer alone goes to standard output, and the steps to standard error.
+    The answer alone goes to standard output, and the steps to standard error. Files that the code makes are saved.
     """
     parser.usage = "%(prog)s [TASK] [OPTIONS]"
     parser.add_argument("task", nargs="?", metavar="TASK", help="what to do (default, or -: standard input)")
     parser.add_argument("--run-id", metavar="ID", help="the run's name in the store (default: a random one)")
     add_attachment_arguments(parser)
     add_agent_arguments(parser)
-    add_session_arguments(parser)
+    add_session_arguments(parser, begins_runs=True, continues_runs=False)
     return _solve
 
 
@@ -37,4 +37,4 @@ def _solve(args: argparse.Namespace) -> int:
     if args.plan and args.task in (None, "-") and not sys.stderr.isatty():
         raise ConfigurationError("--plan needs your reply: use a terminal, or give the task as an argument.")
     with Session(settings, args) as session:
-        return session.run(task, images=images or None, run_id=args.run_id).report(args)
+        return session.report(session.run(task, images=images or None, run_id=args.run_id))

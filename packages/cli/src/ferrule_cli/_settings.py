@@ -23,6 +23,7 @@ _PLAIN = (
     *("api_base", "api_key", "provider", "temperature", "max_tokens", "action_type", "instructions", "review_code"),
     *("planning_interval", "plan", "executor", "no_folder", "network", "timeout", "store", "no_store", "max_steps"),
     *("budget_tokens", "budget_cost", "budget_seconds", "context_tokens", "context_strategy"),
+    *("memory_mb", "packages", "no_checkpoints", "edit"),
 )
 _URLS = ("api_base", "store")
 _OF_ONE_PROVIDER = {"api_base", "provider", "model_options"}
@@ -52,13 +53,15 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
 
     code = parser.add_argument_group("what code may do").add_argument
     code("--executor", metavar="NAME", help="where code runs (default: local, a confined process)")
-    code("--imports", nargs="*", action="extend", metavar="MODULE", help="more modules that it may import, or '*'")
+    code("--imports", nargs="*", action="extend", metavar="MODULE", help="allow only these and the usual ones")
+    code("--packages", nargs="*", action="extend", metavar="REQUIREMENT", help="install these for it, as pip would")
     code("--folder", metavar="DIR", help="the folder whose files it reads (default: the current one)")
     code("--no-folder", action="store_true", default=None, help="keep that folder's files from it")
     code("--read", action="append", metavar="PATH", help="a further file or folder that it may read")
     code("--write", action="append", metavar="DIR", help="a folder that it may change")
     code("--network", action="store_true", default=None, help="let it use the network")
     code("--timeout", type=_amount, metavar="SECONDS", help="the time that one block may take")
+    code("--memory-mb", type=count, metavar="N", help="the memory that it may use (locally: half of the machine's)")
 
     limit = parser.add_argument_group("limits").add_argument
     limit("--max-steps", type=count, metavar="N", help="then the model gives its best answer (default: 20)")
@@ -68,9 +71,11 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     limit("--context-tokens", type=count, metavar="N", help="keep every request within this size")
     limit("--context-strategy", metavar="NAME", help="how: trim (default), window or summary")
 
-    storing = parser.add_argument_group("stored runs").add_mutually_exclusive_group()
-    add_store_argument(storing.add_argument)
-    storing.add_argument("--no-store", action="store_true", default=None, help="keep no record")
+    storing = parser.add_argument_group("stored runs")
+    where = storing.add_mutually_exclusive_group().add_argument
+    add_store_argument(where)
+    where("--no-store", action="store_true", default=None, help="keep no record")
+    storing.add_argument("--no-checkpoints", action="store_true", default=None, help="store no files or variables")
 
 
 def add_store_argument(add_argument: Callable[..., object]) -> None:
@@ -101,7 +106,7 @@ def overridden(settings: Mapping[str, Any], args: argparse.Namespace) -> Setting
     """These settings, changed by the flags that were given."""
     given = {name: value for name, value in vars(args).items() if value is not None}
     changes = {name: given[name] for name in _PLAIN if name in given} | _chosen_model(given)
-    changes |= {name: absolute(given[name]) for name in ("config", "folder") if name in given}
+    changes |= {name: absolute(given[name]) for name in ("config", "folder", "output_dir") if name in given}
     changes |= {name: [absolute(path) for path in given[name]] for name in ("read", "write") if name in given}
     changes |= {name: _names(given[name]) for name in ("tools", "plugins", "imports") if name in given}
     outdated = _outdated_by(changes, settings)

@@ -29,16 +29,17 @@ def runs(parser: argparse.ArgumentParser) -> Handler:
     )
     parser.add_argument("ids", nargs="*", metavar="ID", help="the runs to delete")
     parser.add_argument("-n", "--limit", type=count, metavar="N", help="list only the latest N")
-    _add_shared_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    _add_store_arguments(parser)
     add_prune_arguments(parser)
     return _runs
 
 
 def show(parser: argparse.ArgumentParser) -> Handler:
     """Print a stored run: its steps, and how it ended."""
-    parser.add_argument("id", metavar="ID", help="as `ferrule runs` lists it")
+    add_run_arguments(parser)
     parser.add_argument("-v", "--verbose", action="store_true", help="the system prompt too")
-    _add_shared_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
     return _show
 
 
@@ -48,24 +49,28 @@ def store_url(args: argparse.Namespace) -> str:
     return chosen or default_store()
 
 
+def opened_store(args: argparse.Namespace) -> closing[RunStore]:
+    return closing(open_store(store_url(args)))
+
+
 def load_run(run_id: str, args: argparse.Namespace) -> StoredRun:
-    with _opened(args) as store:
+    with opened_store(args) as store:
         return store.load(run_id)
 
 
-def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", help="as `ferrule runs` lists it")
+    _add_store_arguments(parser)
+
+
+def _add_store_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser.add_argument)
     parser.add_argument("--config", metavar="FILE", help="use the store that this file names")
 
 
-def _opened(args: argparse.Namespace) -> closing[RunStore]:
-    return closing(open_store(store_url(args)))
-
-
 def _runs(args: argparse.Namespace) -> int:
     if args.action == "prune":
-        with _opened(args) as store:
+        with opened_store(args) as store:
             return prune(store, args)
     if has_prune_arguments(args):
         raise ConfigurationError("--older-than, --include-paused and --dry-run are only for `ferrule runs prune`.")
@@ -75,7 +80,7 @@ def _runs(args: argparse.Namespace) -> int:
 def _list(args: argparse.Namespace) -> int:
     if args.ids:
         raise ConfigurationError("`ferrule runs list` takes no id: use `ferrule show ID` for one run.")
-    with _opened(args) as store:
+    with opened_store(args) as store:
         summaries = store.runs()[: args.limit]
     if args.json:
         print_json(summaries)
@@ -105,7 +110,7 @@ def _delete(args: argparse.Namespace) -> int:
     if not args.ids:
         raise ConfigurationError("Name the runs to delete: `ferrule runs delete ID...`.")
     code = ExitCode.OK
-    with _opened(args) as store:
+    with opened_store(args) as store:
         for run_id in dict.fromkeys(args.ids):
             try:
                 store.delete(run_id)

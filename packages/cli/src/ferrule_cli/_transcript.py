@@ -1,6 +1,7 @@
 """Shows the steps of a stored run, with those of each sub-agent or team member where it was called."""
 
 from collections import defaultdict
+from itertools import count
 
 from ferrule.events import ToolCall
 from ferrule.memory import ActionStep, MemoryStep, NoteStep, TaskStep
@@ -16,9 +17,10 @@ def show_steps(run: StoredRun, logger: AgentLogger, path: tuple[str, ...] = ()) 
         for name, child in children.pop(position, ()):
             show_steps(child, logger, (*path, name))
 
+    in_all = count(1)
     for position, step in enumerate(numbered_steps(run)):
         if isinstance(step, ActionStep):
-            _show_action(step, logger, path)
+            _show_action(step, next(in_all), logger, path)
         show_children(position)
         _show_rest(step, logger, path)
     _show_unfinished_block(run, logger, path)
@@ -26,8 +28,9 @@ def show_steps(run: StoredRun, logger: AgentLogger, path: tuple[str, ...] = ()) 
         show_children(position)
 
 
-def _show_action(step: ActionStep, logger: AgentLogger, path: tuple[str, ...]) -> None:
-    logger.log_rule(": ".join([*path[-1:], f"Step {step.step_number}"]))
+def _show_action(step: ActionStep, in_all: int, logger: AgentLogger, path: tuple[str, ...]) -> None:
+    for_fork = "" if in_all == step.step_number else f" ({in_all} of the conversation)"
+    logger.log_rule(": ".join([*path[-1:], f"Step {step.step_number}{for_fork}"]))
     said = step.model_output or ""
     logger.log_markdown(thought_of(said) if step.tool_calls else said)
     for call in step.tool_calls or ():

@@ -11,4 +11,7 @@ def register_commands() -> Factories:
         "resume": "ferrule_cli._resume:resume",
         "runs": "ferrule_cli._stored:runs",
         "show": "ferrule_cli._stored:show",
+        "diff": "ferrule_cli._changes:diff",
+        "apply": "ferrule_cli._changes:apply",
+        "fork": "ferrule_cli._fork:fork",
     }
