@@ -139,3 +139,27 @@ def test_bad_usage_writes_nothing(words, message, capsys):
     assert [path.name for path in Path().iterdir()] == ["runs.db"]
     assert main(["export", "--notebook", "--run", "r", "--store", STORE]) == 0
     nbformat.validate(nbformat.reads(capsys.readouterr().out, as_version=4))
+
+
+def test_each_block_shows_the_image_files_as_it_saved_them():
+    def save(name, colour):
+        return f"from PIL import Image\nImage.new('RGB', (3, 2), {colour!r}).save({name!r})\n"
+
+    helper = agent(code(save("own.png", "green") + "final_answer(1)"), name="painter")
+    blocks = [
+        save("chart.png", "red") + "open('big.png', 'wb').write(bytes(10_000_001))\nprint('drawn')",
+        "open('notes.svg', 'w').write('<svg/>')\npainter('Paint')\nprint('no image')",
+        save("chart.png", "blue") + "final_answer('done')",
+    ]
+    with agent(*map(code, blocks), managed_agents=[helper]) as solver:
+        solver.run("Draw", run_id="r")
+    shown = [
+        [each.data for each in cell.outputs if each.output_type == "display_data"] for cell in code_cells(exported())
+    ]
+    assert [[pixels(bundle)[:3] for bundle in cell if "image/png" in bundle] for cell in shown] == [
+        [b"\xff\0\0"],
+        [],
+        [b"\0\x80\0"],
+        [b"\0\0\xff"],
+    ]
+    assert shown[0][0] == {"text/plain": "<big.png, left out to keep the notebook small>"}

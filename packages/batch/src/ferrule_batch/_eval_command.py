@@ -25,6 +25,7 @@ def command(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], i
     add("--compare", nargs=2, metavar=("A", "B"), help="run nothing, and compare these two results files")
     add("--html", metavar="FILE", help="also write a report as one web page")
     add("--csv", metavar="FILE", help="also write the results for a spreadsheet")
+    add("--output-dir", metavar="DIR", help="keep the files that each task makes, in a directory of its own here")
 
     reading = parser.add_argument_group("the file of tasks").add_argument
     for role, names in USUAL_NAMES.items():

@@ -58,6 +58,7 @@ def evaluate(
     tasks = tasks if isinstance(tasks, TaskSet) else TaskSet(tasks)
     refuse_to_overwrite(out := Path(out).expanduser(), [tasks.path] if tasks.path else [])
     with ResultsFile(out) as file, Job(agent, scorer, conversations) as job:
+        _warn_of_copied(job.agent, out, tasks.path)
         if job.scoring.needs_expected:
             tasks.require_expected()
         finished = _finished(file, tasks, job.settings, retry_failed)
@@ -69,6 +70,14 @@ def evaluate(
             results = chosen.run(job, to_run, concurrency)
             _record(results, file, pending, digest(job.settings), len(finished), progress)
         return summarize(result for result in file if result.id in tasks.digests)
+
+
+def _warn_of_copied(agent: BaseAgent, *paths: Path | None) -> None:
+    """Both the tasks and the results hold the expected answers."""
+    workspace = getattr(agent, "workspace", None)
+    for path in paths:
+        if workspace and path and path.resolve().is_relative_to(workspace):
+            warnings.warn(f"The agent's code may read the expected answers: {path} is in its workspace.", stacklevel=3)
 
 
 def _finished(file: ResultsFile, tasks: TaskSet, settings: Settings, retry_failed: bool) -> set[str]:

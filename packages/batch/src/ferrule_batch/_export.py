@@ -51,7 +51,7 @@ def export(
 
 def export_notebook(store_url: str, run_id: str, out: StrPath | BinaryIO) -> None:
     with closing(open_store(store_url)) as store:
-        notebook = notebook_of(store.load(run_id))
+        notebook = notebook_of(store.load(run_id), store)
     with _writing(out, [store_url]) as file:
         file.write(f"{json.dumps(notebook, indent=1)}\n".encode())
 

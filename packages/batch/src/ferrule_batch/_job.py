@@ -4,11 +4,13 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, Protocol, Self
 
 from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError
 from ferrule.utils import truncate_content
+from ferrule_batch._outputs import refuse_if_readable, save_outputs
 from ferrule_batch._results import Result
 from ferrule_batch._scoring import Scorer, Scoring, with_absolute_path
 from ferrule_batch._settings import settings_of
@@ -48,6 +50,11 @@ class Job:
             self.settings = settings_of(agent, self.scoring)
             agent.plugins.append(self._watcher)
             undo.callback(agent.plugins.remove, self._watcher)
+            self._output_dir = agent.output_dir
+            if self._output_dir:
+                refuse_if_readable(self._output_dir, agent)
+                agent.output_dir = None  # it would mix the files of all the tasks
+                undo.callback(setattr, agent, "output_dir", self._output_dir)
             self._undo = undo.pop_all()
         return self
 
@@ -61,6 +68,8 @@ class Job:
         try:
             answer = self.agent.run(**_arguments(task), run_id=run_id, return_full_result=False)
             result = self._row(task, trace.state, _shortened(answer))
+            if self._output_dir:  # the run's id keeps a retry, or another job, from using the same directory
+                result.output_dir = save_outputs(self.agent, Path(self._output_dir, f"{task.number}-{run_id[:8]}"))
         except (Exception, SystemExit) as error:
             result = self.failure(task, _describe(error))
             result.state = "failed" if trace.state == "success" else trace.state

@@ -39,6 +39,7 @@ class Result:
     run_id: str | None = None
     settings: str = ""
     conversations: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    output_dir: str | None = None
 
 
 _NAMES = {each.name for each in fields(Result)}

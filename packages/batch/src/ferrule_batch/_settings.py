@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ferrule.agents import ToolCallingAgent
 from ferrule.usage import Budget
 from ferrule.utils import truncate_content, without_secrets
 from ferrule_batch._files import replacing
@@ -17,9 +18,10 @@ Settings = dict[str, Any]
 
 _OF_AN_AGENT = (
     *("instructions", "max_steps", "planning_interval", "context_tokens", "context_strategy", "budget", "review_code"),
-    *("executor_type", "executor_kwargs", "additional_authorized_imports", "max_print_outputs_length", "plugins"),
+    *("workspace", "additional_authorized_imports", "max_print_outputs_length", "plugins"),
     *("final_answer_checks", "provide_run_summary", "limit", "on_limit", "on_error", "default", "samples", "key"),
 )
+_OF_A_SANDBOX = ("executor_type", "executor_kwargs")
 # These may well change between two calls, and change no answer.
 _INCIDENTAL = {"requests_per_minute", "retry", "timeout", "folder", "env", "client_kwargs"}
 
@@ -59,15 +61,23 @@ def _beside(results: Path) -> Path:
 
 def _of_agent(agent: Any) -> Settings:
     templates = getattr(agent, "prompt_templates", None)
+    names = _OF_AN_AGENT if _has_no_sandbox(agent) else (*_OF_AN_AGENT, *_OF_A_SANDBOX)
     return {
         "agent": type(agent).__name__,
         "model": _of_model(agent.model) if hasattr(agent, "model") else None,
-        **{name: _stable(getattr(agent, name, None)) for name in _OF_AN_AGENT},
+        **{name: _stable(getattr(agent, name, None)) for name in names},
         "tools": list(getattr(agent, "tools", ())) or None,
         "prompt": digest(prompt, _stable(templates)) if (prompt := getattr(agent, "system_prompt", "")) else None,
         "helpers": [[label, each.name] for label, each in getattr(agent, "managed_agents", {}).items()] or None,
         "helper": {label: _of_agent(each) for label, each in getattr(agent, "managed_agents", {}).items()},
     }
+
+
+def _has_no_sandbox(agent: Any) -> bool:
+    """Such an agent has an executor's options and never uses them."""
+    if not isinstance(agent, ToolCallingAgent):
+        return False
+    return not (agent.workspace or any(tool.in_sandbox for tool in agent.tools.values()))
 
 
 def _of_model(model: Any) -> Settings:
