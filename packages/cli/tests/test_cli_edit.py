@@ -91,6 +91,15 @@ def test_a_paused_edit_is_resumed_from_any_folder(ferrule, server, model, folder
     assert (result["output"], result["changes"], (folder / APP).read_text()) == (NEW, ["calc.py"], OLD)
 
 
+@pytest.mark.parametrize(("step", "text"), [(0, OLD), (1, NEW)])
+def test_a_fork_has_the_copy_as_it_was_then(ferrule, server, model, step, text):
+    server.queue(code(FIXING), code("open('calc.py', 'w').close()\nfinal_answer(1)"))
+    ferrule("run", "Fix", "--edit", "--run-id", "r", *model)
+    ferrule("fork", "r", "--step", step, "--new-id", "f")
+    server.queue(code("final_answer(open('calc.py').read())"))
+    assert ferrule("resume", "f").out == text
+
+
 def test_a_run_from_python_keeps_its_workspace(ferrule, model, monkeypatch):
     monkeypatch.setenv("FERRULE_STORE", store := "sqlite:///../runs.db")
     script = ScriptedModel([code(FIXING), code("final_answer(ask_user('Done?'))")])

@@ -192,3 +192,13 @@ def test_prints_show_while_the_block_runs_and_ctrl_c_keeps_earlier_files(start, 
     screen.child.send(CTRL_C)
     assert (screen.finish(), screen.emulator.title) == (130, "")
     assert (folder / "ferrule-output" / "a.txt").read_text() == "made"
+
+
+def test_ctrl_c_at_a_diff_applies_nothing_and_loses_nothing(start, server, folder, ferrule):
+    server.queue(code("open('new.txt', 'w').write('made')\nfinal_answer('added')"))
+    screen = start("run", "Go", "--edit", "--json", "--run-id", "r")
+    screen.reply("[n]o:", CTRL_C)
+    assert (screen.finish(), (folder / "new.txt").exists()) == (130, False)
+    assert ("`ferrule apply r`" in screen.text, '"run_id": "r"' in screen.text) == (True, True)
+    ferrule("apply", "r")
+    assert (folder / "new.txt").read_text() == "made"

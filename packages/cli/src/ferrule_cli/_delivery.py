@@ -63,10 +63,12 @@ class Delivery:
         if not self._args.json:
             outcome.report(self._args, advise=advise)
         _list_saved(outcome.files)
-        if changes is not None and outcome.changes:
-            self._offer(outcome, changes)
-        if self._args.json:
-            outcome.report(self._args, advise=advise)
+        try:
+            if changes is not None and outcome.changes:
+                self._offer(outcome, changes)
+        finally:
+            if self._args.json:
+                outcome.report(self._args, advise=advise)
         return outcome.exit_code
 
     def _save(self, outcome: Outcome, files: Files, changes: Changes | None) -> None:

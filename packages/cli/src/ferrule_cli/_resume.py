@@ -3,6 +3,7 @@
 import argparse
 
 from ferrule.errors import ConfigurationError, StaleDecision
+from ferrule.memory import ActionStep
 from ferrule.monitoring import LogLevel
 from ferrule.snapshots import FileState
 from ferrule.stores import StoredRun
@@ -16,6 +17,7 @@ from ferrule_cli._requests import add_decision_arguments, decisions_of
 from ferrule_cli._session import METADATA_KEY, Session, add_session_arguments
 from ferrule_cli._settings import Settings, add_agent_arguments, overridden, settings_of
 from ferrule_cli._stored import load_run, opened_store, store_url
+from ferrule_cli._transcript import unfinished_block
 
 
 def resume(parser: argparse.ArgumentParser) -> Handler:
@@ -45,7 +47,7 @@ def settings_to_go_on(run: StoredRun, args: argparse.Namespace) -> Settings:
         )
     if workspace := FileState.of(run.snapshots()).workspace:
         settings["workspace"] = workspace.source
-    elif workspace_of(settings):
+    elif workspace_of(settings) and _has_acted(run):
         raise ConfigurationError(
             f"The run {run.run_id!r} holds no copy of a folder to go on in: begin a new one with --edit, and without "
             "--no-checkpoints."
@@ -83,6 +85,10 @@ def _report_again(run: StoredRun, outcome: Outcome, args: argparse.Namespace) ->
         outcome.output = results.relocate(outcome.output)
         delivery = Delivery(args, output_dir, Progress(LogLevel.OFF))
         return delivery.deliver(outcome, results.files, results.changes, advise=True)
+
+
+def _has_acted(run: StoredRun) -> bool:
+    return unfinished_block(run) is not None or any(isinstance(step, ActionStep) for step in run.steps)
 
 
 def _first_settings(run: StoredRun) -> Settings | None:
