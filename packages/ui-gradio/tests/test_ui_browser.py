@@ -334,3 +334,93 @@ def test_the_command_serves_loopback_and_calls_nobody(visit, expect, tmp_path):
         finally:
             process.kill()
     assert (process.returncode, errors) == (0, "Only this computer can reach it. Ctrl-C stops it.\n")
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay(paid):
+    @tool(requires_approval=True)
+    def pay(euros: int) -> None:
+        """Pay a bill."""
+        paid.append(euros)
+
+    return pay
+
+
+def test_the_second_half_of_a_double_click_decides_nothing(serve, visit, expect, pay, paid, tmp_path):
+    script = [tool_call("pay", euros=10), tool_call("pay", euros=9000), tool_call("final_answer", answer="Done")]
+    url = serve(ToolCallingAgent([pay], ScriptedModel(script), store=f"sqlite:///{tmp_path}/runs.db"))[1]
+    page = visit(url)
+    editor = page.locator("#editor textarea")
+    send(page, "Pay")
+    expect(editor).to_have_value(re.compile("10"))
+    page.get_by_role("button", name="Approve", exact=True).dblclick(delay=60)
+    expect(editor).to_have_value(re.compile("9000"))
+    page.reload()
+    expect(editor).to_have_value(re.compile("9000"))
+    page.get_by_role("button", name="Approve", exact=True).dispatch_event("click", {"detail": 2})
+    expect(page.locator(".toast-body")).to_contain_text("already been decided")
+    assert paid == [10]
+
+
+def test_calls_that_wait_together_are_listed_and_a_stale_tab_catches_up(serve, visit, expect, pay, paid, tmp_path):
+    script = [[tool_call("pay", euros=euros) for euros in (1, 2, 3)], tool_call("final_answer", answer="Paid")]
+    url = serve(ToolCallingAgent([pay], ScriptedModel(script), store=f"sqlite:///{tmp_path}/runs.db"))[1]
+    page = visit(url)
+    send(page, "Pay")
+    expect(page.locator(".fr-others pre")).to_have_text(["pay(euros=2)", "pay(euros=3)"])
+    (stale := page.context.new_page()).goto(url)
+    expect(stale.locator(".fr-others pre")).to_have_count(2)
+    click(page, "Deny")
+    expect(page.locator(".fr-others pre")).to_have_text(["pay(euros=3)"])
+    click(stale, "Approve all")
+    expect(stale.locator(".toast-body")).to_contain_text("already been decided")
+    expect(stale.locator(".fr-others pre")).to_have_count(1)
+    assert paid == []
+    click(stale, "Approve all")
+    expect(stale.locator(".fr-answer")).to_have_text("Paid")
+    assert sorted(paid) == [2, 3]
+
+
+def test_prints_a_question_a_plot_files_and_a_fork(serve, visit, expect, tmp_path):
+    release = threading.Event()
+
+    @tool
+    def hold() -> None:
+        """Wait."""
+        release.wait(200)
+
+    plot = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.savefig('chart.png', dpi=50)\nplt.show()"
+    script = [
+        code("import time\nprint('working')\ntime.sleep(2)\nhold()\ncity = ask_user('Which <b>city</b>?')"),
+        code(f"{plot}\ncity += '!'\nopen('city.txt', 'w').write(city)\nfinal_answer('chart.png')"),
+        code("import os\nfinal_answer(f'{city} {os.listdir()}')"),
+    ]
+    options = {"store": f"sqlite:///{tmp_path}/runs.db", "executor_kwargs": {"timeout_seconds": 200}}
+    page = visit(serve(CodeAgent([hold, "ask_user"], ScriptedModel(script), **options))[1])
+    send(page, "Plot it")
+    expect(page.locator("[class*=fr-live] .fr-output")).to_have_text("working")
+    release.set()
+    expect(page.locator(".fr-question")).to_contain_text("Which <b>city</b>?")
+    page.get_by_placeholder("Your answer").fill("Oslo")
+    click(page, "Answer")
+
+    def downloaded(name):
+        return page.request.get(page.locator(f"#chat a[download='{name}']").first.get_attribute("href")).body()
+
+    assert (downloaded("city.txt"), downloaded("chart.png")[:4]) == (b"Oslo!", b"\x89PNG")
+    expect(page.locator("#stop")).to_be_hidden()
+    expect(page.locator("#chat img")).to_have_count(1)
+
+    asked = []
+    page.on("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
+    page.get_by_role("button", name="Fork from here").first.click()
+    expect(page.locator("#history label")).to_have_text(["Fork: Plot it", "Plot it"])
+    expect(page.locator(".fr-note")).to_contain_text("stay made")
+    assert "stay made" in asked[0]
+    click(page, "Resume")
+    expect(page.locator(".fr-answer")).to_have_text("Oslo []")

@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -293,3 +294,86 @@ def test_upload_file(tmp_path):
     for given, types, problem in ((file, [".pdf"], "one of .pdf"), (None, None, "no file"), (large, None, "100 MB")):
         status, log = ui.upload_file(given, [], types)
         assert (problem in status.value, log) == (True, [])
+
+
+def downloads(conversation):
+    contents = (each.content for each in conversation.transcript.messages() if not isinstance(each.content, str))
+    paths = [Path(each["path"] if isinstance(each, dict) else each.path) for each in contents]
+    return [(path.name, path.read_bytes()) for path in paths]
+
+
+def test_results_are_offered_once_also_after_a_restart_and_a_later_answer_can_name_one(host, store):
+    make = "from pathlib import Path\nPath('out').mkdir()\n(file := Path('out/a.txt')).write_text('one')"
+    script = [code(f"{make}\nfinal_answer(file)"), code("final_answer(file)")]
+    agent = CodeAgent([], ScriptedModel(script), store=store)
+    first = say(host(agent), ADA, "Make")
+    assert downloads(first) == downloads((server := host(agent)).find(ADA, first.id)) == [("out_a.txt", b"one")]
+    assert downloads(say(server, ADA, "Again", first.id))[1:] == [("a.txt", b"one")]
+
+
+def test_a_failed_task_offers_what_fits_and_names_the_rest(host, monkeypatch):
+    monkeypatch.setattr("ferrule_ui_gradio._outputs.MAX_FILES", 1)
+    script = [code("for name in ('a', 'bb'): open(name, 'w').write(name)"), ModelError("Down.")]
+    chat = say(host(CodeAgent([], ScriptedModel(script))), ADA, "Make")
+    assert (downloads(chat), shown(chat, "note")[0].endswith(": bb")) == ([("a", b"a")], True)
+
+
+def test_a_workspaces_changes_come_as_a_diff(host, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    written(project / "a.txt", "old\n")
+    model = ScriptedModel([code("open('a.txt', 'w').write('new\\n')\nfinal_answer(1)")])
+    chat = say(host(CodeAgent([], model, workspace=project)), ADA, "Fix")
+    assert b"-old\n+new\n" in dict(downloads(chat))["changes.diff"]
+
+
+def test_a_decision_that_another_server_has_made_changes_nothing(host, pay, paid, store, monkeypatch):
+    monkeypatch.setattr("ferrule_ui_gradio._conversation.PATIENCE_SECONDS", 0)
+    agent = CodeAgent([pay], ScriptedModel([code("pay(10)\npay(9000)")]), store=store)
+    (chat := say(host(agent), ADA, "Pay")).wait(200)
+    for each in (host(agent).find(ADA, chat.id), chat):
+        assert each.decide(each.question.id, True, each.question.text, "")
+        each.wait(200)
+    assert (paid, chat.question.request.arguments) == ([10], {"euros": 9000})
+    assert "already been decided" in shown(chat, "note")[-1]
+
+
+def test_a_question_goes_to_the_visitor_though_the_agent_has_an_approver(host):
+    model = ScriptedModel([code("final_answer(ask_user('Where?'))")])
+    chat = say(host(CodeAgent(["ask_user"], model, approver=lambda request: True)), ADA, "Go")
+    with pytest.raises(ConfigurationError, match="answer is empty"):
+        chat.decide(chat.question.id, True, " ", "")
+    chat.decide(chat.question.id, True, "Oslo", "")
+    assert shown(settled(chat), "answer") == ["Oslo"]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_inexact_resume_goes_on_only_if_the_visitor_says_so(host, store):
+    block = "import os\nitems = (each for each in [os.getpid()] * 2)\nprint(next(items))\nfinal_answer(1)"
+    agent = CodeAgent([], ScriptedModel([code(block), code("final_answer('went on')")]), store=store)
+    first = say(server := host(agent), ADA, "Count")
+    server.close()
+    chat = say(server := host(agent), ADA, "Again", first.id)
+    assert (chat.question.title, "items" in chat.question.detail) == ("Go on anyway?", True)
+    chat.decide(chat.question.id, False, "", "")
+    assert (chat.state, chat.question, len(agent.model.requests)) == ("success", None, 1)
+    say(server, ADA, "Again", chat.id).decide(chat.question.id, True, "", "")
+    assert shown(settled(chat), "answer") == ["1", "went on"]
+
+
+def test_a_fork_counts_through_all_tasks_is_its_visitors_and_keeps_the_uploads(host, store, tmp_path):
+    script = [*(code(f"x = {number}\nfinal_answer(x)") for number in (1, 2, 3)), code("final_answer(x)"), read_upload]
+    server = host(CodeAgent([], ScriptedModel(script), store=store))
+    chat = say(server, ADA, "One", files=[written(tmp_path / "a.txt", "kept")])
+    for task in ("Two", "Three"):
+        say(server, ADA, task, chat.id)
+    keys = re.findall('fr-fork" value="(.*?)"', str([each.content for each in chat.transcript.messages()]))
+    for visitor, key, problem in ((BOB, keys[1], "not here"), (ADA, "1", "not in the store")):
+        with pytest.raises(ConfigurationError, match=problem):
+            server.fork(visitor, chat.id, key)
+    fork = server.fork(ADA, chat.id, keys[1])
+    server.delete(ADA, chat.id)
+    for task in ("Tell", "Read"):
+        say(server, ADA, task, fork.id)
+    assert shown(fork, "answer") == ["1", "2", "2", "kept"]
+    server.delete(ADA, fork.id)
+    assert not fork.uploads.folder.exists()

@@ -141,4 +141,4 @@ class LiteLLMRouterModel(LiteLLMModel):
         return {**deployment, "litellm_params": {**timeout, **markers, **parameters}}
 
     def _routes(self) -> list[Mapping[str, Any]]:
-        return [each["litellm_params"] for each in self.client.get_model_list(self.model_id) or ()]
+        return [each["litellm_params"] for each in self.model_list if each["model_name"] == self.model_id]

@@ -4,17 +4,21 @@ import hashlib
 import re
 import secrets
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ferrule.errors import ConfigurationError
-from ferrule_ui_gradio._conversation import Conversation, Setup
+from ferrule.memory import ActionStep
+from ferrule_ui_gradio import _messages as messages
+from ferrule_ui_gradio._conversation import FORK_MARK, Conversation, Setup, family_of
 
 MAX_RUNNING = 16
 MAX_RUNNING_EACH = 4
 MAX_SANDBOXES = 32
 MAX_IN_MEMORY = 1000
 MAX_LISTED = 100
+CALLS_STAY_MADE = "Tool calls that were already made stay made: a fork does not undo them."
 
 
 def new_key() -> str:
@@ -46,10 +50,13 @@ class Conversations:
         found = {run.run_id: (run.updated, run.task) for run in self._store.runs()} if self._store else {}
         found |= {each.id: (each.updated, each.title) for each in list(self._known.values())}
         own = sorted(((*found[run_id], run_id) for run_id in found if run_id.startswith(visitor)), reverse=True)
-        return [(title, run_id) for _, title, run_id in own[:MAX_LISTED]]
+        return [
+            (title if run_id == family_of(run_id) else f"Fork: {title}", run_id)
+            for _, title, run_id in own[:MAX_LISTED]
+        ]
 
     def find(self, visitor: str, run_id: str) -> Conversation:
-        if re.fullmatch(re.escape(visitor) + "[0-9a-f]{12}", run_id):
+        if re.fullmatch(re.escape(visitor) + f"[0-9a-f]{{12}}({FORK_MARK}[0-9a-f]{{12}})?", run_id):
             with self._lock:
                 if run_id not in self._known and self._is_stored(run_id) and self._store:
                     restored = Conversation(run_id, self._setup)
@@ -75,6 +82,19 @@ class Conversations:
             self._known[conversation.id] = conversation
             self._make_room()
 
+    def fork(self, visitor: str, run_id: str, step_key: str) -> Conversation:
+        """A new conversation, as this one was after the step with that `key_of`."""
+        self.find(visitor, run_id)
+        steps = self._store.load(run_id).steps if self._store else []
+        keys = [messages.key_of(step) for step in steps if isinstance(step, ActionStep)]
+        if step_key not in keys:
+            raise ConfigurationError("That step is not in the store, as it did not finish: fork from another.")
+        new_id = family_of(run_id) + FORK_MARK + secrets.token_hex(6)
+        fork = self.find(visitor, self._setup.agent.fork(run_id, keys.index(step_key) + 1, new_id=new_id))
+        fork.updated = time.time()
+        fork.transcript.add([messages.note(f"This is a fork, and the original is as it was. {CALLS_STAY_MADE}")])
+        return fork
+
     def delete(self, visitor: str, run_id: str) -> None:
         with self._lock:
             conversation = self.find(visitor, run_id)
@@ -83,7 +103,8 @@ class Conversations:
             if self._store and self._is_stored(run_id):
                 self._store.delete(run_id)
             self._known.pop(run_id).release()
-            if conversation.uploads:
+            ids = [*self._known, *(run.run_id for run in (self._store.runs() if self._store else ()))]
+            if conversation.uploads and family_of(run_id) not in map(family_of, ids):
                 conversation.uploads.delete()
 
     def close(self) -> None:

@@ -43,6 +43,10 @@ def tag(name: str, *children: Html, kind: str = "") -> Html:
     return Html(f"<{name}{attributes}>{''.join(children)}</{name}>")
 
 
+def button(label: str, value: str, kind: str) -> Html:
+    return Html(f'<button class="fr-{kind}" value="{text(value)}">{text(label)}</button>')
+
+
 def block(*children: Html, kind: str) -> str:
     """A whole message."""
     return tag("div", *children, kind=kind).translate(_AS_ENTITIES)

@@ -1,6 +1,7 @@
 """Steps and answers as chat messages."""
 
 import io
+import mimetypes
 import re
 import sys
 import tempfile
@@ -53,8 +54,9 @@ def plan_message(step: PlanningStep) -> gr.ChatMessage:
     return message(_heading(step, "Plan", _costs(step)), markup.prose(step.plan), kind="step")
 
 
-def step_message(step: ActionStep, with_thought: bool = True) -> gr.ChatMessage:
-    parts = [_heading(step, f"Step {step.step_number}", _costs(step))]
+def step_message(step: ActionStep, with_thought: bool = True, can_fork: bool = False) -> gr.ChatMessage:
+    controls = [markup.button("Fork from here", key_of(step), "fork")] if can_fork and not step.path else []
+    parts = [_heading(step, f"Step {step.step_number}", _costs(step), *controls)]
     if with_thought and (thought := _thought(step.model_output or "", bool(step.tool_calls))):
         parts.append(markup.prose(thought))
     parts += [_action(call) for call in step.tool_calls or () if call.name != "final_answer"]
@@ -65,11 +67,17 @@ def step_message(step: ActionStep, with_thought: bool = True) -> gr.ChatMessage:
     return message(*parts, kind="step")
 
 
-def step_in_progress(origin: Event, reply: str, calls: list[ToolCall]) -> gr.ChatMessage:
+def key_of(step: ActionStep) -> str:
+    """Names a step both as an event and in the store. Its number would not: each task starts at 1."""
+    return repr(step.timing.start_time)
+
+
+def step_in_progress(origin: Event, reply: str, calls: list[ToolCall], prints: str) -> gr.ChatMessage:
     if not calls:
         return message(_heading(origin, "Thinking"), markup.verbatim(reply, "draft"), kind="step fr-live")
     thought = markup.prose(_thought(reply, True))
-    return message(_heading(origin, "In progress"), thought, *map(_action, calls), kind="step fr-live")
+    printed = [markup.verbatim(prints)] if prints else []
+    return message(_heading(origin, "In progress"), thought, *map(_action, calls), *printed, kind="step fr-live")
 
 
 def picture_message(image: Image.Image) -> gr.ChatMessage:
@@ -101,6 +109,8 @@ def download(file: File) -> gr.ChatMessage:
     name = re.sub(r"[^\w. -]", "_", file.name).lstrip(".")[-80:] or "file"
     path = Path(tempfile.mkdtemp(dir=_downloads().name), name)
     path.write_bytes(file.content)
+    if (mimetypes.guess_type(name)[0] or "").startswith("image/"):  # Gradio would draw it, in place of a link
+        return gr.ChatMessage(gr.FileData(path=str(path), mime_type="application/octet-stream"))
     return gr.ChatMessage(FileDataDict(path=str(path), meta={"_type": "gradio.FileData"}))
 
 
@@ -123,9 +133,9 @@ def _downloads() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="ferrule-ui-")
 
 
-def _heading(origin: Event, title: str, details: str = "") -> Html:
+def _heading(origin: Event, title: str, details: str = "", *controls: Html) -> Html:
     name = tag("strong", text(" / ".join([*origin.path, title])))
-    return tag("div", name, text(" "), tag("small", text(details)), kind="heading")
+    return tag("div", name, text(" "), tag("small", text(details)), *controls, kind="heading")
 
 
 def _costs(step: ActionStep | PlanningStep) -> str:

@@ -1,62 +1,60 @@
-"""Fetches the plots and files that code has made. All is read through the executor, so with the code's own rights."""
+"""Offers the files that a task has made."""
 
-import ast
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-import gradio as gr
-
-from ferrule.errors import ExecutorError, InterpreterError
+from ferrule.errors import AgentError, ExecutorError, InterpreterError
 from ferrule.executors import PythonExecutor
 from ferrule_ui_gradio import _messages as messages
+from ferrule_ui_gradio._transcript import Transcript
 
-MAX_FILE_BYTES = 100 << 20
+MAX_FILES = 50
+MAX_MB = 100
 
-_IMAGE_NAME = re.compile(r"(?i)[^\n]{1,500}\.(png|jpe?g|gif|webp|bmp)")
 _FILE_NAME = re.compile(r"[^\n]{1,500}\.[A-Za-z]\w{0,7}")
+_DEEPEST_NAME = 8
 
 
-def plots_of(code: str, executor: PythonExecutor) -> Iterator[gr.ChatMessage]:
-    """The image files that a block names or, failing those, the figures that it shows."""
-    files = (_fetch(executor, name) for name in _image_names(code)[: messages.MAX_PICTURES])
-    images = [image for content in files if content and (image := messages.read_picture(content))]
-    if not images and "plt.show(" in code:
-        images = messages.pictures_in(_shown_figures(executor))
-    return map(messages.picture_message, images)
-
-
-def file_named_by(answer: Any, executor: PythonExecutor) -> Iterator[gr.ChatMessage]:
-    """If the answer is a file's path: the picture, or the file to download."""
-    if isinstance(answer, PurePath) or (isinstance(answer, str) and _FILE_NAME.fullmatch(answer)):
-        path = str(answer)
-        name = PurePath(path).name
-        # A remote executor has already replaced a `Path` by that of a copy on the host.
-        content = _fetch(executor, path) or (_fetch(executor, name) if isinstance(answer, PurePath) else None)
-        if content and len(content) > MAX_FILE_BYTES:
-            yield messages.note(f"{name} is over {MAX_FILE_BYTES >> 20} MB, too large to offer here: ask for a part.")
-        elif content:
-            image = messages.read_picture(content)
-            yield messages.picture_message(image) if image else messages.download(messages.File(name, content))
-
-
-def _image_names(code: str) -> list[str]:
+def offer_results(transcript: Transcript, files: Any, changes: Any) -> None:
+    """`files` and `changes` are as in `RunResult`. The smallest files come first, for as long as there is room."""
+    room, offered = MAX_MB << 20, set()
+    for name in sorted(files, key=lambda name: files.size_of(name))[:MAX_FILES]:
+        if (room := room - files.size_of(name)) >= 0:
+            offered.add(name)
     try:
-        constants = [node.value for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant)]
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-    return list(dict.fromkeys(each for each in constants if isinstance(each, str) and _IMAGE_NAME.fullmatch(each)))
+        for name in sorted(offered):
+            transcript.offer(messages.File(name, files[name].read_bytes()))
+        if changes and transcript.offer(messages.File("changes.diff", changes.diff().encode())):
+            transcript.add([messages.note("The changes were made in a copy. To make them yours, git apply the diff.")])
+    except (AgentError, OSError) as error:
+        transcript.add([messages.note(f"Not all of the files can be offered: {error}", "failure")])
+    if left_out := ", ".join(name for name in files if name not in offered):
+        limit = f"A task offers {MAX_FILES} files and {MAX_MB} MB here, so ask for a part or an archive of"
+        transcript.add([messages.note(f"{limit}: {left_out}")])
 
 
-def _fetch(executor: PythonExecutor, path: str) -> bytes | None:
-    with suppress(InterpreterError, ExecutorError):
-        return fetch(path) if (fetch := getattr(executor, "fetch_file", None)) else None
-    return None
+def offer_named_file(transcript: Transcript, answer: Any, executor: PythonExecutor) -> None:
+    """An answer may name a file that is no result of this task. It is read with the code's own rights."""
+    if not (fetch := getattr(executor, "fetch_file", None)):
+        return
+    for path in _paths_meant_by(answer):
+        with suppress(InterpreterError, ExecutorError):
+            file = messages.File(PurePath(path).name, fetch(path))
+            if len(file.content) <= MAX_MB << 20:
+                transcript.offer(file)
+            else:
+                transcript.add([messages.note(f"{file.name} is over {MAX_MB} MB, too large to offer: ask for a part.")])
+            return
 
 
-def _shown_figures(executor: PythonExecutor) -> Any:
-    with suppress(InterpreterError, ExecutorError, ValueError):
-        return ask("shown_figures") if (ask := getattr(executor, "ask_worker", None)) else None
-    return None
+def _paths_meant_by(answer: Any) -> Iterator[str]:
+    if isinstance(answer, str) and _FILE_NAME.fullmatch(answer):
+        yield answer
+    elif isinstance(answer, PurePath):
+        yield str(answer)
+        # It may have become the path of a copy on the host, which ends with the name that the sandbox knows.
+        parts = answer.parts[1:][-_DEEPEST_NAME:]
+        yield from ("/".join(parts[start:]) for start in range(len(parts)))

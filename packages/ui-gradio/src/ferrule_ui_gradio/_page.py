@@ -1,8 +1,10 @@
 """The chat page. A click changes a conversation on the server; then `follow` shows it until it stops changing."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import json
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +15,10 @@ from ferrule.errors import ConfigurationError
 from ferrule.utils import first_line, printable
 from ferrule_ui_gradio import _markup as markup
 from ferrule_ui_gradio import _uploads
-from ferrule_ui_gradio._conversation import Conversation
-from ferrule_ui_gradio._conversations import Conversations, is_key, new_key, visitor_of
+from ferrule_ui_gradio._conversation import ALREADY_DECIDED, Conversation
+from ferrule_ui_gradio._conversations import CALLS_STAY_MADE, Conversations, is_key, new_key, visitor_of
 from ferrule_ui_gradio._markup import tag, text
+from ferrule_ui_gradio._question_panel import QuestionPanel
 from ferrule_ui_gradio._server import shown_as_toast
 
 if TYPE_CHECKING:
@@ -24,6 +27,12 @@ if TYPE_CHECKING:
 MAX_TASK = 100_000
 POLL_SECONDS = 0.1
 _POLLS_PER_SIGN_OF_LIFE = 50  # Gradio notices a closed page only when a generator yields
+
+_CONFIRM_DELETE = "(key, current) => [key, confirm('Delete this conversation and its files?') ? current : '']"
+_ABOUT_FORK = f"Start a new conversation from after this step? This one stays as it is. {CALLS_STAY_MADE}"
+_CONFIRM_FORK = f"(key, current) => [key, current, confirm({json.dumps(_ABOUT_FORK)}) ? ferrule.forkedStep : '']"
+# The second half of a double click may land on the next question, which nobody has had time to read.
+_NAME_QUESTION = "(id, ...rest) => [ferrule.isRepeatedClick ? '' : id, ...rest]"
 
 Updates = dict[Any, Any]
 Values = dict[Any, Any]
@@ -38,7 +47,7 @@ class Page:
         self._seen: dict[str | None, dict[str, object]] = {}  # what each tab's follower has sent
         # The secret only scrambles the browser's own storage. It is fixed so that keys outlive the server.
         self.key = gr.BrowserState("", storage_key="ferrule-visitor", secret="ferrule")
-        self.current, self.question_id = gr.Textbox(visible=False), gr.Textbox(visible=False)
+        self.current, self.forked_step = gr.Textbox(visible=False), gr.Textbox(visible=False)
         self._lay_out_sidebar()
         with gr.Column(elem_id="main", scale=1):
             self._lay_out_chat()
@@ -74,29 +83,11 @@ class Page:
             group_consecutive_messages=False,
             placeholder=markup.block(tag("h2", text("What should it do?")), invitation, kind="welcome"),
         )
-        with gr.Column(visible=False, elem_id="question") as self.panel:
-            self.heading = gr.HTML()
-            self.editor = gr.Textbox(
-                label="Edit before approving",
-                container=False,
-                lines=3,
-                max_lines=12,
-                elem_id="editor",
-                interactive=True,
-            )
-            with gr.Row():
-                self.approve = gr.Button("Approve", variant="primary", size="md", scale=0, min_width=110)
-                self.deny = gr.Button("Deny", size="md", scale=0, min_width=110)
-                self.reason = gr.Textbox(
-                    label="Reason",
-                    placeholder="Why not? The model is told.",
-                    container=False,
-                    max_lines=1,
-                    interactive=True,
-                )
+        self.panel = QuestionPanel()
         with gr.Row(elem_id="controls"):
             self.stop = gr.Button("Stop", size="sm", scale=0, min_width=90, visible=False, elem_id="stop")
             self.resume = gr.Button("Resume", size="sm", scale=0, min_width=90, visible=False)
+            self.fork = gr.Button("Fork", elem_id="fork")  # hidden by the styles; a step's own control presses it
         self.box = gr.MultimodalTextbox(
             elem_id="task",
             label="Task",
@@ -113,25 +104,32 @@ class Page:
     def _connect(self, app: gr.Blocks) -> None:
         quiet: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "concurrency_limit": None}
         place: set[Any] = {self.key, self.current}
-        reply: set[Any] = place | {self.question_id, self.editor, self.reason}
-        shown = [self.chat, self.history, self.delete, self.stop, self.resume]
-        shown += [self.panel, self.heading, self.editor, self.reason, self.question_id]
-        confirmed = "(key, current) => [key, confirm('Delete this conversation and its files?') ? current : '']"
+        shown = [self.chat, self.history, self.delete, self.stop, self.resume, *self.panel.shown]
         actions = [
             app.load(self._arrive, self.key, [self.key, self.current, self.box], **quiet),
             self.box.submit(self._submit, place | {self.box, self.review_plans}, [self.current, self.box], **quiet),
             self.new.click(lambda: "", None, self.current, **quiet),
             self.history.input(lambda chosen: chosen or "", self.history, self.current, preprocess=False, **quiet),
-            self.delete.click(self._delete, [self.key, self.current], self.current, js=confirmed, **quiet),
+            self.delete.click(self._delete, [self.key, self.current], self.current, js=_CONFIRM_DELETE, **quiet),
             self.resume.click(self._resume, place | {self.review_plans}, **quiet),
             self.stop.click(self._stop, place, **quiet),
-            self.approve.click(self._approve, reply, **quiet),
-            self.deny.click(self._deny, reply, **quiet),
+            self.fork.click(
+                self._fork, [self.key, self.current, self.forked_step], self.current, js=_CONFIRM_FORK, **quiet
+            ),
         ]
+        reply = [*self.panel.reply, self.key, self.current]
+        for button, decider in [
+            (self.panel.approve, self._decider(approve=True, all_=False)),
+            (self.panel.deny, self._decider(approve=False, all_=False)),
+            (self.panel.approve_all, self._decider(approve=True, all_=True)),
+            (self.panel.deny_all, self._decider(approve=False, all_=True)),
+        ]:
+            actions.append(button.click(decider, reply, js=_NAME_QUESTION, trigger_mode="multiple", **quiet))
+        app.load(None, js=resources.files(__package__).joinpath("clicks.js").read_text("utf-8"))
         # On a phone the open sidebar would cover the chat.
         app.load(None, None, self.sidebar, js="() => ({__type__: 'update', open: innerWidth > 768})")
         for action in actions:
-            action.success(self._follow, place | {self.question_id}, shown, trigger_mode="multiple", **quiet)
+            action.success(self._follow, place | {self.panel.id}, shown, trigger_mode="multiple", **quiet)
 
     def _arrive(self, key: object, request: gr.Request) -> tuple[object, str, Any]:
         key = key if is_key(key) else new_key()
@@ -155,15 +153,20 @@ class Page:
                 conversation.start(task, files, values[self.review_plans])
         return conversation.id, None
 
-    def _approve(self, values: Values, request: gr.Request) -> None:
-        self._decide(True, values, request)
+    def _decider(self, approve: bool, all_: bool) -> Callable[..., None]:
+        def decide(question_id: str, edited: str, reason: str, key: str, run_id: str, request: gr.Request) -> None:
+            values = {self.key: key, self.current: run_id}
+            with shown_as_toast(), self._conversations.about_to_run(*self._place(values, request)) as conversation:
+                if not conversation.decide(question_id, approve, edited or "", reason or "", all_):
+                    gr.Warning(ALREADY_DECIDED)
 
-    def _deny(self, values: Values, request: gr.Request) -> None:
-        self._decide(False, values, request)
+        return decide
 
-    def _decide(self, approve: bool, values: Values, request: gr.Request) -> None:
-        with shown_as_toast(), self._conversations.about_to_run(*self._place(values, request)) as conversation:
-            conversation.decide(values[self.question_id], approve, values[self.editor], values[self.reason] or "")
+    def _fork(self, key: str, run_id: str, step_key: str, request: gr.Request) -> Any:
+        if not step_key:  # the visitor thought better of it
+            return gr.skip()
+        with shown_as_toast():
+            return self._conversations.fork(visitor_of(key, request.username), run_id, step_key).id
 
     def _resume(self, values: Values, request: gr.Request) -> None:
         with shown_as_toast(), self._conversations.about_to_run(*self._place(values, request)) as conversation:
@@ -197,7 +200,7 @@ class Page:
             updates: Updates = {self.history: gr.update(choices=choices, value=run_id or None)}
             # A question that the page already shows is left alone, with the visitor's edits. The previous follower
             # may have sent one since the page said which it had.
-            seen: dict[str, object] = {"question": earlier.get("question", values[self.question_id] or "")}
+            seen: dict[str, object] = {"question": earlier.get("question", values[self.panel.id] or "")}
             if self._followers.get(tab) is ended:
                 self._seen[tab] = seen
             polls = 0
@@ -218,7 +221,7 @@ class Page:
                 self._seen.pop(tab, None)
 
     def _changes(self, conversation: Conversation | None, is_running: bool, seen: dict[str, object]) -> Updates:
-        question = conversation and conversation.question
+        question = conversation.question if conversation else None
         now = {
             "revision": conversation and conversation.transcript.revision,
             "running": is_running,
@@ -234,10 +237,7 @@ class Page:
             updates[self.resume] = gr.update(visible=bool(conversation and conversation.can_resume))
             updates[self.delete] = gr.update(visible=conversation is not None and not is_running)
         if "question" in changed:
-            updates |= {self.panel: gr.update(visible=question is not None), self.question_id: now["question"]}
-            if question:
-                updates |= {self.heading: question.heading, self.editor: question.text}
-                updates[self.reason] = gr.update(value="", visible=question.request is not None)
+            updates |= self.panel.showing(question)
         return updates
 
     def _visitor(self, values: Values, request: gr.Request) -> str:

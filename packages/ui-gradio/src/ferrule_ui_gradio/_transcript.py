@@ -1,20 +1,23 @@
 """Turns the events of a run into a list of chat messages, for Ferrule's page or for your own."""
 
+import hashlib
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 import gradio as gr
 
 from ferrule.agents import BaseAgent
-from ferrule.events import Event, Notice, ToolCall, ToolFinished
-from ferrule.memory import ActionStep, FinalAnswerStep, MemoryStep, PlanningStep
+from ferrule.events import CodePrinted, Event, Notice, ToolCall, ToolFinished
+from ferrule.memory import ActionStep, FinalAnswerStep, MemoryStep, NoteStep, PlanningStep
 from ferrule.messages import ChatMessageStreamDelta
 from ferrule.stores import StoredRun
 from ferrule_ui_gradio import _markup as markup
 from ferrule_ui_gradio import _messages as messages
+from ferrule_ui_gradio._messages import File
 
 MAX_DRAFT = 4000
 
@@ -24,8 +27,7 @@ def pull_messages_from_step(step_log: MemoryStep, skip_model_outputs: bool = Fal
     match step_log:
         case ActionStep():
             yield messages.step_message(step_log, with_thought=not skip_model_outputs)
-            value = [] if step_log.is_final_answer else messages.pictures_in(step_log.action_output)
-            yield from map(messages.picture_message, [*messages.pictures_in(step_log.observations_images), *value])
+            yield from _pictures_of(step_log)
         case PlanningStep() if not skip_model_outputs:
             yield messages.plan_message(step_log)
         case FinalAnswerStep():
@@ -66,6 +68,7 @@ class _Draft:
     origin: Event
     reply: str = ""
     calls: list[ToolCall] = field(default_factory=list)
+    prints: str = ""
 
     def extend(self, tokens: str) -> None:
         self.reply = (self.reply + tokens)[-MAX_DRAFT:]
@@ -74,11 +77,14 @@ class _Draft:
 class Transcript:
     """What a conversation shows. Any thread may add to it, and `revision` changes when one does."""
 
-    def __init__(self) -> None:
+    def __init__(self, can_fork: bool = False) -> None:
         self.revision = 0
+        self._can_fork = can_fork
         self._finished: list[gr.ChatMessage] = []
         self._drafts: dict[tuple[str, ...], _Draft] = {}
-        self._pictures: set[object] = set()
+        self._shown: set[object] = set()  # the pictures and files of the latest task
+        self._has_plots = False
+        self._previews = 0
         self._lock = threading.RLock()
 
     def messages(self) -> list[gr.ChatMessage]:
@@ -86,7 +92,7 @@ class Transcript:
             drafts = [draft for draft in self._drafts.values() if draft.reply or draft.calls]
             return [
                 *self._finished,
-                *(messages.step_in_progress(each.origin, each.reply, each.calls) for each in drafts),
+                *(messages.step_in_progress(each.origin, each.reply, each.calls, each.prints) for each in drafts),
             ]
 
     def add(self, new: Iterable[gr.ChatMessage]) -> None:
@@ -94,25 +100,46 @@ class Transcript:
         for message in list(new):
             with self._lock:
                 if message.role == "user":
-                    self._pictures.clear()
+                    self._shown, self._has_plots, self._previews = set(), False, 0
                 if isinstance(message.content, str) and message.content.startswith('<div class="fr-figure">'):
-                    if message.content in self._pictures:
+                    if message.content in self._shown:
                         continue
-                    self._pictures.add(message.content)
+                    self._shown.add(message.content)
                 self._finished.append(message)
                 self.revision += 1
 
+    def offer(self, file: File) -> bool:
+        """Add a file to download, unless this task already has. An image is also drawn, if the task showed no plots:
+        one that was both shown and saved cannot be recognised, as its size and margins differ."""
+        if (identity := (PurePath(file.name).name, hashlib.sha256(file.content).digest())) in self._shown:
+            return False
+        self._shown.add(identity)
+        may_draw = not self._has_plots and self._previews < messages.MAX_PICTURES
+        if may_draw and (image := messages.read_picture(file.content)):
+            self._previews += 1
+            self.add([messages.picture_message(image)])
+        self.add([messages.download(file)])
+        return True
+
     def take(self, event: Event) -> None:
-        finished = list(_finished_messages(event))
+        finished = self._messages_of(event)
         with self._lock:
             if isinstance(event, ChatMessageStreamDelta):
                 self._drafts.setdefault(event.path, _Draft(event)).extend(event.content or "")
             elif isinstance(event, ToolCall):
                 self._drafts.setdefault(event.path, _Draft(event)).calls.append(event)
+            elif isinstance(event, CodePrinted):
+                draft = self._drafts.setdefault(event.path, _Draft(event))
+                draft.prints = (draft.prints + event.text)[-MAX_DRAFT:]
             elif _ends_reply(event):
                 self._drafts.pop(event.path, None)
             self.add(finished)
             self.revision += 1
+
+    def calls_under_way(self, path: tuple[str, ...]) -> int:
+        """How many the present step of this agent has asked for."""
+        with self._lock:
+            return len(self._drafts[path].calls) if path in self._drafts else 0
 
     def drop_drafts(self) -> None:
         with self._lock:
@@ -120,16 +147,30 @@ class Transcript:
             self.revision += 1
 
     def restore(self, run: StoredRun) -> None:
-        steps = iter(run.steps)
+        """Show this in place of all that was shown."""
+        with self._lock:
+            self._finished.clear()
+        steps = (step for step in run.steps if not isinstance(step, NoteStep))
         for record in (record for record in run.records if "/" not in record.key):
             if record.kind == "task":
                 next(steps)
                 said = record.data["metadata"].get("ui", {"text": record.data["task"], "files": []})
                 self.add([messages.task_message(said["text"], said["files"])])
             elif record.kind == "step":
-                self.add(pull_messages_from_step(next(steps)))
+                self.add(self._messages_of(next(steps)))
             elif record.kind == "end" and "output" in record.data:
                 self.add(messages.answer_messages(record.data["output"]))
+
+    def _messages_of(self, event: Event) -> list[gr.ChatMessage]:
+        if not isinstance(event, ActionStep):
+            return list(_finished_messages(event))
+        self._has_plots |= bool(event.code_action and event.observations_images)
+        return [messages.step_message(event, can_fork=self._can_fork), *_pictures_of(event)]
+
+
+def _pictures_of(step: ActionStep) -> Iterator[gr.ChatMessage]:
+    value = [] if step.is_final_answer else messages.pictures_in(step.action_output)
+    return map(messages.picture_message, [*messages.pictures_in(step.observations_images), *value])
 
 
 def _ends_reply(event: Event) -> bool:
