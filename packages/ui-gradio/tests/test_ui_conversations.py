@@ -347,17 +347,20 @@ def test_a_question_goes_to_the_visitor_though_the_agent_has_an_approver(host):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_an_inexact_resume_goes_on_only_if_the_visitor_says_so(host, store):
-    block = "import os\nitems = (each for each in [os.getpid()] * 2)\nprint(next(items))\nfinal_answer(1)"
-    agent = CodeAgent([], ScriptedModel([code(block), code("final_answer('went on')")]), store=store)
-    first = say(server := host(agent), ADA, "Count")
+def test_an_inexact_resume_goes_on_only_if_the_visitor_says_so(host, pay, paid, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("ferrule_ui_gradio._conversation.PATIENCE_SECONDS", 0)
+    (out := tmp_path / "out").mkdir()
+    block = f"import subprocess\nsubprocess.Popen('echo x >> {out}/log', shell=True).wait()\npay(1)"
+    model = ScriptedModel([code(block), code("final_answer('went on')")])
+    agent = CodeAgent([pay], model, store=store, executor_kwargs={"write": [out]})
+    (first := say(server := host(agent), ADA, "Pay")).wait(200)
     server.close()
-    chat = say(server := host(agent), ADA, "Again", first.id)
-    assert (chat.question.title, "items" in chat.question.detail) == ("Go on anyway?", True)
-    chat.decide(chat.question.id, False, "", "")
-    assert (chat.state, chat.question, len(agent.model.requests)) == ("success", None, 1)
-    say(server, ADA, "Again", chat.id).decide(chat.question.id, True, "", "")
-    assert shown(settled(chat), "answer") == ["1", "went on"]
+    chat = host(agent).find(ADA, first.id)
+    for title, approve in [("Call pay?", True), ("Go on anyway?", False), ("Call pay?", True), ("Go on anyway?", True)]:
+        assert (chat.question.title, len(model.requests)) == (title, 1)
+        assert chat.decide(chat.question.id, approve, chat.question.text or "", "")
+        chat.wait(200)
+    assert (shown(chat, "answer"), paid, (out / "log").read_text()) == (["went on"], [], "x\n")
 
 
 def test_a_fork_counts_through_all_tasks_is_its_visitors_and_keeps_the_uploads(host, store, tmp_path):
@@ -377,3 +380,11 @@ def test_a_fork_counts_through_all_tasks_is_its_visitors_and_keeps_the_uploads(h
     assert shown(fork, "answer") == ["1", "2", "2", "kept"]
     server.delete(ADA, fork.id)
     assert not fork.uploads.folder.exists()
+
+
+@pytest.mark.parametrize("kind", [CodeAgent, ToolCallingAgent])
+def test_an_upload_folder_within_the_workspace_is_refused(kind, tmp_path):
+    from ferrule import GradioUI
+
+    with pytest.raises(ConfigurationError, match=r"workspace.*each other's files"):
+        GradioUI(kind([], ScriptedModel([]), workspace=tmp_path), tmp_path / ".uploads")

@@ -153,7 +153,7 @@ class Conversation:
                 self.transcript.add([messages.note("The idle sandbox was closed, so the code's variables are gone.")])
 
     @hookimpl
-    def prepare_executor(self, executor: PythonExecutor, agent: CodeAgent) -> None:
+    def prepare_executor(self, executor: PythonExecutor, agent: Any) -> None:
         try:
             if self.uploads:
                 self.uploads.share_with(executor, is_shared=agent.executor is not None)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ferrule.agents import BaseAgent, CodeAgent
+from ferrule.agents import BaseAgent, CodeAgent, ToolCallingAgent
 from ferrule.errors import ConfigurationError
 from ferrule.policy import site_policy
 from ferrule.registry import Registry, file_access_of
@@ -50,11 +50,12 @@ def keep(file: Path, folder: Path) -> Path:
 
 def refuse_if_readable(root: Path, agent: BaseAgent) -> None:
     """Code that may read the whole upload folder could read every visitor's files."""
-    for coder, option in product(_code_agents(agent), ("read", "write", "folder", "files")):
-        for granted in (Path(path).expanduser().resolve() for path in _as_list(coder.executor_kwargs.get(option))):
+    for coder, option in product(_sandboxed_agents(agent), ("read", "write", "folder", "files", "workspace")):
+        paths = coder.workspace if option == "workspace" else coder.executor_kwargs.get(option)
+        for granted in (Path(path).expanduser().resolve() for path in _as_list(paths)):
             if root.is_relative_to(granted):
                 is_hidden = any(part.startswith(".") for part in root.relative_to(granted).parts)
-                if option in ("read", "write") or not is_hidden:
+                if option in ("read", "write", "workspace") or not is_hidden:
                     raise ConfigurationError(
                         f"The upload folder {root} is within {granted}, which all code can read ({option}), so "
                         "visitors could read each other's files: choose a folder outside it."
@@ -66,7 +67,7 @@ class Uploads:
 
     def __init__(self, folder: Path, agent: BaseAgent) -> None:
         self.folder = folder
-        self._as_copies = any(map(_needs_copies, _code_agents(agent)))
+        self._as_copies = any(map(_needs_copies, _sandboxed_agents(agent)))
         self._sent: WeakKeyDictionary[object, set[Path]] = WeakKeyDictionary()
 
     def add(self, files: Sequence[Path]) -> list[Path]:
@@ -100,14 +101,17 @@ class Uploads:
         return list(self.folder.iterdir()) if self.folder.is_dir() else []
 
 
-def _code_agents(agent: object) -> Iterator[CodeAgent]:
-    if isinstance(agent, CodeAgent):
+def _sandboxed_agents(agent: object) -> Iterator[CodeAgent | ToolCallingAgent]:
+    if isinstance(agent, CodeAgent) or (
+        isinstance(agent, ToolCallingAgent)
+        and (agent.workspace or any(each.in_sandbox for each in agent.tools.values()))
+    ):
         yield agent
     for helper in getattr(agent, "managed_agents", {}).values():
-        yield from _code_agents(helper)
+        yield from _sandboxed_agents(helper)
 
 
-def _needs_copies(agent: CodeAgent) -> bool:
+def _needs_copies(agent: CodeAgent | ToolCallingAgent) -> bool:
     access = file_access_of(agent.executor or Registry("executor").resolve(agent.executor_type))
     reads_in_place = "read" in access and "files" not in access  # a container's engine may be on another machine
     return "send" in access and not (reads_in_place and agent.executor is None and not site_policy().fixes("read"))
