@@ -4,6 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
+import store_programs
+
 from ferrule import CodeAgent, ToolCallingAgent, tool
 from ferrule.testing import ScriptedModel, code, tool_call
 
@@ -113,3 +115,7 @@ def json_run(world, store):
     replies = [None, [*calls, tool_call("pay", invoice="B", amount=28)], tool_call("clerk", task="Go."), repeat_result]
     options = {"managed_agents": [clerk], "approver": world.approve, "verbosity_level": -1}
     return ToolCallingAgent([price, pay], world.model(replies, give_up), planning_interval=10, store=store, **options)
+
+
+def generated(world, store):
+    return store_programs.build(world.folder, store)

@@ -10,10 +10,18 @@ if TYPE_CHECKING:
     from ferrule_conformance.executors import ExecutorConformance
     from ferrule_conformance.hooks import HookConformance
     from ferrule_conformance.models import ModelConformance
+    from ferrule_conformance.regression import replay_run
     from ferrule_conformance.stores import StoreConformance
     from ferrule_conformance.tools import ToolConformance
 
-__all__ = ["ExecutorConformance", "HookConformance", "ModelConformance", "StoreConformance", "ToolConformance"]
+__all__ = [
+    "ExecutorConformance",
+    "HookConformance",
+    "ModelConformance",
+    "StoreConformance",
+    "ToolConformance",
+    "replay_run",
+]
 
 _MODULES = {
     "ExecutorConformance": ".executors",
@@ -21,6 +29,7 @@ _MODULES = {
     "ModelConformance": ".models",
     "StoreConformance": ".stores",
     "ToolConformance": ".tools",
+    "replay_run": ".regression",
 }
 pytest.register_assert_rewrite(*(__name__ + module for module in (*_MODULES.values(), ".clouds")))
 __getattr__ = lazy_exports(__name__, _MODULES)

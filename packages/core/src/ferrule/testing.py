@@ -1,4 +1,7 @@
-"""For testing agents without a real model. The conformance suites resolve here with the extra "testing"."""
+"""For testing agents without a real model.
+
+`replay_run` and the conformance suites resolve here with the extra "testing".
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator

@@ -29,7 +29,7 @@ PACKAGES = {
     "tools-files": Package(None, "", "tool:files"),
     "store-sql": Package("store", "SQLStore", "store:sqlite store:postgresql store:postgres"),
     "conformance": Package(
-        "testing", "ExecutorConformance HookConformance ModelConformance StoreConformance ToolConformance"
+        "testing", "ExecutorConformance HookConformance ModelConformance StoreConformance ToolConformance replay_run"
     ),
     "executor-docker": Package("docker", "DockerExecutor", "executor:docker"),
     "executor-e2b": Package("e2b", "E2BExecutor", "executor:e2b"),

@@ -21,10 +21,12 @@ Entries = dict[str, Optional[list[Any]]]
 Signature = tuple[int, int, int, int, int]
 
 _CLOCK_TICK_NS = 20_000_000  # file times are coarse, so a file this young can change again unseen
+_SALTED = ("-journal", "-shm", "-wal", ".duckdb", ".wal")
+_MAX_DESCRIPTORS = 1024
 _NOT_KEPT_AT_HOME = (".cache", ".ferrule", ".replayed-", ".window-")
 
 # Bound now, since a block's recorder replaces them.
-_scandir, _open, _time_ns = os.scandir, os.open, time.time_ns
+_scandir, _open, _stat, _time_ns = os.scandir, os.open, os.stat, time.time_ns
 
 
 class FileTree:
@@ -72,6 +74,7 @@ class FileTree:
 
     def apply(self, changes: Entries) -> None:
         present = self._scan(send=False)
+        changes = {name: new for name, new in changes.items() if not _is_in_an_open_database(self._path(name))}
         for name in sorted(changes, reverse=True):  # a directory after what is in it
             old, new = present.get(name), changes[name]
             if old and not (new and stat.S_IFMT(new[0]) == stat.S_IFMT(old[0]) and not stat.S_ISLNK(old[0])):
@@ -164,6 +167,17 @@ def _signature(status: os.stat_result) -> Signature:
     if stat.S_ISDIR(status.st_mode):
         return status.st_mode, 0, 0, 0, 0
     return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _is_in_an_open_database(path: str) -> bool:
+    """A replay has rebuilt it with other random salts, which its connection goes on using."""
+    if not path.endswith(_SALTED):
+        return False
+    for descriptor in range(3, _MAX_DESCRIPTORS):
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(descriptor), _stat(path)):
+                return True
+    return False
 
 
 def _chunks(entry: list[Any] | None) -> list[str] | None:

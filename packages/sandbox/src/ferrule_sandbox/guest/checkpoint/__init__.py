@@ -14,6 +14,7 @@ from typing import Any
 from ..blobs import HostBlobs
 from ..interpreter import Interpreter
 from ..masks import Masks
+from . import modules, pickling
 
 FORK_UNSAFE = ("polars",)
 """Libraries that hang in a forked copy, so that a killed block needs a fresh worker and a checkpoint."""
@@ -39,8 +40,6 @@ class Checkpoints:
 
     def save(self) -> dict[str, Any]:
         """The "checkpoint", and what it has "lost" for lack of a way to pickle it."""
-        from . import modules, pickling
-
         namespace = self.interpreter.namespace
         variables = {name: value for name, value in list(namespace.items()) if not str(name).startswith("__ferrule")}
         variables.pop("__builtins__", None)
@@ -69,8 +68,6 @@ class Checkpoints:
 
     def load(self, checkpoint: dict[str, Any], is_whole: bool) -> None:
         """If it raises, the variables are as they were. One that is not whole is laid over what a replay gave."""
-        from . import modules, pickling
-
         for name in checkpoint["imported"] if is_whole else ():
             import_module(name)
         now = _versions(checkpoint["imported"])
@@ -87,8 +84,6 @@ class Checkpoints:
 
     def _unpicklable(self, variables: dict[str, Any]) -> list[str]:
         """Their names, and those of the variables that share an object with them, which must be rebuilt together."""
-        from . import pickling
-
         names = [name for name, value in variables.items() if not pickling.can_dump(self, value, MAX_BYTES)]
         while True:
             reached = self._objects_within([variables[name] for name in names])

@@ -6,10 +6,9 @@ import io
 import pickle
 import sys
 from collections.abc import Collection
+from functools import cache
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
-
-import cloudpickle  # type: ignore[import-untyped]
 
 from ..interpreter.proxies import Handle
 from .resources import reduce_resource
@@ -51,11 +50,19 @@ def load(owner: Checkpoints, parts: list[bytearray]) -> Any:
 def _dump(kind: type[_Pickler], owner: Checkpoints, value: Any, forbidden: Collection[int]) -> list[Any]:
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
-    kind(file, buffers, owner, forbidden).dump(value)
+    _on_cloudpickle(kind)(file, buffers, owner, forbidden).dump(value)
     return [file.getvalue(), *(buffer.raw() for buffer in buffers)]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+@cache
+def _on_cloudpickle(kind: type[_Pickler]) -> Any:
+    """Importing it takes longer than starting a sandbox, and most sandboxes never need it."""
+    import cloudpickle  # type: ignore[import-untyped]
+
+    return type(kind.__name__, (kind, cloudpickle.Pickler), {})
+
+
+class _Pickler(pickle.Pickler):
     def __init__(self, file: Any, buffers: list[Any], owner: Checkpoints, forbidden: Collection[int]) -> None:
         super().__init__(file, protocol=5, buffer_callback=buffers.append)
         self._owner, self._forbidden, self._namespace = owner, forbidden, owner.interpreter.namespace

@@ -5,10 +5,12 @@ from __future__ import annotations
 import _thread
 import os
 import sys
+from functools import wraps
 from typing import Any
 
 from ..blobs import HostBlobs
 from ..file_tree import FileTree
+from ..import_hooks import when_imported
 from ..interpreter import Interpreter
 from ..masks import Masks
 from . import clocks
@@ -21,10 +23,9 @@ from .randomness import Entropy
 from .recorder import MAX_READINGS, Recorder, inside_an_import
 
 _PROGRAMS = ("os.exec", "os.fork", "os.posix_spawn", "os.spawn", "os.system", "subprocess.Popen")
-_THREADS = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 _PROCESS_MODULES = ("asyncio", "concurrent", "multiprocessing", "subprocess")
 _TRAFFIC = ("socket.connect", "socket.sendmsg", "socket.sendto")
-_WATCHED = frozenset((*_PROGRAMS, *_THREADS, *_TRAFFIC, "sqlite3.connect"))
+_WATCHED = frozenset((*_PROGRAMS, "Thread.start", *_TRAFFIC, "sqlite3.connect"))
 
 
 class Replayer:
@@ -60,6 +61,7 @@ class Replayer:
         if outputs:
             self._unrepeatable["sqlite3.connect"] = "would have changed a database a second time"
         sys.addaudithook(self._audit)
+        when_imported("threading", self._watch_threads)
 
     def begin(self, source: str) -> None:
         self._announced = False
@@ -98,6 +100,17 @@ class Replayer:
         if not (self._recorder.active and self._recorder.replaying) or _thread._count():
             return False
         return not any(name.startswith(_PROCESS_MODULES) for name in self._interpreter.imported)
+
+    def _watch_threads(self, threading: Any) -> None:
+        """Not every Python has an audit event for this."""
+        real_start = threading.Thread.start
+
+        @wraps(real_start)
+        def start(thread: Any) -> None:
+            self._audit("Thread.start", ())
+            real_start(thread)
+
+        threading.Thread.start = start
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _WATCHED or not self._recorder.active or inside_an_import():

@@ -1,0 +1,278 @@
+"""A resumed run is the uninterrupted one, or says what it has lost."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+import store_programs
+from store_helpers import break_off, paused, seen
+from store_hosts import warm_hosts
+
+from ferrule import SQLStore, tool
+from ferrule.errors import InexactResume
+from ferrule.runs import _live
+
+# A thread makes a replay unreliable, so its block gets a checkpoint. The process id shows whether a block ran again.
+CHECKPOINTED = "import os, threading\nborn = os.getpid()\n(t := threading.Thread()).start()\nt.join()\n"
+
+
+def blobs_of(url, run_id="r"):
+    store = SQLStore(url)
+    read, digests = store.blob_reader(run_id), set()
+    pending = [record.data for record in store.read(run_id)]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str) and len(value) == 64 and log_has(store, run_id, value):
+            digests.add(value)
+    return b"".join(map(read, digests))
+
+
+def log_has(store, run_id, digest):
+    log = store.open(run_id)
+    try:
+        return log.has_blob(digest)
+    finally:
+        log.close()
+
+
+def resumed_value(bank, setup, expression, **options):
+    """The expression's value in a new sandbox, which must have taken the variables from a checkpoint."""
+    first = bank.code_agent(CHECKPOINTED + setup, "print(born)", **options)
+    break_off(first)
+    assert first.memory.steps[1].error is None
+    born, value = bank.code_agent(f"final_answer([born, {expression}])", **options).resume("r")
+    assert (str(born), bank.notices) == (first.memory.steps[2].observations, [])
+    return value
+
+
+@pytest.mark.needs("hundreds of processes")
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("seed", [7, 13, 21])
+def test_generated_programs_end_the_same_wherever_they_are_killed_or_paused(seed, tmp_path):
+    with warm_hosts() as host:
+        counts = Counter(store_programs.compare(seed, tmp_path.resolve(), host).values())
+    assert counts.keys() <= {"exact", "cut off in flight"}
+    assert counts["exact"] > 3 * counts["cut off in flight"]
+
+
+@pytest.mark.parametrize(
+    ("setup", "expression", "value"),
+    [
+        ("a = [1]\nb = {'x': a}", "(a.append(2), b)[1]", {"x": [1, 2]}),
+        ("k = 1\ndef f(): return k", "(globals().update(k=5), f())[1]", 5),
+        (
+            "class A:\n    def n(self): return 1\nclass B(A):\n    def n(self): return super().n() + 1\nb = B()",
+            "[b.n(), isinstance(b, A)]",
+            [2, True],
+        ),
+        ("import enum\nclass E(enum.Enum):\n    X = 1\nx = E.X", "x is E.X", True),
+        ("f = open('n', 'w+')\nf.write('abc')", "(f.write('d'), f.seek(0), f.read())[2]", "abcd"),
+        ("g = (n for n in range(9))\nnext(g)", "next(g)", 1),
+        (
+            "import sqlite3\nc = sqlite3.connect(':memory:')\nc.execute('create table t as select 4')",
+            "c.execute('select * from t').fetchone()",
+            (4,),
+        ),
+        ("import random\nrandom.seed(1)\nrandom.random()", "random.random()", 0.8474337369372327),
+        ("os.mkdir('d')\nos.chdir('d')\nopen('n', 'w').write('x')", "[os.getcwd()[-2:], os.listdir()]", ["/d", ["n"]]),
+        ("open('m.py', 'w').write('n = 1')\nimport m\nm.n += 1", "m.n", 2),
+        ("import math\nmath.extra = 3", "math.extra", 3),
+        ("import json\nencoder = json.JSONEncoder\nfrom collections import Counter", "Counter('aa')['a']", 2),
+        ("import tempfile\nname = tempfile.mkstemp()[1]\nopen(name, 'w').write('x')", "open(name).read()", "x"),
+        ("import xml.dom.minidom", "xml.dom.minidom.parseString('<a/>').firstChild.tagName", "a"),
+        ("later = pay", "later(1)", "paid 1"),
+    ],
+)
+def test_a_checkpoint_brings_back(bank, setup, expression, value):
+    assert resumed_value(bank, setup, expression) == value
+
+
+def test_a_restored_function_shows_its_own_lines_in_a_traceback(bank):
+    break_off(bank.code_agent(CHECKPOINTED + "def share(n):\n    return 1 / n"))
+    (resumed := bank.code_agent("share(0)", "final_answer(0)")).resume("r")
+    assert "return 1 / n" in seen(resumed).rpartition("Error:\n")[2]
+
+
+def test_a_killed_block_leaves_its_files_as_it_did(bank):
+    options = {"executor_kwargs": {"timeout_seconds": 1}}
+    break_off(bank.code_agent("open('n', 'w').write('kept')\nwhile True: pass", **options))
+    assert bank.code_agent("final_answer(open('n').read())").resume("r") == "kept"
+
+
+def test_what_neither_a_checkpoint_nor_a_replay_can_give_is_an_error_that_can_be_overridden(bank):
+    setup = CHECKPOINTED + "print(born)\nkept = 1\nrest = (n for n in [born])"
+    request = paused(bank.code_agent(setup, "pay(100)\nfinal_answer(kept)").run, "Go.", run_id="r")
+    decision = {"approve": True, "request_id": request.id}
+    with pytest.warns(RuntimeWarning), pytest.raises(InexactResume, match="Lost: rest.*allow_inexact") as raised:
+        bank.code_agent().resume("r", **decision)
+    assert (raised.value.lost, bank.paid) == (["rest"], [])
+    with pytest.warns(RuntimeWarning):
+        assert bank.code_agent().resume("r", allow_inexact=True, **decision) == 1
+    assert bank.paid == [100]
+
+
+def test_a_block_under_way_that_cannot_be_repeated_keeps_its_approval(bank, tmp_path):
+    options = {"executor_kwargs": {"write": [tmp_path]}}
+    block = f"import subprocess\nsubprocess.Popen('echo x >> {tmp_path}/log', shell=True).wait()\npay(100)"
+    paused(bank.code_agent(block, **options).run, "Go.", run_id="r")
+    with pytest.raises(InexactResume, match="program a second time"):
+        bank.code_agent(**options).resume("r", approve=True)
+    assert (SQLStore(bank.store).load("r").state, bank.paid, (tmp_path / "log").read_text()) == ("paused", [], "x\n")
+
+
+@pytest.mark.parametrize(("block", "is_exact"), [("x = 1", True), ("x = 1\nprint(born)", False)])
+@pytest.mark.parametrize("damage", ["another version", "a missing blob"])
+def test_a_checkpoint_that_cannot_be_loaded_falls_back_on_a_replay(bank, block, is_exact, damage):
+    break_off(bank.code_agent(CHECKPOINTED + block))
+
+    class Damaged(SQLStore):
+        def open(self, run_id):
+            log = super().open(run_id)
+            checkpoint = next(each for each in log.records if each.kind == "ran").data["snapshot"]["checkpoint"]
+            checkpoint.update(
+                {"versions": {"Python": "2.7"}} if damage == "another version" else {"parts": [["0" * 64]]}
+            )
+            return log
+
+    resumed = bank.code_agent("final_answer(x)", store=Damaged(bank.store))
+    if is_exact:
+        assert resumed.resume("r") == 1
+    else:
+        with pytest.warns(RuntimeWarning), pytest.raises(InexactResume, match="Python 2.7|blob is missing"):
+            resumed.resume("r")
+
+
+def test_a_checkpoint_that_hangs_is_given_up(bank, monkeypatch):
+    monkeypatch.setattr("ferrule_sandbox._client._CHECKPOINT_SECONDS", 1)
+    stuck = "class Stuck:\n    def __reduce__(self):\n        while True: pass\nstuck, x = Stuck(), 1"
+    break_off(bank.code_agent(CHECKPOINTED + stuck, "x += 1", executor_kwargs={"timeout_seconds": 2}))
+    assert bank.code_agent("final_answer(x)").resume("r") == 2
+
+
+def test_no_key_and_no_hidden_file_is_stored(bank, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/.env").write_text("hidden-secret")
+    (tmp_path / "out/plain").write_text("plain-content")
+    (tmp_path / "target").write_text("linked-secret")
+    options = {"env": {"KEY": "first-secret"}, "write": [tmp_path / "out"]}
+    block = (
+        f"{CHECKPOINTED}headers = {{'Authorization': 'Bearer ' + os.environ['KEY']}}\n"
+        f"sizes = [len(open('{tmp_path}/out/' + name).read()) for name in ('.env', 'plain')]\n"
+        f"os.symlink('{tmp_path}/target', 'link')"
+    )
+    break_off(bank.code_agent(block, executor_kwargs=options))
+    stored = blobs_of(bank.store) + repr(SQLStore(bank.store).read("r")).encode()
+    assert (b"plain-content" in stored, b"Authorization" in stored, b"-secret" in stored) == (True, True, False)
+    resumed = bank.code_agent("final_answer(headers)", executor_kwargs=options | {"env": {"KEY": "other-secret"}})
+    assert resumed.resume("r") == {"Authorization": "Bearer other-secret"}
+
+
+def test_without_checkpoints_no_content_is_stored_and_files_still_come_back(bank):
+    agent = bank.code_agent(CHECKPOINTED + "open('n', 'w').write('x' * 9)\nfinal_answer(1)", checkpoints=False)
+    agent.run("Go.", run_id="r")
+    assert (blobs_of(bank.store), agent.files["n"].read_text()) == (b"", "x" * 9)
+
+
+def test_a_step_that_leaves_a_large_value_alone_stores_it_once(bank):
+    setup = "import numpy\nbig = numpy.random.default_rng(0).random(1_500_000)"
+    break_off(bank.code_agent(CHECKPOINTED + setup, CHECKPOINTED + "small = 1"))
+    assert 12_000_000 < len(blobs_of(bank.store)) < 12_200_000
+
+
+def test_a_paused_block_goes_on_in_its_own_process(bank, resume):
+    agent = bank.code_agent(
+        "import os\nborn = os.getpid()\nfinal_answer([pay(100), pay(200), born == os.getpid(), born])"
+    )
+    paused(agent.run, "Go.", run_id="r")
+    worker = agent._session.sandbox.executor
+    paused(resume, agent, "r", approve=True)
+    assert resume(agent, "r", approve=True)[:3] == ["paid 100", "paid 200", True]
+    assert agent.python_executor is worker
+
+
+def test_a_sub_agents_paused_block_goes_on_too(bank):
+    helper = bank.code_agent("import os\nfinal_answer(pay(100 + os.getpid()))", name="helper")
+    manager = bank.code_agent("final_answer(helper('Pay.'))", managed_agents=[helper])
+    request = paused(manager.run, "Go.", run_id="r")
+    assert f"paid {request.arguments['amount']}" in manager.resume("r", approve=True)
+    assert bank.notices == []
+
+
+def test_a_live_sandbox_is_not_used_once_another_process_has_gone_on(bank):
+    first = bank.code_agent("total = 0\nfor n in (100, 200):\n    pay(n)\n    total += n\nfinal_answer(total)")
+    paused(first.run, "Go.", run_id="r")
+    paused(bank.code_agent().resume, "r", approve=True)
+    assert (first.resume("r", approve=True), bank.paid) == (300, [100, 200])
+
+
+def test_looking_into_a_paused_sandbox_does_not_spoil_the_resume(bank):
+    agent = bank.code_agent("x = 1", "x += 1\nopen('n', 'a').write('.')\npay(100)\nfinal_answer([x, open('n').read()])")
+    paused(agent.run, "Go.", run_id="r")
+    assert agent.python_executor.state["x"] == 1
+    assert agent.resume("r", approve=True) == [2, "."]
+
+
+@pytest.mark.parametrize(("room", "are_alive"), [(2, True), (1, False)])
+def test_conversations_that_take_turns_keep_their_sandboxes_while_there_is_room(bank, monkeypatch, room, are_alive):
+    monkeypatch.setattr(_live, "MAX_KEPT", room)
+    agent = bank.code_agent(*[CHECKPOINTED + "n = globals().get('n', 0) + 1\nfinal_answer([n, os.getpid()])"] * 4)
+    answers = [agent.run("Count.", run_id=name, reset=False) for name in "abab"]
+    assert [n for n, _ in answers] == [1, 1, 2, 2]
+    assert (answers[0][1] == answers[2][1]) == are_alive
+
+
+def test_a_kept_sandbox_is_let_go_after_a_while(monkeypatch):
+    monkeypatch.setattr(_live, "KEPT_SECONDS", 0.01)
+    kept = _live.RecentlyUsed()
+    kept.put("r", "sandbox")
+    if timer := kept._timer:
+        timer.join()
+    assert kept.get("r") is None
+
+
+def test_a_conversation_goes_on_after_cleanup(bank):
+    agent = bank.code_agent("x = 1\nopen('n', 'w').write('a')\nfinal_answer(0)", "final_answer([x, open('n').read()])")
+    with agent:
+        agent.run("Begin.")
+    assert agent.run("Go on.", reset=False) == [1, "a"]
+
+
+def test_threads_find_their_recorded_calls_in_any_order(bank):
+    made = []
+
+    @tool
+    def price(n: int) -> int:
+        """Look a price up."""
+        made.append(n)
+        return n
+
+    block = (
+        "import os, time\nfrom concurrent.futures import ThreadPoolExecutor\n"
+        "def work(n):\n    time.sleep(abs(n - int(os.environ['FIRST'])) / 20)\n    return price(n)\n"
+        "with ThreadPoolExecutor(4) as pool:\n    total = sum(pool.map(work, range(4)))\nfinal_answer(pay(100 + total))"
+    )
+    paused(bank.code_agent(block, tools=[price], executor_kwargs={"env": {"FIRST": "0"}}).run, "Go.", run_id="r")
+    resumed = bank.code_agent(tools=[price], executor_kwargs={"env": {"FIRST": "3"}})
+    assert (resumed.resume("r", approve=True), sorted(made), bank.notices) == ("paid 106", [0, 1, 2, 3], [])
+
+
+def test_a_database_that_changed_under_a_block_is_not_read_in_silence(bank, tmp_path):
+    def set_rate(rate):
+        script = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.executescript(sys.argv[2])"
+        statements = f"drop table if exists t; create table t as select {rate}"
+        subprocess.run([sys.executable, "-c", script, tmp_path / "in/rates.db", statements], check=True)
+
+    (tmp_path / "in").mkdir()
+    set_rate(3)
+    options = {"executor_kwargs": {"read": [tmp_path / "in"]}}
+    block = (
+        f"import sqlite3\nrate = sqlite3.connect('file:{tmp_path}/in/rates.db?mode=ro', uri=True)"
+        ".execute('select * from t').fetchone()[0]\npay(100)\nfinal_answer(rate)"
+    )
+    paused(bank.code_agent(block, **options).run, "Go.", run_id="r")
+    set_rate(4)
+    with pytest.raises(InexactResume, match=r"rates\.db"):
+        bank.code_agent(**options).resume("r", approve=True)
