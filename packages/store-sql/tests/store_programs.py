@@ -22,7 +22,8 @@ PARTS = {
     "shared": ("row = [1]\ntable = {'a': row, 'b': [row]}", "row.append(len(row))", "table"),
     "function": ("rate = 2\ndef scaled(x): return x * rate", "rate += 1", "scaled(10)"),
     "closure": (
-        "def counter():\n    n = 0\n    def up():\n        nonlocal n; n += 1\n    return up, lambda: n\nup, now = counter()",
+        "def counter():\n    n = 0\n    def up():\n        nonlocal n; n += 1\n    return up, lambda: n\nup, "
+        "now = counter()",
         "up()",
         "now()",
     ),
@@ -69,7 +70,8 @@ PARTS = {
         "powers",
     ),
     "program": (
-        "said = subprocess.run('echo a >> tally; cat tally', shell=True, cwd=start, capture_output=True, text=True).stdout",
+        "said = subprocess.run('echo a >> tally; cat tally', shell=True, cwd=start, capture_output=True, "
+        "text=True).stdout",
         "os.system(f'echo b >> {start}/tally')",
         "[said, open(start + '/tally').read()]",
     ),
@@ -87,17 +89,20 @@ PARTS = {
     "input": ("limit = int(open(IN + '/limit').read())\nnote('has read the limit')", "limit += 1", "limit"),
     "listing": ("found = sorted(os.listdir(IN))\nnote('has listed')", "found.append('more')", "found"),
     "balance": (
-        "def debit():\n    was = int(open(OUT + '/balance').read())\n    Path(OUT, 'balance').write_text(str(was - 100))",
+        "def debit():\n    was = int(open(OUT + '/balance').read())\n    Path(OUT, "
+        "'balance').write_text(str(was - 100))",
         "debit()",
         "open(OUT + '/balance').read()",
     ),
     "in place": (
-        "def bump():\n    with open(OUT + '/count', 'r+') as file:\n        n = int(file.read()); file.seek(0); file.write(str(n + 1))",
+        "def bump():\n    with open(OUT + '/count', 'r+') as file:\n        n = int(file.read()); file.seek(0); "
+        "file.write(str(n + 1))",
         "bump()",
         "open(OUT + '/count').read()",
     ),
     "inbox": (
-        "total = 0\nfor name in sorted(glob.glob(OUT + '/inbox/*')):\n    total += int(open(name).read()); shutil.move(name, OUT + '/done')",
+        "total = 0\nfor name in sorted(glob.glob(OUT + '/inbox/*')):\n    total += int(open(name).read()); "
+        "shutil.move(name, OUT + '/done')",
         "total += 1",
         "total",
     ),

@@ -106,7 +106,7 @@ def test_what_neither_a_checkpoint_nor_a_replay_can_give_is_an_error_that_can_be
     setup = CHECKPOINTED + "print(born)\nkept = 1\nrest = (n for n in [born])"
     request = paused(bank.code_agent(setup, "pay(100)\nfinal_answer(kept)").run, "Go.", run_id="r")
     decision = {"approve": True, "request_id": request.id}
-    with pytest.warns(RuntimeWarning), pytest.raises(InexactResume, match="Lost: rest.*allow_inexact") as raised:
+    with pytest.warns(RuntimeWarning), pytest.raises(InexactResume, match=r"Lost: rest.*allow_inexact") as raised:
         bank.code_agent().resume("r", **decision)
     assert (raised.value.lost, bank.paid) == (["rest"], [])
     with pytest.warns(RuntimeWarning):
@@ -141,7 +141,7 @@ def test_a_checkpoint_that_cannot_be_loaded_falls_back_on_a_replay(bank, block, 
     if is_exact:
         assert resumed.resume("r") == 1
     else:
-        with pytest.warns(RuntimeWarning), pytest.raises(InexactResume, match="Python 2.7|blob is missing"):
+        with pytest.warns(RuntimeWarning), pytest.raises(InexactResume, match=r"Python 2\.7|blob is missing"):
             resumed.resume("r")
 
 

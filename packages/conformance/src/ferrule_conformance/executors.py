@@ -261,6 +261,25 @@ class ExecutorConformance:
         assert paid == list(zip((1, 2, 3), answer, strict=True))
         assert paid[1][1] == paused.value.request.arguments["reference"]
 
+    def test_files_and_variables_come_back_from_a_checkpoint(self, make: Make, tmp_path: pathlib.Path) -> None:
+        if type(first := make()).restore_variables is PythonExecutor.restore_variables:
+            pytest.skip("the executor takes no checkpoints")
+        (project := tmp_path / "project").mkdir()
+        (project / "a.txt").write_text("old\n")
+        blocks = [
+            "import concurrent.futures as c, os\nwith c.ThreadPoolExecutor(1) as pool:\n"
+            "    stamp = pool.submit(lambda: os.times().elapsed + os.getpid()).result()\n"
+            "def stamped():\n    return stamp\nos.system('echo new > a.txt')\nfinal_answer(stamp)",
+            "open('b.txt', 'w').write('made')\nfinal_answer([stamped(), open('a.txt').read()])",
+        ]
+        settings = {"store": self.make_store(tmp_path), "workspace": project}
+        stamp = _agent(first, blocks[:1], **settings).run("Begin.", run_id="r")
+        first.cleanup()
+        result = _agent(make(), blocks[1:], **settings).run("Go on.", run_id="r", reset=False, return_full_result=True)
+        assert result.output == [stamp, "new\n"]
+        assert {name: path.read_text() for name, path in result.files.items()} == {"b.txt": "made"}
+        assert ("-old\n+new" in result.changes.diff(), (project / "a.txt").read_text()) == (True, "old\n")
+
 
 def _agent(executor: PythonExecutor, blocks: list[str], **options: Any) -> CodeAgent:
     return CodeAgent(model=ScriptedModel(map(code, blocks)), executor=executor, verbosity_level=0, **options)

@@ -23,7 +23,7 @@ def replay_run(agent: BaseAgent, run_id: str, store: RunStore | str | None = Non
     """Run the agent through a finished run's tasks again, and return the last answer.
 
     Its code, callbacks, checks and plugins run. Replies and tool results come from the records, so no model is asked
-    and no tool or sub-agent is called, and the store is left as it is. Raises `AssertionError` at the first step that differs.
+    and no tool or sub-agent is called. Raises `AssertionError` at the first step that differs.
 
     Args:
         store: Where the run is, if not in the agent's own.

@@ -68,9 +68,10 @@ class FileTree:
                 self._known[name] = _signature(status), entry
         self._latest, self._reported = entries, None
 
-    def restore(self, entries: Entries) -> None:
-        """Have just these entries."""
+    def restore(self, entries: Entries) -> Entries:
+        """Have just these entries. Returns them as they turned out, which may be without their times and modes."""
         self.apply({**{name: None for name, _ in self._walk()}, **entries})
+        return dict(self._latest)
 
     def apply(self, changes: Entries) -> None:
         present = self._scan(send=False)

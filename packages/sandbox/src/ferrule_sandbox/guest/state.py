@@ -54,7 +54,7 @@ class State:
         if are_in_place:
             self.tree.trust(entries)
         else:
-            self.tree.restore(entries)
+            entries = self.tree.restore(entries)
         return self._note(entries)
 
     def save_checkpoint(self) -> dict[str, Any]:

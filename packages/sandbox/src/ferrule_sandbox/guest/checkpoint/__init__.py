@@ -108,6 +108,8 @@ class Checkpoints:
             if not isinstance(value, (tuple, frozenset)):
                 found.add(id(value))
             pending += gc.get_referents(value)
+            if type(value).__name__ == "ndarray":  # the collector does not know what an array is a view of
+                pending.append(getattr(value, "base", None))
         return found
 
 

@@ -6,6 +6,7 @@ import ast
 import os
 import re
 import sys
+import time
 from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
@@ -14,6 +15,7 @@ from typing import Any, Callable
 from ..interpreter import Interpreter
 
 _CHANGES_A_SETTING = re.compile(r"(?i)seed$|^(set|use$|register|reset|enable|disable|add_|install)|config$|filter")
+_OPENS_A_DESCRIPTOR = re.compile(r"\bos\.(open|pipe|dup2?)\(")
 
 
 def capture(settings: dict[str, Any]) -> dict[str, Any]:
@@ -23,7 +25,8 @@ def capture(settings: dict[str, Any]) -> dict[str, Any]:
     names = (name for name in {*started, *os.environ} if started.get(name) != os.environ.get(name))
     state["os"] = os.getcwd(), {name: os.environ.get(name) for name in names}
     state["sys"] = [(n, path) for n, path in enumerate(sys.path) if path not in settings["sys.path"]]
-    return {**state, "recursion": sys.getrecursionlimit()}
+    os.umask(umask := os.umask(0o077))
+    return {**state, "recursion": sys.getrecursionlimit(), "umask": umask}
 
 
 def restore(state: dict[str, Any]) -> None:
@@ -39,6 +42,9 @@ def restore(state: dict[str, Any]) -> None:
             if path not in sys.path:
                 sys.path.insert(index, path)
         sys.setrecursionlimit(state["recursion"])
+        os.umask(state["umask"])
+        if "TZ" in variables and hasattr(time, "tzset"):
+            time.tzset()
 
 
 def unsaved(interpreter: Interpreter, settings: dict[str, Any]) -> list[str]:
@@ -56,6 +62,8 @@ def unsaved(interpreter: Interpreter, settings: dict[str, Any]) -> list[str]:
                 is_known = library in _KNOWN and (is_call or library in _KNOWN_ASSIGNMENTS)
                 changed.update(() if is_known else [library])
     lost = [f"the state of the module {name}" for name in sorted(changed)]
+    if any(_OPENS_A_DESCRIPTOR.search(line) for lines in interpreter.sources.values() for line in lines):
+        lost.append("file descriptors")
     return [*lost, "a thread that is still running"] if _has_running_thread(namespace) else lost
 
 

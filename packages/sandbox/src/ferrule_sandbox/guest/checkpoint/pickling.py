@@ -7,10 +7,11 @@ import pickle
 import sys
 from collections.abc import Collection
 from functools import cache
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from ..interpreter.proxies import Handle
+from .fidelity import Fidelity
 from .resources import reduce_resource
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def load(owner: Checkpoints, parts: list[bytearray]) -> Any:
     return _Unpickler(io.BytesIO(parts[0]), buffers=parts[1:]).load()
 
 
-def _dump(kind: type[_Pickler], owner: Checkpoints, value: Any, forbidden: Collection[int]) -> list[Any]:
+def _dump(kind: type, owner: Checkpoints, value: Any, forbidden: Collection[int]) -> list[Any]:
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
     _on_cloudpickle(kind)(file, buffers, owner, forbidden).dump(value)
@@ -55,7 +56,7 @@ def _dump(kind: type[_Pickler], owner: Checkpoints, value: Any, forbidden: Colle
 
 
 @cache
-def _on_cloudpickle(kind: type[_Pickler]) -> Any:
+def _on_cloudpickle(kind: type) -> Any:
     """Importing it takes longer than starting a sandbox, and most sandboxes never need it."""
     import cloudpickle  # type: ignore[import-untyped]
 
@@ -68,6 +69,7 @@ class _Pickler(pickle.Pickler):
         self._owner, self._forbidden, self._namespace = owner, forbidden, owner.interpreter.namespace
         self._tools = {id(stub): name for name, stub in owner.interpreter.tools.items()}
         self._array = getattr(sys.modules.get("numpy"), "ndarray", None)
+        self._fidelity = Fidelity()
         self._own_arrays: set[int] | None = None
 
     def reducer_override(self, value: Any) -> Any:
@@ -77,7 +79,14 @@ class _Pickler(pickle.Pickler):
         if kind is FunctionType and value.__globals__ is self._namespace:
             # cloudpickle would give it a frozen copy of the globals, and cells of its own.
             state = {name: getattr(value, name) for name in (*_FUNCTION_STATE, "__annotations__")}
-            return _function, (value.__code__, value.__closure__), state, None, None, _set_attributes
+            return (
+                _function,
+                (value.__code__, value.__code__.co_filename, value.__closure__),
+                state,
+                None,
+                None,
+                _set_attributes,
+            )
         if kind is CellType:
             return _reduce_cell(value)
         if issubclass(kind, Handle):
@@ -85,16 +94,17 @@ class _Pickler(pickle.Pickler):
         if kind is self._array and self._is_own_view(value):
             offset = value.__array_interface__["data"][0] - value.base.__array_interface__["data"][0]
             return _view, (value.base, value.shape, value.dtype, offset, value.strides, value.flags.writeable)
-        return reduce_resource(value, self._owner.settings["root"]) or super().reducer_override(value)
+        reduced = reduce_resource(value, self._owner.settings["root"]) or self._fidelity.reduce(value)
+        return reduced or super().reducer_override(value)
 
     def _is_own_view(self, array: Any) -> bool:
-        """A view that the code holds still shares memory. Those inside pandas must not: it tracks them itself."""
+        """It shares memory with an array of the code's. Those inside pandas must not: it tracks them itself."""
         if type(array.base) is not self._array or array.dtype.hasobject or not array.base.flags.forc:
             return False
         if self._own_arrays is None:
             variables = list(self._namespace.values())
             self._own_arrays = {id(each) for value in variables for each in (value, *_members(value))}
-        return id(array) in self._own_arrays
+        return id(array) in self._own_arrays or id(array.base) in self._own_arrays
 
 
 class _CarefulPickler(_Pickler):
@@ -138,8 +148,14 @@ def _set_attributes(target: Any, state: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
-def _function(code: Any, closure: Any) -> FunctionType:
-    return FunctionType(code, _loading[0].interpreter.namespace, closure=closure)
+def _function(code: CodeType, filename: str, closure: Any) -> FunctionType:
+    return FunctionType(_in_file(code, filename), _loading[0].interpreter.namespace, closure=closure)
+
+
+def _in_file(code: CodeType, filename: str) -> CodeType:
+    """cloudpickle drops the name, by which a traceback finds the block's lines."""
+    constants = tuple(_in_file(each, filename) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_filename=filename, co_consts=constants)
 
 
 def _tool(name: str) -> Any:

@@ -22,8 +22,6 @@ def reduce_resource(value: Any, root: str) -> Reduced | None:
     kind = type(value)
     if kind in _FILES and value not in (sys.stdin, sys.stdout, sys.stderr):
         return _reduce_file(value, root)
-    if value is os.environ:
-        return getattr, (os, "environ")
     reduce = _REDUCERS.get(f"{kind.__module__}.{kind.__name__}")
     if reduce is None and (threading := sys.modules.get("threading")) and isinstance(value, threading.Thread):
         reduce = _reduce_thread
