@@ -9,6 +9,7 @@ import pytest
 
 from ferrule.errors import ExecutionTimeoutError, InterpreterError
 from ferrule_executor_local import LocalPythonExecutor, _machine
+from ferrule_sandbox.guest.checkpoint import FORK_UNSAFE
 
 pytestmark = [
     pytest.mark.needs("the libraries of data analysis"),
@@ -24,6 +25,22 @@ pd.DataFrame({"shop": ["a", "b", "a"] * 1000, "sold": [1, 2, 3] * 1000}).to_csv(
 pd.read_csv("sales.csv").groupby("shop").sold.sum().to_dict()
 """,
         {"a": 4000, "b": 2000},
+    ),
+    "polars": (
+        """
+import polars as pl
+pl.DataFrame({"n": range(90_000)}).write_parquet("polars.parquet")
+pl.scan_parquet("polars.parquet").group_by(pl.col("n") % 3).len().collect()["len"].to_list()
+""",
+        [30_000] * 3,
+    ),
+    "duckdb": (
+        """
+import duckdb
+duckdb.sql("copy (select range as n from range(700000)) to 'duckdb.parquet'")
+duckdb.sql("select count(*) from 'duckdb.parquet' where n % 7 = 0").fetchall()
+""",
+        [(100_000,)],
     ),
     "pyarrow": (
         """
@@ -144,31 +161,51 @@ weights.grad.unique().tolist()
         [800],
     ),
 }
-HANG_IN_A_COPY = ("polars", "duckdb")
 
 
 @pytest.fixture(scope="module")
 def sandboxes():
     """Shared, since importing is what takes the time. Those libraries that need a fresh worker have their own."""
     with ExitStack() as stack:
-        yield cache(lambda _: stack.enter_context(LocalPythonExecutor(["*"], require_confinement=True)))
+        yield cache(
+            lambda _: stack.enter_context(LocalPythonExecutor(["*"], timeout_seconds=120, require_confinement=True))
+        )
+
+
+def kill_a_block(executor):
+    executor.timeout_seconds = 0.1
+    with pytest.raises(ExecutionTimeoutError):
+        executor("kept = None\nwhile True: pass")
+    executor.timeout_seconds = 120
 
 
 @pytest.mark.parametrize("library", JOBS)
 def test_a_library_works_before_and_after_a_killed_block(sandboxes, library):
     if not find_spec(library):
         pytest.skip(f"{library} is not installed")
-    executor, (job, expected) = sandboxes(library if library in HANG_IN_A_COPY else None), JOBS[library]
-    executor.timeout_seconds = 120
+    executor, (job, expected) = sandboxes(library if library in FORK_UNSAFE else None), JOBS[library]
     result = executor(f"kept = {library!r}\n{job}")
     assert (result.output, result.logs) == (expected, "")
 
-    executor.timeout_seconds = 0.1
-    with pytest.raises(ExecutionTimeoutError):
-        executor("kept = None\nwhile True: pass")
-
-    executor.timeout_seconds = 120
+    kill_a_block(executor)
     assert (executor(job).output, executor("kept").output) == (expected, library)
+
+
+def test_polars_costs_a_fresh_worker_only_once_it_is_used_and_a_workbook_survives_that(sandbox):
+    pytest.importorskip("polars")
+    pytest.importorskip("openpyxl")
+    executor, (job, expected) = sandbox(), JOBS["polars"]
+    executor("import openpyxl, polars\nsheet = openpyxl.Workbook().active\nunpicklable = (n for n in [1, 2])")
+    kill_a_block(executor)
+    assert executor("next(unpicklable)").output == 1
+    for column in "AB":
+        assert executor(job).output == expected
+        kill_a_block(executor)
+        executor(f"sheet.column_dimensions[{column!r}].width = 9")
+    assert executor("{name: column.width for name, column in sheet.column_dimensions.items()}").output == {
+        "A": 9,
+        "B": 9,
+    }
 
 
 def test_duckdb_prints_no_progress_bars(sandbox):

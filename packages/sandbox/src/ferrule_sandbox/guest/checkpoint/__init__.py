@@ -14,10 +14,14 @@ from typing import Any
 from ..blobs import HostBlobs
 from ..interpreter import Interpreter
 from ..masks import Masks
+from ..threads import may_have_thread
 from . import modules, pickling
 
-FORK_UNSAFE = ("polars",)
-"""Libraries that hang in a forked copy, so that a killed block needs a fresh worker and a checkpoint."""
+FORK_UNSAFE = {"polars": rb"polars-\d|tokio|async-exec", "duckdb": rb""}
+"""Libraries that hang in a forked copy, so that a killed block needs a fresh worker and a checkpoint.
+
+Each has a pattern for the threads that show it to be in use: statsmodels and seaborn import polars, and leave it idle.
+"""
 
 MAX_BYTES = 1 << 30
 MAX_TRACED = 200_000
@@ -26,7 +30,7 @@ _IMMUTABLE = (str, bytes, int, float, complex, bool, type(None), range, ModuleTy
 
 
 def is_fork_unsafe() -> bool:
-    return not sys.modules.keys().isdisjoint(FORK_UNSAFE)
+    return any(name in sys.modules and may_have_thread(threads) for name, threads in FORK_UNSAFE.items())
 
 
 class Checkpoints:

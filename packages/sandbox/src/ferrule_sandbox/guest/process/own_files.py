@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ..threads import THREAD_LIST, thread_names
 from .tree import ProcessTree, read_proc
 
 PROCESS_LIST = "/proc/self/sandbox"
@@ -50,6 +51,8 @@ class OwnFiles:
             return _holding([f"{limit}\n".encode()])
         if name == PROCESS_LIST:
             return _holding(b"%d\n" % pid for pid in self._family.members())
+        if name == THREAD_LIST:
+            return _holding([thread_names(thread)])
         if name == "/proc/stat":  # without the counts of interrupts, which would time the user's keystrokes
             return _holding(line for line in read_proc("stat").splitlines(True) if line.startswith((b"cpu", b"btime")))
         match = _OF_A_PROCESS.fullmatch(name)
