@@ -170,3 +170,16 @@ def test_a_policy_that_fixes_the_grants_is_not_bypassed_by_a_workspace(tmp_path,
     monkeypatch.setenv("FERRULE_POLICY", str(policy))
     with pytest.raises(PolicyError, match="leave workspace out"):
         agent_for(workspace=tmp_path)
+
+
+@pytest.mark.parametrize("has_output_dir", [False, True])
+def test_a_path_in_an_answers_text_opens_and_does_not_pile_up(tmp_path, temporary, has_output_dir):
+    options = {"output_dir": tmp_path / "out"} if has_output_dir else {}
+    with agent_for(MAKE + "final_answer('See ' + os.path.abspath('charts/a.txt') + '.')", **options) as agent:
+        answer = agent.run("Draw.")
+    del agent
+    assert Path(answer[4:-1]).read_text() == "chart"
+    assert answer.startswith(f"See {tmp_path / 'out' if has_output_dir else temporary}")
+    del answer
+    gc.collect()
+    assert list(temporary.iterdir()) == []

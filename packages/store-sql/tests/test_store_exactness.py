@@ -9,8 +9,9 @@ import store_programs
 from store_helpers import break_off, paused, seen
 from store_hosts import warm_hosts
 
-from ferrule import SQLStore, tool
+from ferrule import SQLStore, Tool, tool
 from ferrule.errors import InexactResume
+from ferrule.executors import SandboxCall
 from ferrule.runs import _live
 
 # A thread makes a replay unreliable, so its block gets a checkpoint. The process id shows whether a block ran again.
@@ -276,3 +277,46 @@ def test_a_database_that_changed_under_a_block_is_not_read_in_silence(bank, tmp_
     set_rate(4)
     with pytest.raises(InexactResume, match=r"rates\.db"):
         bank.code_agent(**options).resume("r", approve=True)
+
+
+def test_a_value_that_no_record_holds_makes_a_checkpoint_due(bank):
+    born = bank.code_agent("import os\nborn = os.getpid()\nfinal_answer(born)").run("Begin.", run_id="r")
+    assert (bank.code_agent("final_answer(born)").run("Again.", run_id="r", reset=False), bank.notices) == (born, [])
+
+
+def test_without_checkpoints_a_workspace_is_edited_again_by_the_replay(bank, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "a").write_text("old\n")
+    options = {"workspace": project, "checkpoints": False}
+    paused(
+        bank.code_agent("print('new', file=open('a', 'a'))", "pay(100)\nfinal_answer(1)", **options).run,
+        "Go.",
+        run_id="r",
+    )
+    (resumed := bank.code_agent(**options)).resume("r", approve=True)
+    assert (resumed.changes.diff().endswith(" old\n+new\n"), bank.notices) == (True, [])
+
+
+@pytest.mark.parametrize("checkpoints", [True, False])
+def test_what_a_tool_did_in_the_sandbox_comes_back_or_is_reported_lost(bank, checkpoints):
+    class Stamp(Tool):
+        name, description, inputs, output_type, in_sandbox = "stamp", "Stamp.", {}, "string", True
+
+        def forward(self):
+            source = "import os\ndef stamp():\n    open('n', 'a').write(text := os.urandom(4).hex())\n    return text"
+            return SandboxCall(source, "stamp", {})
+
+    options = {"tools": [Stamp()], "checkpoints": checkpoints}
+    blocks = "a = stamp()", "b = stamp()\npay(100)\nfinal_answer(open('n').read() == a + b)"
+    paused(bank.code_agent(*blocks, **options).run, "Go.", run_id="r")
+    if checkpoints:
+        assert bank.code_agent(**options).resume("r", approve=True) is True
+    else:
+        with pytest.raises(InexactResume, match="files that its tools changed"):
+            bank.code_agent(**options).resume("r", approve=True)
+
+
+def test_an_argument_too_large_to_store_is_still_told_from_another(sqlite_url):
+    numpy, log = pytest.importorskip("numpy"), SQLStore(sqlite_url).open("r")
+    assert log.digest([numpy.zeros(9_000_000)]) != log.digest([numpy.ones(9_000_000)])
+    log.close()

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import AgentError
 from ferrule.monitoring import LogLevel
-from ferrule.snapshots import FileEntry, TemporaryBlobs
 from ferrule_cli._changes import count_files, readable
 from ferrule_cli._exit import ExitCode, explain, tell
 from ferrule_cli._outcome import Outcome, command_for
@@ -72,12 +71,12 @@ class Delivery:
         return outcome.exit_code
 
     def _save(self, outcome: Outcome, files: Files, changes: Changes | None) -> None:
-        wanted = files if changes is None else _left_out(files, set(outcome.changes), changes.source)
+        wanted = None if changes is None else _left_out(files, set(outcome.changes), changes.source)
         try:
-            outcome.files = wanted.copy_to(self._directory)
+            outcome.files = files.copy_to(self._directory, wanted)
         except AgentError as error:
             _fail(outcome, f"The files cannot be saved in {self._directory}. {explain(error.__cause__ or error)}")
-            outcome.files = wanted.copy_to(_lasting_directory())
+            outcome.files = files.copy_to(_lasting_directory(), wanted)
         outcome.output = _with_paths(outcome.output, partial(_lasting_path, files, outcome, changes))
 
     def _offer(self, outcome: Outcome, changes: Changes) -> None:
@@ -114,15 +113,9 @@ def _fail(outcome: Outcome, problem: str) -> None:
     tell(f"ferrule: {problem}")
 
 
-def _left_out(files: Files, in_diff: set[str], project: Path) -> Files:
+def _left_out(files: Files, in_diff: set[str], project: Path) -> list[str]:
     """What neither the diff nor the project has: a helper's files, and new ones that git ignores."""
-    from ferrule_sandbox.results import Files
-
-    blobs, entries = TemporaryBlobs(), {}
-    for name in files:
-        if name not in in_diff and not _has(project / name, path := files[name]):
-            entries[name] = FileEntry(path.stat().st_mode, files.size_of(name), 0, [blobs.put(path.read_bytes())])
-    return Files(entries, blobs.get)
+    return [name for name in files if name not in in_diff and not _has(project / name, files[name])]
 
 
 def _has(own: Path, made: Path) -> bool:

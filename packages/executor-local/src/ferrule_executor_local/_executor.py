@@ -101,7 +101,7 @@ class LocalPythonExecutor(WorkerExecutor):
 
     @property
     def scratch(self) -> Path:
-        """The code's own folder. It lasts until `cleanup`, or for good if an answer's text names a path in it."""
+        """The code's own folder. Kept until `cleanup`; outside a run, for good if an answer names a path in it."""
         return Path(self._open_launcher().workspace.scratch)
 
     def grant_read(self, paths: Iterable[str]) -> None:
@@ -115,8 +115,8 @@ class LocalPythonExecutor(WorkerExecutor):
         result = yield from super().execute(code, tape)
         if self._launcher:
             self._launcher.is_on_tape |= tape is not None  # not before: a block that fails may never be repeated
-            if result.is_final_answer:
-                self._launcher.workspace.keep_if_named_in(result.output, by_text_only=self._has_result_files)
+            if result.is_final_answer and not self._has_result_files:
+                self._launcher.workspace.keep_if_named_in(result.output)
         return result
 
     def attach(self, blobs: Blobs, *, is_stored: bool) -> None:

@@ -6,7 +6,6 @@ import tempfile
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import PurePath
 from typing import Any
 
 from ferrule_executor_local._folders import WORKSPACE_NAME, is_within
@@ -46,9 +45,8 @@ class Workspace:
         os.makedirs(self.scratch, exist_ok=True)
         self.is_used = False
 
-    def keep_if_named_in(self, answer: Any, by_text_only: bool) -> None:
-        """`by_text_only` if a `Path` in the answer will be replaced by that of a result file."""
-        if _mentions(answer, self.scratch, set(), by_text_only):
+    def keep_if_named_in(self, answer: Any) -> None:
+        if _mentions(answer, self.scratch, set()):
             with suppress(FileExistsError):
                 open(self._keep, "x").close()
 
@@ -88,9 +86,9 @@ def _is_in_use(root: str) -> bool:
     return False
 
 
-def _mentions(value: Any, text: str, seen: set[int], by_text_only: bool) -> bool:
+def _mentions(value: Any, text: str, seen: set[int]) -> bool:
     if isinstance(value, str | os.PathLike):
-        return text in str(value) and not (by_text_only and isinstance(value, PurePath))
+        return text in str(value)
     if id(value) in seen:
         return False
     if isinstance(value, Mapping):
@@ -102,4 +100,4 @@ def _mentions(value: Any, text: str, seen: set[int], by_text_only: bool) -> bool
     else:
         return False
     seen.add(id(value))
-    return any(_mentions(part, text, seen, by_text_only) for part in parts)
+    return any(_mentions(part, text, seen) for part in parts)

@@ -167,7 +167,7 @@ class _AgentWriter:
         imports = list(agent.additional_authorized_imports)
         self._requirements |= distributions_for(imports)
         return {
-            "additional_authorized_imports": imports if imports or agent._imports_are_given else None,
+            "additional_authorized_imports": imports if imports or agent.imports_are_listed else None,
             "code_block_tags": list(agent.code_block_tags),
         }
 

@@ -124,8 +124,8 @@ class WorkerClient:
         raise InterpreterError("The sandbox did not send the tool's result.")
 
     def ask(self, service: str, *args: Any, repeat: bool = False) -> Any:
-        # Drawing figures finishes the block's work, so it has the block's limit.
-        seconds = self._executor.timeout_seconds if service == "shown_figures" else _SERVICE_SECONDS
+        is_the_codes_work = service in ("shown_figures", "call_function")
+        seconds = self._executor.timeout_seconds if is_the_codes_work else _SERVICE_SECONDS
         return self._codec.decode(self._serve([service, *args], seconds, repeat))
 
     def write_file(self, path: str, data: bytes) -> str:
@@ -176,7 +176,7 @@ class WorkerClient:
     def _serve(self, service: list[Any], seconds: float | None, repeat: bool) -> Any:
         exchange = self._exchange_under_way
         if exchange and exchange.is_waiting and service[0] != "variable":
-            result = exchange.serve(service, seconds or _SERVICE_SECONDS, repeat)
+            result = exchange.serve(service, seconds or float("inf"), repeat)
         else:
             result = _finish(self._perform(self._step({"service": service}, seconds), repeat))
         if "error" in result:

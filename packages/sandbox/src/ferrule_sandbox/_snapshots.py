@@ -42,7 +42,7 @@ class Snapshots:
         self._may_have_changed = self._is_due = False
         self._replay_seconds = self._cost = self._upload_seconds = 0.0
         self._upload_began = 0.0
-        self._room = 0
+        self._room = self._restored_bytes = 0
         self._failure = ""
 
     # What has happened in the sandbox.
@@ -98,6 +98,7 @@ class Snapshots:
             self._ask("restore_files", {name: list(entry) for name, entry in files.items()}, are_in_place)
         )
         self._files, self._sent, self._may_have_changed = dict(files), set(), False
+        self._restored_bytes = sum(entry.size for entry in files.values())  # the quota counts only what is added
 
     def restore_variables(self, snapshot: Snapshot) -> None:
         if self._ask("load_checkpoint", snapshot.checkpoint, not snapshot.lost):
@@ -111,7 +112,10 @@ class Snapshots:
             changes = {name: entry and self._entry(name, entry) for name, entry in report["files"].items()}
             files = {**({} if report["is_complete"] else self._files), **changes}
             now = {name: entry for name, entry in files.items() if entry}
-            if len(now) > MAX_FILES or sum(entry.size for entry in now.values()) > self._disk_bytes:
+            if (
+                len(now) > MAX_FILES
+                or sum(entry.size for entry in now.values()) > self._disk_bytes + self._restored_bytes
+            ):
                 raise ValueError(f"There are over {MAX_FILES:,} of them, or they take more than disk_mb.")
             snapshot = Snapshot(directory=self.directory, wrote_outside=bool(report["wrote_outside"]))
             self._version = str(report["version"])

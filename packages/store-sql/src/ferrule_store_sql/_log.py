@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ferrule.errors import StoreError
@@ -17,6 +17,7 @@ from ferrule_store_sql._tables import FORMAT
 
 # What precedes a side effect, or tells a person that the run has ended or waits, must survive a power cut.
 DURABLE_KINDS = frozenset({"start", "tape", "decision", "end"})
+_BLOB_OVERHEAD = 1000
 
 
 class SQLLog(RunLog):
@@ -26,6 +27,8 @@ class SQLLog(RunLog):
         self._connection, self._run_id = connection, run_id
         self._rows, self._stored_blobs = RunRecords(connection, run_id), RunBlobs(connection, run_id)
         self._written_blobs: set[str] = set()
+        self._waiting_blobs: dict[str, bytes] = {}  # compressed; a transaction for each small file would be slow
+        self._waiting_bytes = 0
         self._mutex = threading.Lock()
         self._refusal: str | None = None
         connection.hold(run_id)
@@ -59,15 +62,22 @@ class SQLLog(RunLog):
         if not self._head.length:
             raise StoreError(f"The run {self._run_id!r} does not exist yet: append a record before any blob.")
         new_blobs = self._compress_new({digest: data})
-        with self._mutex, self._writing(new_blobs, durable=False):
-            self._rows.check_still_at(self._head)
+        with self._mutex:
+            self._check_usable()
+            self._waiting_blobs |= new_blobs
+            self._waiting_bytes += len(data) + _BLOB_OVERHEAD
+            if self._waiting_bytes >= CHUNK_BYTES:
+                self._write_waiting()
 
     def has_blob(self, digest: str) -> bool:
         with self._reading():
-            return digest in self._written_blobs or (self._format == FORMAT and digest in self._stored_blobs)
+            is_new = digest in self._written_blobs or digest in self._waiting_blobs
+            return is_new or (self._format == FORMAT and digest in self._stored_blobs)
 
     def get_blob(self, digest: str) -> bytes:
         with self._reading():
+            if digest in self._waiting_blobs:
+                self._write_waiting()
             return self._stored_blobs[digest] if self._format == FORMAT else super().get_blob(digest)
 
     def digest(self, value: Any) -> str:
@@ -75,8 +85,15 @@ class SQLLog(RunLog):
 
     def close(self) -> None:
         with self._mutex, self._connection.errors():
+            if self._waiting_blobs:
+                with suppress(StoreError):  # no record names them
+                    self._write_waiting()
             self._refusal = f"The run {self._run_id!r} has been closed: open it again to use it."
             self._connection.close()
+
+    def _write_waiting(self) -> None:
+        with self._writing({}, durable=False):
+            self._rows.check_still_at(self._head)
 
     def _compress_new(self, blobs: Mapping[str, bytes]) -> dict[str, bytes]:
         return {digest: compress(data) for digest, data in blobs.items() if digest not in self._written_blobs}
@@ -89,7 +106,8 @@ class SQLLog(RunLog):
 
     @contextmanager
     def _writing(self, blobs: Mapping[str, bytes], durable: bool) -> Iterator[None]:
-        """A transaction that adds these blobs too."""
+        """A transaction that adds these blobs too, and those that are waiting."""
+        blobs = {**self._waiting_blobs, **blobs}
         self._check_usable()
         with self._connection.errors():
             if self._format != FORMAT:
@@ -102,6 +120,7 @@ class SQLLog(RunLog):
                     self._stored_blobs.add(blobs, self._head.length)
                 yield
         self._written_blobs.update(blobs)
+        self._waiting_blobs, self._waiting_bytes = {}, 0
 
     def _check_usable(self) -> None:
         if self._refusal:

@@ -69,7 +69,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
             additional_authorized_imports = [additional_authorized_imports]
         self.additional_authorized_imports = list(additional_authorized_imports or ())
         self.authorized_imports = sorted({*BASE_BUILTIN_MODULES, *self.additional_authorized_imports})
-        self._imports_are_given = additional_authorized_imports is not None
+        self.imports_are_listed = additional_authorized_imports is not None
         self.max_print_outputs_length, self.review_code = max_print_outputs_length, review_code
         self.use_structured_outputs_internally = use_structured_outputs_internally
         self.prompt_file = self._action_format = "structured_code" if use_structured_outputs_internally else "code"
@@ -86,7 +86,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
             max_print_outputs_length=self.max_print_outputs_length,
         )
         option = "additional_authorized_imports"
-        is_listed = self._imports_are_given or self.additional_authorized_imports or option in self.executor_kwargs
+        is_listed = self.imports_are_listed or self.additional_authorized_imports or option in self.executor_kwargs
         if not (is_listed or site_policy().fixes(option)) and isinstance(executor, PythonExecutor):
             executor.allow_any_import()
         return executor
@@ -181,7 +181,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
 
     @cached_property
     def _imports_anything(self) -> bool:
-        if self._imports_are_given or is_overridden(self, "create_python_executor"):
+        if self.imports_are_listed or is_overridden(self, "create_python_executor"):
             return False
         return getattr(self.create_python_executor(), "imports_anything", False)  # it has started nothing
 

@@ -15,6 +15,7 @@ from ferrule.flow import Call, Flow
 from ferrule.policy import site_policy
 from ferrule.registry import Registry
 from ferrule.runs import Run
+from ferrule.runs._resume import stored_files
 from ferrule.runs._sandbox import save_snapshot
 from ferrule.runs._session import Session
 
@@ -69,14 +70,18 @@ class SandboxedAgent(MultiStepAgent):
         if self._needs_executor():
             yield from Call(self._equip_executor, run)
             yield from run.hooks.collect("prepare_executor", run, executor=self.python_executor)
+        is_rebuilt = run.journal.position and not run.session.sandbox.is_current
+        if self.workspace and is_rebuilt and not stored_files(run).workspace:
+            yield from self._load_workspace(run)  # the store has no copy, and the blocks to be replayed need one
 
     def solve(self, run: Run) -> Flow[Any]:
-        """The files come only now, since a store takes blobs only for a run that has begun."""
-        sandbox = run.session.sandbox
-        if self.workspace and not sandbox.state.workspace:
+        yield from self._load_workspace(run)  # only now, since a store takes blobs only for a run that has begun
+        return (yield from super().solve(run))
+
+    def _load_workspace(self, run: Run) -> Flow[None]:
+        if self.workspace and not run.session.sandbox.state.workspace:
             copied = yield from Call(self.python_executor.load_workspace, self.workspace)
             yield from save_snapshot(run, copied, "workspace")
-        return (yield from super().solve(run))
 
     def _needs_executor(self) -> bool:
         return bool(self.workspace) or any(tool.in_sandbox for tool in self.tools.values())

@@ -230,7 +230,7 @@ class Block:
 
     def _serve(self, call: HostCall, key: str) -> Flow[Any]:
         tool = self._tool_for(call)
-        if left := self.journal.find(SnapshotRecord, key):  # by a tool that works in the sandbox
+        if (left := self.journal.find(SnapshotRecord, key)) and not left.snapshot.lost:  # by a tool in the sandbox
             yield from self._restore_files(left.snapshot)
         if self.earlier:
             identify(self.journal, key, call.name, call.args, call.kwargs)

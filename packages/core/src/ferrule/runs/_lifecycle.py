@@ -23,6 +23,7 @@ from ferrule.runs._run import Run
 from ferrule.runs._sandbox import Sandbox
 from ferrule.runs._session import Session, SessionHandle
 from ferrule.runs._task import task_record, typed_answer, write_task
+from ferrule.snapshots import FileState
 from ferrule.stores import RunStore
 from ferrule.stores._records import BlockRecord, EndRecord
 
@@ -152,11 +153,11 @@ def _run_or_resume(run: Run) -> Flow[FinalAnswerStep]:
         if resuming and (end := run.journal.find(EndRecord)) and end.error is None:
             run.set_state(end.state)
             run.set_output(typed_answer(run, end.output))
-            _resume.load_file_state(run)
+            run.session.sandbox.state = _resume.stored_files(run)
         else:
             yield from _run_agent(run, resuming)
         has_finished = True
-    except Exception:
+    except (Exception, KeyboardInterrupt):
         with suppress(AgentError):  # the first error is the one to hear of
             yield from collect_results(run, has_answer=False)
         raise
@@ -199,6 +200,7 @@ def _prepare(run: Run, resuming: bool) -> Flow[None]:
     needs_rebuilding = run.journal.position > 0 and not sandbox.is_current
     if needs_rebuilding and run.session.bookmark:
         sandbox.close()  # whatever is in it is not from the records
+        sandbox.state = FileState()
     yield from run.agent.prepare(run)
     if needs_rebuilding:
         yield from Rebuild(run, resuming).everything()

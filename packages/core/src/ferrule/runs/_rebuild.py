@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 from ferrule.errors import InexactResume, InterpreterError
@@ -12,7 +13,7 @@ from ferrule.executors import PythonExecutor
 from ferrule.flow import Call, Flow
 from ferrule.runs._code_execution import Block
 from ferrule.runs._resume import variables_of
-from ferrule.snapshots import FileState, Snapshot
+from ferrule.snapshots import Snapshot
 from ferrule.stores import snapshot_of
 from ferrule.stores._records import BlockRecord, RanRecord, TaskRecord
 
@@ -43,9 +44,9 @@ class Rebuild:
 
     def everything(self) -> Flow[None]:
         start = max((position for position in range(self.end) if self._is_whole(position)), default=-1)
-        failure = yield from self._load_checkpoint(start)
-        if failure or start < 0:
-            self.files_are_stale, self.sandbox.state = bool(failure), FileState()
+        initial = deepcopy(self.sandbox.state)
+        if failure := (yield from self._load_checkpoint(start)):
+            self.files_are_stale, self.sandbox.state = True, initial
         for position in range(0 if failure else start + 1, self.end):
             yield from self._restore(position, replay=True)
             if failure and position == start:
@@ -54,10 +55,13 @@ class Rebuild:
             is_block = self.resuming and self.run.journal.find(BlockRecord)
             self._add_snapshots(self.end, _BEFORE_THE_BLOCK if is_block else None)
         yield from self._restore_files()
+        if any(name.startswith("call") and each.lost for taken in self.snapshots.values() for name, each in taken):
+            self.differences.append("The files that its tools changed in the sandbox were not stored.")
+            self.run.note_on_resume(self.differences[-1])
+            self._require_exact(["the sandbox's files"])
 
     def _load_checkpoint(self, start: int) -> Flow[str | None]:
         """Says why, if it cannot be loaded."""
-        self.sandbox.state = FileState()
         for position in range(start + 1):
             yield from self._restore(position, replay=False)
         return (yield from self._restore_variables(self._after_block(start))) if start >= 0 else None

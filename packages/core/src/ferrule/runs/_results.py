@@ -23,8 +23,8 @@ def collect_results(run: Run, has_answer: bool) -> Flow[None]:
     blobs = run.top.session.sandbox.blobs
     results = yield from Call(from_plugin("sandbox", "Results"), snapshots, sandbox.state, blobs.get)
     run.session.set_results(results.files, results.changes)
-    run.set_output((yield from Call(results.relocate, run.output)))
     if run.journal.log and not run.parent:  # they must outlive the run's deletion
         yield from Call(results.files.detach)
     if has_answer and run.agent.output_dir is not None:
         yield from Call(results.files.copy_to, run.agent.output_dir)
+    run.set_output((yield from Call(results.relocate, run.output)))

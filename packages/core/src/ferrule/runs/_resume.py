@@ -83,9 +83,8 @@ def load_memory(run: Run, resuming: bool) -> None:
         run.session.window.restore(run.memory.to_messages()[: compaction.covers], kept)
 
 
-def load_file_state(run: Run) -> None:
-    """For a run that has finished, and so needs no sandbox."""
-    run.session.sandbox.state = FileState.of(snapshots_among(run.journal.records), run.journal.scope)
+def stored_files(run: Run) -> FileState:
+    return FileState.of(snapshots_among(run.journal.records), run.journal.scope)
 
 
 def _hold_decisions(options: RunOptions, journal: Journal) -> None:

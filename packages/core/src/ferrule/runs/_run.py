@@ -81,7 +81,6 @@ class Run:
         self.agent, self.options, self.session, self.journal, self.stop = agent, order, session, journal, stop
         self.parent = parent
         self.outer = current_run.get()
-        self.top: Run = parent.top if parent else self
         # A sub-agent with a `run` of its own starts apart from its manager's records, but is still under its rules.
         is_managed = self.outer and agent in self.outer.agent.managed_agents.values()
         self.manager: Run | None = parent or (self.outer if is_managed else None)
@@ -103,6 +102,10 @@ class Run:
         self.earlier_steps: list[MemoryStep] = []  # those of this task from before a restart
         self.resume_notes: list[str] = []  # what the model must hear about a restart, with its next request
         self.observation_notes: list[str] = []  # what it must hear with the result of this step
+
+    @property
+    def top(self) -> Run:  # as an attribute it would be a cycle, which keeps a dropped run's files
+        return self.parent.top if self.parent else self
 
     # Work that is recorded, so that a resumed run does not repeat it.
 

@@ -142,6 +142,7 @@ class SessionHandle:
     def __del__(self) -> None:
         if not sys.is_finalizing():
             self.session.close()
+            self.session.set_results({}, None)
 
 
 class Sessions:

@@ -30,8 +30,8 @@ from ferrule.runs._journal import Journal
 from ferrule.runs._review import ask_question, review_call
 from ferrule.runs._sandbox import save_snapshot
 from ferrule.runs._subagent import AgentTool
-from ferrule.snapshots import blob_digest
-from ferrule.stores._records import CallRecord, DecisionRecord, PauseRecord, ResultRecord, StartRecord
+from ferrule.snapshots import Snapshot, blob_digest
+from ferrule.stores._records import CallRecord, DecisionRecord, PauseRecord, ResultRecord, SnapshotRecord, StartRecord
 from ferrule.tools import Tool, ToolRequest
 from ferrule.tools._json_schema import ValidationError
 
@@ -156,8 +156,11 @@ def _call_in_sandbox(run: Run, request: SandboxCall, key: str) -> Any:
         try:
             return sandbox.executor.call(request)
         finally:
+            key = key.partition("#")[0]
             if sandbox.is_stored:
-                _sync.complete(save_snapshot(run, sandbox.executor.snapshot(), key.partition("#")[0]))
+                _sync.complete(save_snapshot(run, sandbox.executor.snapshot(), key))
+            elif run.journal.log:  # a resume will not make this call again, and has to know what it lacks
+                _sync.complete(run.journal.write(SnapshotRecord(Snapshot(lost=["the sandbox's files"])), key))
 
 
 def _bind(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule.snapshots import FileEntry, FileState, Snapshot
 from ferrule_sandbox._exchange import SCRATCH_FOLDER
 from ferrule_sandbox.results._answers import replace_paths
-from ferrule_sandbox.results._files import Files, Folder, HeldPath, numbered
+from ferrule_sandbox.results._files import Files, Folder, HeldPath, HeldText, numbered
 from ferrule_sandbox.workspace import is_result
 
 if TYPE_CHECKING:
@@ -35,14 +36,16 @@ class Results:
     def __init__(
         self, snapshots: Iterable[tuple[str, Snapshot]], state: FileState, read: Callable[[str], bytes]
     ) -> None:
-        self._entries = dict(state.files)
+        snapshots = list(snapshots)
+        self._entries, self._directory = _outside_home(state.files), state.directory
         self.files = Files(_made(snapshots, state), read)
         self.changes: Changes | None = None
         if state.workspace:
             from ferrule_sandbox.workspace import Changes
 
             base, current, *earlier = map(_outside_home, (state.given, state.files, *state.earlier))
-            self.changes = Changes(Path(state.workspace.source), base, current, read, earlier)
+            problem = [None, *(each.problem or None for scope, each in snapshots if not scope)][-1]
+            self.changes = Changes(Path(state.workspace.source), base, current, read, earlier, problem=problem)
 
     @classmethod
     def of_stored_run(cls, store: RunStore, run_id: str) -> Results:
@@ -56,20 +59,37 @@ class Results:
         """The answer, with each path that names one of the sandbox's files replaced by that of a copy on the host."""
         return replace_paths(answer, self._on_host)
 
-    def _on_host(self, path: PurePath) -> PurePath:
-        name = path.as_posix()
-        if path.is_absolute():
-            scratch = None if isinstance(path, HeldPath) else SCRATCH_FOLDER.search(name)
-            name = name[scratch.end() + 1 :] or "." if scratch else ""
-        elif name == ".":  # more likely the caller's directory
-            return path
-        below = "" if name == "." else name + "/"
-        found = {
-            each: entry
-            for each, entry in _outside_home(self._entries).items()
-            if name and (each == name or each.startswith(below)) and not stat.S_ISLNK(entry.mode)
-        }
-        return self.files.place(name, found) if found else path
+    def _on_host(self, value: PurePath | str) -> PurePath | str:
+        if isinstance(value, str):
+            return self._in_text(value) if self._directory and self._directory in value else value
+        name = value.as_posix()
+        if not value.is_absolute():
+            return (name != "." and self._copy_of(name)) or value  # "." is more likely the caller's directory
+        scratch = None if isinstance(value, HeldPath) else SCRATCH_FOLDER.search(name)
+        return (scratch and self._copy_of(name[scratch.end() + 1 :])) or value
+
+    def _in_text(self, text: str) -> str:
+        paths: list[Path] = []
+
+        def replace(mention: re.Match[str]) -> str:
+            if path := self._copy_of(mention[1] or ""):
+                paths.append(path)
+            return str(path or mention[0])
+
+        named = sorted((name for name in self._entries if f"/{name}" in text), key=len, reverse=True)
+        held = HeldText(re.sub(f"{re.escape(self._directory)}(?:/({'|'.join(map(re.escape, named))}))?", replace, text))
+        held.paths = paths
+        return held
+
+    def _copy_of(self, name: str) -> Path | None:
+        """Of a file or a directory. For the sandbox's own directory, only the results are copied."""
+        if name in self.files.saved and self._entries.get(name) == self.files.entry_of(name):
+            return self.files.saved[name]
+        if not name:
+            return self.files.place(".", {each: self.files.entry_of(each) for each in self.files})
+        within = (item for item in self._entries.items() if item[0] == name or item[0].startswith(name + "/"))
+        found = {each: entry for each, entry in within if not stat.S_ISLNK(entry.mode)}
+        return self.files.place(name, found) if found else None
 
 
 def _made(snapshots: Iterable[tuple[str, Snapshot]], state: FileState) -> dict[str, FileEntry]:

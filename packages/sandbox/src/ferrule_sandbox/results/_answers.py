@@ -9,9 +9,9 @@ from typing import Any
 _MAX_DEPTH = 100
 
 
-def replace_paths(value: Any, replace: Callable[[PurePath], PurePath], depth: int = 0) -> Any:
-    """In containers, dataclasses and pydantic models too. What holds no such path is not copied."""
-    if isinstance(value, PurePath):
+def replace_paths(value: Any, replace: Callable[[Any], Any], depth: int = 0) -> Any:
+    """`replace` is given each path and text: in containers, dataclasses and pydantic models too."""
+    if isinstance(value, PurePath | str):
         return replace(value)
     is_record = not isinstance(value, type) and (
         dataclasses.is_dataclass(value) or hasattr(type(value), "model_fields")

@@ -10,7 +10,7 @@ import stat
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -50,6 +50,15 @@ class HeldPath(type(Path())):  # type: ignore[misc]
         return repr(Path(self))
 
 
+class HeldText(str):
+    """Text that names files, which last for as long as it does."""
+
+    paths: list[Path]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self[:],)
+
+
 class Files(Mapping[str, Path]):
     """Paths by relative name. `saved` has where `copy_to` last put each file."""
 
@@ -77,6 +86,9 @@ class Files(Mapping[str, Path]):
     def __reduce__(self) -> tuple[Any, ...]:
         return _with_content, (self._entries, [self._read(digest) for digest in self._digests()])
 
+    def entry_of(self, name: str) -> FileEntry:
+        return self._entries[name]
+
     def size_of(self, name: str) -> int:
         return self._entries[name].size
 
@@ -98,10 +110,10 @@ class Files(Mapping[str, Path]):
                     self._write(entry, target)
             return folder.held(name)
 
-    def copy_to(self, directory: str | os.PathLike[str]) -> dict[str, Path]:
-        """Overwrites nothing: a file whose name is taken by another is saved as "chart-2.png", and so on."""
+    def copy_to(self, directory: str | os.PathLike[str], names: Iterable[str] | None = None) -> dict[str, Path]:
+        """All of them, or these. A file whose name is taken by another is saved as "chart-2.png", and so on."""
         root = Path(os.path.realpath(directory))
-        self.saved = {name: self._copy(name, root) for name in self._entries}
+        self.saved = {name: self._copy(name, root) for name in (self._entries if names is None else names)}
         return self.saved
 
     def _copy(self, name: str, root: Path) -> Path:

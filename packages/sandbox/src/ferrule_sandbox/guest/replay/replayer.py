@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
+import re
 import sys
 from functools import wraps
 from typing import Any
@@ -26,6 +27,7 @@ _PROGRAMS = ("os.exec", "os.fork", "os.posix_spawn", "os.spawn", "os.system", "s
 _PROCESS_MODULES = ("asyncio", "concurrent", "multiprocessing", "subprocess")
 _TRAFFIC = ("socket.connect", "socket.sendmsg", "socket.sendto")
 _WATCHED = frozenset((*_PROGRAMS, "Thread.start", *_TRAFFIC, "sqlite3.connect"))
+_UNRECORDED = re.compile(r"getp?pid|getrandom|os\.times|\bid\(|resource\.|psutil|['\"](now|today)['\"]")
 
 
 class Replayer:
@@ -66,7 +68,7 @@ class Replayer:
     def begin(self, source: str) -> None:
         self._announced = False
         self._inputs.begin()
-        self._was_unrepeatable = bool(_thread._count())
+        self._was_unrepeatable = bool(_thread._count() or _UNRECORDED.search(source))
         self._entropy.begin()
         self._programs.begin()
         self._native_reads.begin(source)
