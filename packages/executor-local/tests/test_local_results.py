@@ -183,3 +183,15 @@ def test_a_path_in_an_answers_text_opens_and_does_not_pile_up(tmp_path, temporar
     del answer
     gc.collect()
     assert list(temporary.iterdir()) == []
+
+
+def test_odd_files_cost_no_other_result(store):
+    block = (
+        MAKE + "os.mkfifo('pipe')\nopen(b'caf\\xe9', 'w').write('x')\nopen('a\\nb', 'w').close()\nos.chmod('a\\nb', 0)"
+    )
+    (agent := agent_for(block, "final_answer(1)", store=store)).run("Go.")
+    assert {name: path.read_text() for name, path in agent.files.items()} == {
+        "a\nb": "",
+        "caf\udce9": "x",
+        "charts/a.txt": "chart",
+    }

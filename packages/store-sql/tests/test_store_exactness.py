@@ -320,3 +320,13 @@ def test_an_argument_too_large_to_store_is_still_told_from_another(sqlite_url):
     numpy, log = pytest.importorskip("numpy"), SQLStore(sqlite_url).open("r")
     assert log.digest([numpy.zeros(9_000_000)]) != log.digest([numpy.ones(9_000_000)])
     log.close()
+
+
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_paused_run_shows_the_files_made_so_far_and_may_yet_remove_them(bank, is_alive):
+    block = "import os\nopen('draft', 'w').write('x')\npay(100)\nos.rename('draft', 'final')"
+    paused((agent := bank.code_agent(block, "pay(200)")).run, "Go.", run_id="r")
+    assert agent.files["draft"].read_text() == "x"
+    paused((agent if is_alive else bank.code_agent("pay(200)")).resume, "r", approve=True)
+    last = bank.code_agent("final_answer(os.listdir())")
+    assert (last.resume("r", approve=True), list(last.files)) == (["final"], ["final"])

@@ -87,8 +87,7 @@ class WorkerClient:
 
     def execute(self, code: str, tape: ReplayLog | None) -> Execution:
         snapshots = self.snapshots
-        if given := snapshots.before_block():
-            yield given
+        yield from snapshots.before_block()
         command = {"code": code, "watch": True} if snapshots.is_attached else {"code": code}
         step = self._step(command, self._executor.timeout_seconds)
         step.tape = tape or (ReplayLog() if self._executor.restore_state else None)

@@ -70,22 +70,17 @@ class Snapshots:
 
     # Taking and restoring.
 
-    def before_block(self) -> Snapshot | None:
-        """The files that came by no block's doing, and that a replay must therefore be given."""
+    def before_block(self) -> list[Snapshot]:
+        """Files that the coming block finds and does not make: those of a block that was given up, then the host's."""
         if not (self.is_attached and self._may_have_changed and (self._sent or self.is_stored)):
-            return None
-        sent, self._sent = self._sent, set()
-        if not self.is_stored:  # what the code has made so far stays to be reported as its own
-            made = self._changed_files()
-            self._files = {name: entry for name, entry in self._files.items() if name not in made.files or name in sent}
-            self._version, self._may_have_changed = "", True
-            return Snapshot({name: made.files[name] for name in sent & made.files.keys()}, True, self.directory)
-        snapshot = self._changed_files()
-        snapshot.are_given = bool(sent)
-        return snapshot if snapshot.files else None
+            return []
+        sent, self._sent, left = self._sent, set(), self._changed_files()
+        given = Snapshot({name: left.files.pop(name) for name in sent & left.files.keys()}, True, self.directory)
+        return [snapshot for snapshot in (left, given) if snapshot.files]
 
     def take(self, is_between_blocks: bool) -> Snapshot | None:
-        snapshot = self._changed_files() if self._may_have_changed else Snapshot(directory=self.directory)
+        must_look = self._may_have_changed or not is_between_blocks
+        snapshot = self._changed_files() if must_look else Snapshot(directory=self.directory)
         is_slow = self._replay_seconds > max(REPLAY_SECONDS, _COST_FACTOR * self._cost)
         if self.is_stored and is_between_blocks and (self._is_due or is_slow or self.rescue) and not snapshot.problem:
             taken = self.rescue or self._checkpoint()

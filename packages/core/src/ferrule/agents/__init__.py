@@ -5,9 +5,10 @@ import sys
 from ferrule.agents._base import BaseAgent
 from ferrule.agents._code import CodeAgent
 from ferrule.agents._multi_step import MultiStepAgent
+from ferrule.agents._sandboxed import SandboxedAgent
 from ferrule.agents._tool_calling import ToolCallingAgent
 from ferrule.errors import AgentError, AgentMaxStepsError
-from ferrule.events import ActionOutput, Notice, ToolCall, ToolOutput
+from ferrule.events import ActionOutput, CodePrinted, Notice, ToolCall, ToolOutput
 from ferrule.memory import ActionStep, FinalAnswerStep, PlanningStep, TaskStep
 from ferrule.messages import ChatMessageStreamDelta, ChatMessageToolCall
 from ferrule.monitoring import LogLevel
@@ -40,6 +41,7 @@ __all__ = [
     "PlanningStep",
     "PromptTemplates",
     "RunResult",
+    "SandboxedAgent",
     "StreamEvent",
     "TaskStep",
     "ToolCall",
@@ -60,6 +62,7 @@ StreamEvent = (
     | ActionStep
     | FinalAnswerStep
     | Notice
+    | CodePrinted
 )
 
 

@@ -21,7 +21,8 @@ from ferrule.runs._session import Session
 
 
 class SandboxedAgent(MultiStepAgent):
-    """
+    """The base of both agents. `MultiStepAgent` describes the other arguments.
+
     Args:
         executor: One that you built and will clean up. It serves one run at a time.
         executor_type: A registered name. Each run gets its own executor, built with `executor_kwargs`.

@@ -165,7 +165,7 @@ class Block:
 
     def _stepwise(self) -> Flow[CodeOutput]:
         """For an executor that hands each call of the code to the loop."""
-        waiting, self._sandbox.suspended = self._sandbox.suspended, None
+        waiting = self._sandbox.take_suspended()
         execution = waiting.execution if waiting else self.executor.execute(self.code, self._replay_log())
         step: tuple[Callable[[Any], Any], Any] = execution.send, None
         try:
@@ -191,11 +191,14 @@ class Block:
 
     def _answer(self, execution: Execution, call: HostCall, key: str = "") -> Flow[tuple[Callable[[Any], Any], Any]]:
         try:
-            key = key or self._keys.key_for(call, self.journal)
+            if not key:
+                key = self._keys.key_for(call, self.journal)
+                yield from self._restore_files_at(key)
             step: tuple[Callable[[Any], Any], Any] = execution.send, (yield from self._serve(call, key))
         except RunPaused:
-            if self._sandbox.is_owned:
-                self._sandbox.suspended = Suspended(execution, call, key, self._keys)
+            if self._sandbox.is_stored and not self.journal.find(SnapshotRecord, f"{key}.pause"):
+                yield from save_snapshot(self.run, (yield from Call(self.executor.snapshot)), f"{key}.pause")
+            self._sandbox.suspend(Suspended(execution, call, key, self._keys))
             raise
         except BaseException as error:
             if not _reaches_code(error):
@@ -230,8 +233,6 @@ class Block:
 
     def _serve(self, call: HostCall, key: str) -> Flow[Any]:
         tool = self._tool_for(call)
-        if (left := self.journal.find(SnapshotRecord, key)) and not left.snapshot.lost:  # by a tool in the sandbox
-            yield from self._restore_files(left.snapshot)
         if self.earlier:
             identify(self.journal, key, call.name, call.args, call.kwargs)
             if (record := self.journal.find(ResultRecord, key)) is None:
@@ -271,6 +272,12 @@ class Block:
             ran.output = vars(output) if output and ran.snapshot and ran.snapshot.checkpoint else None
         yield from self.journal.write(ran)
         yield from note_snapshot(self.run, ran.snapshot)
+
+    def _restore_files_at(self, key: str) -> Flow[None]:
+        """As they were when the run paused at this call, and as its tool left them if it works in the sandbox."""
+        for name in (f"{key}.pause", key):
+            if (left := self.journal.find(SnapshotRecord, name)) and not left.snapshot.lost:
+                yield from self._restore_files(left.snapshot)
 
     def _restore_files(self, snapshot: Snapshot) -> Flow[None]:
         self._sandbox.state.add(snapshot)

@@ -52,7 +52,8 @@ def execute_run(agent: BaseAgent, options: RunOptions, stop: CancelToken) -> Flo
                 earlier = None  # another process has added to the conversation
         handle = _take_session(agent, options, journal, earlier, cleanup)
         run = Run(agent, options, handle.session, journal, stop)
-        run.session.sandbox.blobs.source = (agent.store, run_id) if agent.store else None
+        if agent.store:
+            run.session.sandbox.blobs.read_from(agent.store, run_id)
         del handle, earlier  # a step's traceback keeps this frame, which must not keep the sandbox alive
         full = agent.return_full_result if options.return_full_result is None else options.return_full_result
         try:
@@ -153,7 +154,7 @@ def _run_or_resume(run: Run) -> Flow[FinalAnswerStep]:
         if resuming and (end := run.journal.find(EndRecord)) and end.error is None:
             run.set_state(end.state)
             run.set_output(typed_answer(run, end.output))
-            run.session.sandbox.state = _resume.stored_files(run)
+            run.session.sandbox.set_state(_resume.stored_files(run))
         else:
             yield from _run_agent(run, resuming)
         has_finished = True
@@ -200,11 +201,11 @@ def _prepare(run: Run, resuming: bool) -> Flow[None]:
     needs_rebuilding = run.journal.position > 0 and not sandbox.is_current
     if needs_rebuilding and run.session.bookmark:
         sandbox.close()  # whatever is in it is not from the records
-        sandbox.state = FileState()
+        sandbox.set_state(FileState())
     yield from run.agent.prepare(run)
     if needs_rebuilding:
         yield from Rebuild(run, resuming).everything()
-    sandbox.is_current = True
+    sandbox.mark_current()
 
 
 def _waiting(run: Run, pause: RunPaused) -> dict[str, ActionRequest]:

@@ -46,7 +46,8 @@ class Rebuild:
         start = max((position for position in range(self.end) if self._is_whole(position)), default=-1)
         initial = deepcopy(self.sandbox.state)
         if failure := (yield from self._load_checkpoint(start)):
-            self.files_are_stale, self.sandbox.state = True, initial
+            self.files_are_stale = True
+            self.sandbox.set_state(initial)
         for position in range(0 if failure else start + 1, self.end):
             yield from self._restore(position, replay=True)
             if failure and position == start:

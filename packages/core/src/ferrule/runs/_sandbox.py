@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 
 class Sandbox:
-    """
+    """A resumed run may take this over from the session that paused.
+
     Attributes:
         sent_tools: The names of all the tools that the executor has been given.
         is_current: It holds what the conversation's steps have left, so a run need not rebuild that.
@@ -60,10 +61,24 @@ class Sandbox:
         if self.executor:
             self.executor.interrupt()
 
+    def mark_current(self) -> None:
+        self.is_current = True
+
+    def set_state(self, state: FileState) -> None:
+        self.state = state
+
+    def suspend(self, block: Suspended) -> None:
+        if self.is_owned:  # its owner may want it for something else
+            self.suspended = block
+
+    def take_suspended(self) -> Suspended | None:
+        suspended, self.suspended = self.suspended, None
+        return suspended
+
     def abandon_block(self) -> None:
         """Undo the block that is suspended, so that the executor can be used. A resume then starts from the store."""
-        if suspended := self.suspended:
-            self.suspended, self.is_current = None, False
+        if suspended := self.take_suspended():
+            self.is_current = False
             suspended.execution.close()
 
     def close(self) -> None:
@@ -79,7 +94,10 @@ class RunBlobs:
     def __init__(self) -> None:
         self.temporary = TemporaryBlobs()
         self.log: RunLog | None = None
-        self.source: tuple[RunStore, str] | None = None  # the store and the run's id
+        self._source: tuple[RunStore, str] | None = None
+
+    def read_from(self, store: RunStore, run_id: str) -> None:
+        self._source = store, run_id
 
     def put(self, data: bytes) -> str:
         if not (log := self.log):
@@ -88,9 +106,9 @@ class RunBlobs:
         return digest
 
     def get(self, digest: str) -> bytes:
-        if digest in self.temporary or self.source is None:
+        if digest in self.temporary or self._source is None:
             return self.temporary.get(digest)
-        store, run_id = self.source
+        store, run_id = self._source
         return self.log.get_blob(digest) if self.log else store.blob_reader(run_id)(digest)
 
     def __contains__(self, digest: str) -> bool:
