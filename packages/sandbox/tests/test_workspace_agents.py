@@ -162,6 +162,19 @@ def test_a_directory_that_cannot_be_copied_is_refused_before_the_model_is_asked(
     assert (contents(project, with_git=True), model.requests) == (before, [])
 
 
+def test_the_disk_limit_counts_what_is_added_to_the_copy(project):
+    write(project, {"data": bytes(6 << 20)})
+    result = run(project, "echo new > old.txt; head -c 3000000 /dev/zero > more", executor_kwargs={"disk_mb": 8})
+    assert list(result.changes) == ["more", "old.txt"]
+
+
+def test_a_copy_that_cannot_be_read_back_does_not_pass_for_unchanged(project):
+    with pytest.warns(RuntimeWarning, match="out of date"):
+        result = run(project, "echo new > old.txt; truncate -s 7M a b", executor_kwargs={"disk_mb": 8})
+    with pytest.raises(ChangesError, match="disk_mb"):
+        result.changes.diff()
+
+
 def test_a_disk_without_room_for_the_copy(project, tmp_path):
     program = """
 import resource, sys

@@ -64,11 +64,13 @@ def test_a_command_that_hangs_is_stopped_and_the_files_stay(project):
         project,
         tool_call("write_file", path="b.txt", content="kept"),
         tool_call("run_shell", command="echo begun; sleep 600", timeout=1),
+        tool_call("run_shell", command="sleep 600"),
         tool_call("read_file", path="b.txt"),
         executor_kwargs={"timeout_seconds": 4},
     )
     assert seen[1] == "begun\n[Stopped at its timeout of 1 s.]"
-    assert (seen[2], list(changes)) == ("1\tkept", ["b.txt"])
+    assert "4 s" in seen[2]
+    assert (seen[3], list(changes)) == ("1\tkept", ["b.txt"])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux confines files")

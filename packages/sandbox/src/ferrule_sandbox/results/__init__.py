@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import stat
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
@@ -40,12 +41,13 @@ class Results:
         self._entries, self._directory = _outside_home(state.files), state.directory
         self.files = Files(_made(snapshots, state), read)
         self.changes: Changes | None = None
+        if problem := {scope: snapshot.problem for scope, snapshot in snapshots}.get(""):
+            warnings.warn(f"The result files are missing or out of date. {problem}", RuntimeWarning, stacklevel=1)
         if state.workspace:
             from ferrule_sandbox.workspace import Changes
 
             base, current, *earlier = map(_outside_home, (state.given, state.files, *state.earlier))
-            problem = [None, *(each.problem or None for scope, each in snapshots if not scope)][-1]
-            self.changes = Changes(Path(state.workspace.source), base, current, read, earlier, problem=problem)
+            self.changes = Changes(Path(state.workspace.source), base, current, read, earlier, problem=problem or None)
 
     @classmethod
     def of_stored_run(cls, store: RunStore, run_id: str) -> Results:
