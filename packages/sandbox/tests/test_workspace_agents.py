@@ -170,7 +170,9 @@ def test_the_disk_limit_counts_what_is_added_to_the_copy(project):
 
 def test_a_copy_that_cannot_be_read_back_does_not_pass_for_unchanged(project):
     with pytest.warns(RuntimeWarning, match="out of date"):
-        result = run(project, "echo new > old.txt; truncate -s 7M a b", executor_kwargs={"disk_mb": 8})
+        result = run(
+            project, "echo new > old.txt; for n in 1 2 3; do truncate -s 7M $n; done", executor_kwargs={"disk_mb": 8}
+        )
     with pytest.raises(ChangesError, match="disk_mb"):
         result.changes.diff()
 

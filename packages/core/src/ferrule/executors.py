@@ -188,6 +188,10 @@ class PythonExecutor:
     def detach(self) -> None:
         """The run has ended. The executor may serve another, or be called by the program."""
 
+    def is_alive(self) -> bool:
+        """Whether it still has its variables, after a wait."""
+        return True
+
     def load_workspace(self, directory: str) -> Snapshot:
         """Before the first block, copy this host directory into the sandbox."""
         raise ConfigurationError(f'{type(self).__name__} has no directory of its own: use "local" for a workspace.')

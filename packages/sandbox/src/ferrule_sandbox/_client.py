@@ -253,8 +253,9 @@ class WorkerClient:
             report = channel.abort() if stop.report is None else stop.report
             logs, kept = str(report.get("logs", step.logs)), self._recover(report)
             error = _failure(str(stop), kept, logs, stop.kind)
+            if "code" in step.command and not self._interrupted:
+                self.snapshots.require_checkpoint()  # a replay skips the block, which may have moved open files on
             if (rescue := self.snapshots.rescue) and rescue.lost:
-                self.snapshots.require_checkpoint()
                 error.args = (f"{error} Only these are lost, so make them again: {', '.join(rescue.lost)}.",)
             raise error from stop.__cause__
         except WorkerLost:

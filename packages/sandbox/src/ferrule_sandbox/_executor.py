@@ -125,6 +125,14 @@ class WorkerExecutor(PythonExecutor):
         if client := self._opened_client:
             client.snapshots.is_attached = client.snapshots.is_stored = False
 
+    def is_alive(self) -> bool:
+        try:
+            if (client := self._opened_client) and client.is_connected:
+                client.ask("nothing")
+        except InterpreterError:
+            return False
+        return True
+
     def load_workspace(self, directory: str) -> Snapshot:
         return self.import_workspace(directory, None)
 

@@ -79,13 +79,15 @@ class Snapshots:
         return [snapshot for snapshot in (left, given) if snapshot.files]
 
     def take(self, is_between_blocks: bool) -> Snapshot | None:
-        must_look = self._may_have_changed or not is_between_blocks
-        snapshot = self._changed_files() if must_look else Snapshot(directory=self.directory)
         is_slow = self._replay_seconds > max(REPLAY_SECONDS, _COST_FACTOR * self._cost)
-        if self.is_stored and is_between_blocks and (self._is_due or is_slow or self.rescue) and not snapshot.problem:
-            taken = self.rescue or self._checkpoint()
-            snapshot.checkpoint, snapshot.lost = taken.checkpoint, taken.lost
+        taken = Snapshot()
+        if self.is_stored and is_between_blocks and (self._is_due or is_slow or self.rescue):
+            taken = self.rescue or self._checkpoint()  # before the files, since pickling may write to one
             self._is_due, self._replay_seconds = False, 0.0
+        must_look = self._may_have_changed or taken.checkpoint or not is_between_blocks
+        snapshot = self._changed_files() if must_look else Snapshot(directory=self.directory)
+        if not snapshot.problem:
+            snapshot.checkpoint, snapshot.lost = taken.checkpoint, taken.lost
         return snapshot if snapshot != Snapshot(directory=self.directory) else None
 
     def restore_files(self, files: Manifest, are_in_place: bool = False) -> None:

@@ -38,8 +38,8 @@ def call_with_accepted(function: Callable[..., Any], /, *args: Any, **optional: 
     return function(*args, **optional)
 
 
-class Forwarded(Generic[T]):
-    """An attribute that stands for another, at a dotted path from the instance."""
+class Fallback(Generic[T]):
+    """An attribute that stands for another, at a dotted path from the instance, until the instance has its own."""
 
     def __init__(self, path: str) -> None:
         *self._owners, self._name = path.split(".")
@@ -47,6 +47,10 @@ class Forwarded(Generic[T]):
     def __get__(self, instance: object, owner: type) -> T:
         value: Any = self if instance is None else getattr(reduce(getattr, self._owners, instance), self._name)
         return value  # type: ignore[no-any-return]
+
+
+class Forwarded(Fallback[T]):
+    """Assigning to it assigns to the other."""
 
     def __set__(self, instance: object, value: T) -> None:
         setattr(reduce(getattr, self._owners, instance), self._name, value)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ferrule._util.checks import is_valid_name
-from ferrule._util.objects import Forwarded, overridable
+from ferrule._util.objects import Fallback, Forwarded, overridable
 from ferrule._util.text import did_you_mean
 from ferrule.approvals import Approver, Verdict
 from ferrule.errors import AgentError, AgentInterrupted, ConfigurationError
@@ -60,8 +60,10 @@ class BaseAgent:
     state = Forwarded[dict[str, Any]]("_session.state")
     task = Forwarded[str | None]("_session.task")
     step_number = Forwarded[int]("_session.step_number")
-    files = Forwarded[Mapping[str, Path]]("_session.files")
-    changes = Forwarded[Any]("_session.changes")
+    # A subclass may already use the newer names for something of its own.
+    files = Fallback[Mapping[str, Path]]("_session.files")
+    changes = Fallback[Any]("_session.changes")
+    output_dir: str | None = None
 
     def __init__(
         self,
@@ -93,7 +95,8 @@ class BaseAgent:
         self._hooks = Hooks([plugins] if isinstance(plugins, str) else plugins or ())
         self.plugins = list(self._hooks.plugins)
         self.approver, self.budget = approver, budget
-        self.output_dir = None if output_dir is None else os.path.abspath(os.path.expanduser(output_dir))
+        if output_dir is not None:
+            self.output_dir = os.path.abspath(os.path.expanduser(output_dir))
         self.store = None if store is None else open_store(store)
         self._on_cleanup: list[Callable[[], object]] = (
             [self.store.close] if self.store and self.store is not store else []

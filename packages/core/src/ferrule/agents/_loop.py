@@ -68,8 +68,9 @@ class Loop:
     def take_step(self) -> Flow[ActionStep]:
         """One action. The model's own mistakes become the step's error, which it sees next."""
         run, known = self.run, set(self.session.state)
-        yield from collect_tools(run)
-        yield from announce(run, self.agent.describe_tool)
+        with run.journal.at_start_of_step():
+            yield from collect_tools(run)
+            yield from announce(run, self.agent.describe_tool)
         step = ActionStep(self.session.step_number, Timing(time.time()))
         started = StepStarted(run.journal.key(), run.parent_span, step.step_number)
         with run.within(started.span, step):

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from ferrule._util.objects import is_overridden, overridable
+from ferrule._util.objects import Fallback, is_overridden, overridable
 from ferrule.agents._multi_step import MultiStepAgent
-from ferrule.errors import ConfigurationError
+from ferrule.errors import ConfigurationError, StoreError
 from ferrule.executors import PythonExecutor
 from ferrule.flow import Call, Flow
 from ferrule.policy import site_policy
@@ -30,6 +30,9 @@ class SandboxedAgent(MultiStepAgent):
         checkpoints: With False, a stored run holds no files or variables, and is resumed by replay alone.
     """
 
+    workspace = Fallback[str | None]("_workspace")
+    checkpoints = Fallback[bool]("_checkpoints")
+
     def __init__(
         self,
         *args: Any,
@@ -41,7 +44,7 @@ class SandboxedAgent(MultiStepAgent):
         **kwargs: Any,
     ) -> None:
         self.executor, self.executor_type, self.executor_kwargs = executor, executor_type, dict(executor_kwargs or {})
-        self.workspace, self.checkpoints = site_policy().workspace(_directory(workspace)), checkpoints
+        self._workspace, self._checkpoints = site_policy().workspace(_directory(workspace)), checkpoints
         self._executor_user: list[Session] = []  # at most one; a list, so that copies of the agent share it
         self._executor_lock = threading.Lock()
         super().__init__(*args, **kwargs)
@@ -72,7 +75,10 @@ class SandboxedAgent(MultiStepAgent):
             yield from Call(self._equip_executor, run)
             yield from run.hooks.collect("prepare_executor", run, executor=self.python_executor)
         is_rebuilt = run.journal.position and not run.session.sandbox.is_current
-        if self.workspace and is_rebuilt and not stored_files(run).workspace:
+        stored = stored_files(run).workspace if self._workspace and is_rebuilt else None
+        if stored and stored.source != self._workspace:
+            raise StoreError(f"The run {run.id!r} has a copy of {stored.source}: give that as its workspace, or none.")
+        if is_rebuilt and not stored:
             yield from self._load_workspace(run)  # the store has no copy, and the blocks to be replayed need one
 
     def solve(self, run: Run) -> Flow[Any]:
@@ -80,12 +86,12 @@ class SandboxedAgent(MultiStepAgent):
         return (yield from super().solve(run))
 
     def _load_workspace(self, run: Run) -> Flow[None]:
-        if self.workspace and not run.session.sandbox.state.workspace:
-            copied = yield from Call(self.python_executor.load_workspace, self.workspace)
+        if self._workspace and not run.session.sandbox.state.workspace:
+            copied = yield from Call(self.python_executor.load_workspace, self._workspace)
             yield from save_snapshot(run, copied, "workspace")
 
     def _needs_executor(self) -> bool:
-        return bool(self.workspace) or any(tool.in_sandbox for tool in self.tools.values())
+        return bool(self._workspace) or any(tool.in_sandbox for tool in self.tools.values())
 
     def _create_executor(self, **options: Any) -> PythonExecutor:
         options |= site_policy().executor_options(self.executor_type, self.executor_kwargs)
@@ -97,7 +103,7 @@ class SandboxedAgent(MultiStepAgent):
             site_policy().executor_options(None, {})
             self._take_shared_executor(run)
         sandbox, executor = run.session.sandbox, self.python_executor
-        is_stored = bool(run.journal.log and self.checkpoints)
+        is_stored = bool(run.journal.log and self._checkpoints)
         sandbox.attach(run.top.session.sandbox.blobs, run.journal.log if is_stored else None)
         if sandbox.state.files and not (sandbox.is_current or run.journal.log):  # after `cleanup`
             executor.restore_files(sandbox.state)

@@ -74,8 +74,9 @@ def keywords_of(factory: Callable[..., Any]) -> tuple[set[str], bool]:
 def file_access_of(executor: Any) -> set[str]:
     """The `file_access` of an executor or its factory. Those from before that attribute go by their options."""
     factory = type(executor) if isinstance(executor, PythonExecutor) else executor
-    if "file_access" in getattr(factory, "__dict__", ()):
-        return set(factory.file_access)
+    if any("file_access" in vars(base) for base in getattr(factory, "__mro__", ()) if base is not PythonExecutor):
+        options, takes_others = keywords_of(factory)  # a subclass's constructor may have left these two out
+        return {way for way in factory.file_access if way not in ("folder", "files") or takes_others or way in options}
     return keywords_of(factory)[0] & {"read", "folder", "files"} | (
         {"send"} if hasattr(factory, "send_file") else set()
     )

@@ -4,9 +4,11 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
+from ferrule import hookspecs
 from ferrule._util.text import did_you_mean
 from ferrule.approvals import Verdict
 from ferrule.errors import ConfigurationError, PolicyError
@@ -17,6 +19,8 @@ from ferrule.registry import Registry, checked_manager, installed_plugins
 
 MIDDLEWARE = ("wrap_model_call", "wrap_tool_call")
 
+_running_middleware: ContextVar[object] = ContextVar("running_middleware", default=None)
+
 
 class Implementation(NamedTuple):
     plugin: object
@@ -25,6 +29,8 @@ class Implementation(NamedTuple):
 
     def call(self, run: Any, arguments: dict[str, Any]) -> Any:
         offered = {"run": run, "agent": run.agent, **arguments}
+        if missing := [name for name in self.parameters if name not in offered]:
+            raise TypeError(f"The hook {self.function.__name__} was called without its argument {missing[0]!r}.")
         return self.function(*(offered[name] for name in self.parameters))
 
 
@@ -98,7 +104,8 @@ class Hooks:
     ) -> Flow[Any]:
         """`send(request)` inside each middleware, the first outermost. Only errors that are `shown` reach them."""
         for each in reversed(self._implementations[hook]):
-            send = partial(_through, each, run, name, send, shown)
+            if each.function != _running_middleware.get():  # a request of its own would come back to it for ever
+                send = partial(_through, each, run, name, send, shown)
         return send(request)
 
 
@@ -115,12 +122,15 @@ def _through(
     with closing(middleware.call(run, {name: given})) as generator:
         resume = partial(generator.send, None)
         while True:
+            token = _running_middleware.set(middleware.function)
             try:
                 item = resume()
             except StopIteration as finished:
                 if finished.value is None and result is not None:
                     raise ConfigurationError(f"{who} dropped the result: end it with `return result`.") from None
                 return finished.value
+            finally:
+                _running_middleware.reset(token)
             if isinstance(item, Effect | Event):
                 yield item
                 resume = partial(generator.send, None)
@@ -159,8 +169,15 @@ def _implementations(plugins: list[object]) -> dict[str, list[Implementation]]:
         for each in reversed(caller.get_hookimpls()):
             if each.wrapper or each.hookwrapper:
                 raise ConfigurationError(f"The plugin {_name(each.plugin)} wraps {hook}: use a plain hook instead.")
-            if hook in MIDDLEWARE and not inspect.isgeneratorfunction(inspect.unwrap(each.function)):
-                raise ConfigurationError(f"{_name(each.plugin)}.{hook} must be a generator that yields the request.")
+            function, who = inspect.unwrap(each.function), f"{_name(each.plugin)}.{hook}"
+            if hook in MIDDLEWARE and not inspect.isgeneratorfunction(function):
+                raise ConfigurationError(f"{who} must be a generator that yields the request.")
+            if hook not in MIDDLEWARE and (
+                inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+            ):
+                raise ConfigurationError(f"{who} would never run, as only middleware may yield: make it return.")
+            if caller.spec and caller.spec.opts.get("firstresult") and not hasattr(hookspecs, hook):
+                raise ConfigurationError(f"The hook {hook} has firstresult: leave it out, and take call_hook's first.")
             found[hook].append(Implementation(each.plugin, each.function, each.argnames))
     return found
 

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from ferrule.approvals import ActionRequest, Verdict
@@ -11,7 +12,7 @@ from ferrule.flow import Call, Flow
 from ferrule.runs._plugin_state import PluginState
 from ferrule.snapshots import Snapshot
 from ferrule.stores import Record, RunLog
-from ferrule.stores._records import DecisionRecord, PauseRecord, RecordData, StepRecord, TaskRecord
+from ferrule.stores._records import DecisionRecord, PauseRecord, RecordData, ReplyRecord, StepRecord, TaskRecord
 
 R = TypeVar("R", bound=RecordData)
 
@@ -106,6 +107,12 @@ class Journal:
 
     def take_decision(self, name: str) -> DecisionRecord | None:
         return self._decisions.pop(self.key(name), None)
+
+    def at_start_of_step(self) -> AbstractContextManager[None]:
+        """Plugins that are asked again what a resumed step offers must see the state that they first saw."""
+        if (reply := self._earlier.get((ReplyRecord.kind, self.key("action")))) is None:
+            return nullcontext()
+        return self.plugin_state.as_of([*takewhile(lambda record: record is not reply, self.records), reply])
 
     def save_plugin_state(self) -> Flow[None]:
         """Every record carries the state that has changed. This is for when no record is about to be written."""

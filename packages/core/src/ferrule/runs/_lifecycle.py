@@ -18,7 +18,7 @@ from ferrule.runs import _resume
 from ferrule.runs._journal import Bookmark, Journal
 from ferrule.runs._options import RunOptions
 from ferrule.runs._rebuild import Rebuild
-from ferrule.runs._results import collect_results
+from ferrule.runs._results import collect_results, save_stopped_files
 from ferrule.runs._run import Run
 from ferrule.runs._sandbox import Sandbox
 from ferrule.runs._session import Session, SessionHandle
@@ -44,6 +44,7 @@ def execute_run(agent: BaseAgent, options: RunOptions, stop: CancelToken) -> Flo
         journal = Journal()
         if agent.store:
             earlier = agent._sessions.kept.get((run_id, "")) or earlier
+            yield from _check_sandbox(earlier)
             known = earlier and options.task is not None and not options.reset and _finished_at(earlier.session)
             # With `cancel`, the driver waits for it: a log that opened after the run was cancelled would stay locked.
             journal = yield from Call(_open_journal, agent.store, run_id, known, cleanup, cancel=lambda: None)
@@ -75,6 +76,7 @@ def execute_subrun(parent: Run, agent: BaseAgent, options: RunOptions, journal: 
 
     with ExitStack() as cleanup:
         earlier = agent._sessions.kept.get((parent.id, journal.scope))
+        yield from _check_sandbox(earlier)
         earlier = earlier if earlier and _is_up_to_date(earlier, journal) else None
         handle = _take_session(agent, options, journal, earlier, cleanup)
         cleanup.push(lambda _, error, __: None if isinstance(error, RunPaused) else handle.session.close())
@@ -83,6 +85,11 @@ def execute_subrun(parent: Run, agent: BaseAgent, options: RunOptions, journal: 
         run = Run(agent, options, handle.session, journal, stop, parent)
         yield from _traced(run)
         return run
+
+
+def _check_sandbox(earlier: SessionHandle | None) -> Flow[None]:
+    if earlier and earlier.session.executor and not earlier.session.busy.locked():
+        yield from Call(earlier.session.sandbox.close_if_dead, cancel=lambda: None)
 
 
 def _open_journal(store: RunStore, run_id: str, known: Bookmark | None, cleanup: ExitStack) -> Journal:
@@ -189,6 +196,7 @@ def _run_agent(run: Run, resuming: bool) -> Flow[None]:
     except BaseException as error:
         _note_failure(run, error)
         if is_recorded and not isinstance(error, StoreError):
+            yield from save_stopped_files(run)
             waiting = _waiting(run, error) if isinstance(error, RunPaused) else {}
             yield from run.journal.write(EndRecord(run.state, run.seconds, error=str(error), waiting=waiting))
         raise

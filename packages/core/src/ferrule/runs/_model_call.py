@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -20,7 +21,13 @@ from ferrule.errors import (
 )
 from ferrule.events import ModelFinished, ModelStarted, Notice
 from ferrule.flow import Call, CancelToken, Flow
-from ferrule.messages import ChatMessage, ChatMessageStreamDelta, MessageRole, agglomerate_stream_deltas
+from ferrule.messages import (
+    ChatMessage,
+    ChatMessageStreamDelta,
+    ChatMessageToolCallStreamDelta,
+    MessageRole,
+    agglomerate_stream_deltas,
+)
 from ferrule.models import ModelRequest, RetryPolicy, caller_retries
 from ferrule.policy import site_policy
 from ferrule.runs._context_window import ContextWindow
@@ -83,7 +90,7 @@ def _wrapped(
 ) -> Flow[ChatMessage]:
     """The middleware's reply, with the usage of the requests that were really made for it: none, one or several."""
     spent: list[TokenUsage] = []
-    streamed: str | None = None
+    streamed: object = None
 
     def void_deltas() -> Flow[None]:
         if stream and streamed is not None:
@@ -94,16 +101,18 @@ def _wrapped(
         yield from void_deltas()
         streamed = ""
         reply = yield from send(request)
-        streamed = reply.text
+        streamed = deepcopy((reply.text, reply.tool_calls))
         spent.extend(filter(None, [reply.token_usage]))
         return reply
 
     reply = yield from run.hooks.wrap("wrap_model_call", run, "request", request, counted, AgentGenerationError)
     if not isinstance(reply, ChatMessage):
         raise ConfigurationError(f"wrap_model_call must return a ChatMessage, not {type(reply).__name__}.")
-    if stream and reply.text != streamed:
+    if stream and (reply.text, reply.tool_calls) != streamed:
         yield from void_deltas()
-        yield from run.emit(ChatMessageStreamDelta(reply.text))
+        calls = enumerate(reply.tool_calls or ())
+        deltas = [ChatMessageToolCallStreamDelta(index, call.id, call.type, call.function) for index, call in calls]
+        yield from run.emit(ChatMessageStreamDelta(reply.text, deltas or None))
     return replace(reply, token_usage=sum(spent, TokenUsage(0, 0)) if spent else None)
 
 

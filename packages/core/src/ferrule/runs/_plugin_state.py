@@ -20,6 +20,15 @@ class PluginState:
     def of(self, name: str) -> dict[str, Any]:
         return self._states.setdefault(name, {})
 
+    @contextmanager
+    def as_of(self, records: Iterable[Record]) -> Iterator[None]:
+        """For the length of the block, the state is what it was after these records."""
+        now, self._states = self._states, PluginState(records)._states
+        try:
+            yield
+        finally:
+            self._states = now
+
     def has_changed(self) -> bool:
         return bool(self._changes())
 

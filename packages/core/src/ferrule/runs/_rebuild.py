@@ -86,8 +86,9 @@ class Rebuild:
             self._require_exact([*snapshot.lost, *filter(None, [failure and f"the checkpoint ({failure})"])])
 
     def _add_snapshots(self, position: int, names: tuple[str, ...] | None = None) -> None:
+        is_given_up = self._is_task(position) or (position == len(self.history) and not self.resuming)
         for name, snapshot in self.snapshots.get(position, ()):
-            if names is None or name in names:
+            if (names is None or name in names) and (name != "stopped" or is_given_up):
                 self.sandbox.state.add(snapshot)
                 self.files_are_stale |= bool(snapshot.files or snapshot.checkpoint or snapshot.workspace)
 

@@ -98,6 +98,7 @@ class Run:
         self.output: Any = None
         self.step: ActionStep | None = None
         self.parent_span = journal.scope + "run"
+        self._used_keys: set[str] = set()
         self.provided_tools: dict[str, Tool] = {}
         self.earlier_steps: list[MemoryStep] = []  # those of this task from before a restart
         self.resume_notes: list[str] = []  # what the model must hear about a restart, with its next request
@@ -128,9 +129,13 @@ class Run:
 
         An error is not recorded. With `record`, the result is an instance of that class, which says how it is stored.
         """
-        if record:
-            return (yield from self.journal.once(record, _checked(key), work))
-        return (yield from self.journal.once(ValueRecord, _checked(key), _as_record(work))).value
+        if self.journal.log and self.call_id(key) in self._used_keys:
+            raise ValueError(f"run.once was given the key {key!r} twice in one step: add the call's `key` to it.")
+        result = yield from self.journal.once(
+            record or ValueRecord, _checked(key), work if record else _as_record(work)
+        )
+        self._used_keys.add(self.call_id(key))
+        return result.value if isinstance(result, ValueRecord) else result
 
     def recorded(self, key: str, record: type[R]) -> R | None:
         """What `once` or `call_tool` recorded under this key before a restart."""
@@ -238,7 +243,9 @@ class Run:
     def restore(self, task: TaskRecord, variables: dict[str, Any], steps: list[MemoryStep]) -> None:
         """Take up a stored task after these steps."""
         self.task, self.nonce, self.earlier_steps = task.task, task.nonce, steps
-        self.options = replace(self.options, images=task.images, additional_args=variables)
+        self.options = replace(
+            self.options, images=task.images, metadata=task.metadata or None, additional_args=variables
+        )
 
     def set_provided_tools(self, tools: dict[str, Tool]) -> None:
         self.provided_tools = tools

@@ -61,6 +61,11 @@ class Sandbox:
         if self.executor:
             self.executor.interrupt()
 
+    def close_if_dead(self) -> None:
+        """The store can rebuild it, so its death must be noticed before anything is done in it."""
+        if self.is_current and isinstance(self.executor, PythonExecutor) and not self.executor.is_alive():
+            self.close()
+
     def mark_current(self) -> None:
         self.is_current = True
 

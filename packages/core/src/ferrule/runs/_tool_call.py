@@ -129,7 +129,7 @@ def _wrapped(run: Run, tool: Tool, approved: dict[str, Any], key: str) -> Flow[A
             arguments = _bind(tool, (), (yield from review_call(run, tool, changed, f"{attempt}.changed", None)))
         return (yield from _invoke(run, tool, arguments, attempt))
 
-    request = ToolRequest(tool, dict(approved))
+    request = ToolRequest(tool, _copy_of(approved), key)
     return run.hooks.wrap("wrap_tool_call", run, "call", request, invoke, AgentExecutionError)
 
 
@@ -168,6 +168,13 @@ def _bind(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[st
         return tool.bind(args, kwargs)
     except ValidationError as error:
         raise AgentToolCallError(f"Wrong call of {tool.signature()}: {error}.") from error
+
+
+def _copy_of(value: Any) -> Any:
+    """Of its containers, so that an edit in place shows when it is compared with what was approved."""
+    if type(value) is dict:
+        return {name: _copy_of(each) for name, each in value.items()}
+    return type(value)(map(_copy_of, value)) if type(value) in (list, tuple, set) else value
 
 
 def _are_equal(arguments: dict[str, Any], others: dict[str, Any]) -> bool:

@@ -307,10 +307,14 @@ def validate_tool_arguments(tool: Tool, arguments: Any) -> None:
 
 @dataclass(frozen=True)
 class ToolRequest:
-    """A call as `wrap_tool_call` sees it, with checked arguments. Change them with `dataclasses.replace`."""
+    """A call as `wrap_tool_call` sees it, with checked arguments. Change them with `dataclasses.replace`.
+
+    `key` is unlike that of any other call in the step, and the same after a restart: build keys for `run.once` on it.
+    """
 
     tool: Tool
     arguments: dict[str, Any]
+    key: str = ""
 
 
 class ToolPack:

@@ -7,6 +7,7 @@ where temporary files go, starts with a slash.
 from __future__ import annotations
 
 import os
+import re
 import stat
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from io import FileIO
 from typing import Any, Optional
 
 from .blobs import CHUNK_BYTES, HostBlobs, digest_of
+from .open_files import flush, open_inodes
 from .wire import write_all
 
 Entries = dict[str, Optional[list[Any]]]
@@ -22,7 +24,7 @@ Signature = tuple[int, int, int, int, int]
 
 _CLOCK_TICK_NS = 20_000_000  # file times are coarse, so a file this young can change again unseen
 _SALTED = ("-journal", "-shm", "-wal", ".duckdb", ".wal")
-_MAX_DESCRIPTORS = 1024
+_TEMPORARY = re.compile(r"""(?<![\w.}])(/var)?/tmp\b[^\s'"]*""")
 _NOT_KEPT_AT_HOME = (".cache", ".ferrule", ".replayed-", ".window-")
 
 # Bound now, since a block's recorder replaces them.
@@ -33,13 +35,18 @@ class FileTree:
     def __init__(self, settings: dict[str, Any], blobs: HostBlobs) -> None:
         self._scratch, self._home, self._blobs = settings["scratch"], settings["home"], blobs
         self._grants = (*settings.get("read", ()), *settings["write"])
+        self._own = (settings["root"], *self._grants) if "confine" not in settings else ("/",)
         self._known: dict[str, tuple[Signature, list[Any]]] = {}
         self._latest: Entries = {}
         self._reported: dict[str, Signature] | None = {}
 
+    def is_left_by(self, code: str) -> bool:
+        """Whether this names a file in a container's own temporary directory, which no snapshot covers."""
+        return any(not path[0].startswith(self._own) for path in _TEMPORARY.finditer(code))
+
     def may_have_changed(self, most: float) -> bool:
         """Since the last `report`. A tree of more than `most` entries is not even looked at."""
-        if self._reported is None or len(self._reported) > most:
+        if self._reported is None or len(self._reported) > most or open_inodes():
             return True
         seen = 0
         for seen, (name, status) in enumerate(self._walk(), 1):  # noqa: B007
@@ -119,6 +126,8 @@ class FileTree:
         return self._home + name if name.startswith("/") else os.path.join(self._scratch, name)
 
     def _scan(self, send: bool = True) -> Entries:
+        if inodes := open_inodes():  # before a replay's restore as before the snapshot, so that the two agree
+            flush(inodes.intersection(status.st_ino for _, status in self._walk()))
         entries: Entries = {}
         known, settled = {}, _time_ns() - _CLOCK_TICK_NS
         for name, status in self._walk():
@@ -172,13 +181,10 @@ def _signature(status: os.stat_result) -> Signature:
 
 def _is_in_an_open_database(path: str) -> bool:
     """A replay has rebuilt it with other random salts, which its connection goes on using."""
-    if not path.endswith(_SALTED):
+    try:
+        return path.endswith(_SALTED) and _stat(path).st_ino in open_inodes()
+    except OSError:
         return False
-    for descriptor in range(3, _MAX_DESCRIPTORS):
-        with suppress(OSError):
-            if os.path.samestat(os.fstat(descriptor), _stat(path)):
-                return True
-    return False
 
 
 def _chunks(entry: list[Any] | None) -> list[str] | None:

@@ -29,10 +29,13 @@ class State:
         self.blobs, self.masks = HostBlobs(ask), Masks(settings)
         self.tree = FileTree(settings, self.blobs)
         self._settings = settings
-        self._checkpoints = Checkpoints(interpreter, settings, given, self.blobs, self.masks)
-        self._outputs = versions_of(settings["write"])
+        self._checkpoints = Checkpoints(interpreter, settings, given, self.tree, self.blobs, self.masks)
+        self._outputs: list[dict[str, str] | None] = []  # as they were before the work that is yet to be reported
         self._reported: Entries = {}
         self._version = ""
+
+    def before_work(self) -> None:
+        self._outputs = self._outputs or [versions_of(self._settings["write"])]
 
     def may_have_changed(self) -> bool:
         return bool(self._settings["write"]) or self.tree.may_have_changed(_QUICK_ENTRIES)
@@ -42,15 +45,16 @@ class State:
         before, now = self._reported if version == self._version else None, self.tree.report()
         names = {**(before or {}), **now}
         files = {name: now.get(name) for name in names if not before or before.get(name) != now.get(name)}
-        outputs, self._outputs = self._outputs, versions_of(self._settings["write"])
+        outputs, self._outputs = self._outputs, []
         return {
             "files": files,
             "is_complete": before is None,
-            "wrote_outside": outputs is None or outputs != self._outputs,
+            "wrote_outside": any(each is None or each != versions_of(self._settings["write"]) for each in outputs),
             "version": self._note(now),
         }
 
     def restore_files(self, entries: Entries, are_in_place: bool) -> str:
+        self._outputs = []
         if are_in_place:
             self.tree.trust(entries)
         else:

@@ -12,6 +12,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ..blobs import HostBlobs
+from ..file_tree import FileTree
 from ..interpreter import Interpreter
 from ..masks import Masks
 from ..threads import may_have_thread
@@ -37,10 +38,16 @@ class Checkpoints:
     """`given` has the names of the variables that the host sent, each with its handle if it is one."""
 
     def __init__(
-        self, interpreter: Interpreter, settings: dict[str, Any], given: dict[str, Any], blobs: HostBlobs, masks: Masks
+        self,
+        interpreter: Interpreter,
+        settings: dict[str, Any],
+        given: dict[str, Any],
+        tree: FileTree,
+        blobs: HostBlobs,
+        masks: Masks,
     ) -> None:
         self.interpreter, self.settings, self.masks, self._blobs = interpreter, settings, masks, blobs
-        self.given = given
+        self.given, self._tree = given, tree
 
     def save(self) -> dict[str, Any]:
         """The "checkpoint", and what it has "lost" for lack of a way to pickle it."""
@@ -50,6 +57,8 @@ class Checkpoints:
         # Large values first, so that a change in a small one does not shift all of their chunks.
         variables = dict(sorted(variables.items(), key=lambda item: _length(item[1]) < 10_000))
         lost = modules.unsaved(self.interpreter, self.settings)
+        if self._tree.is_left_by(self.interpreter.all_code()):
+            lost.append("the files in /tmp")
         state = modules.capture(self.settings)
         try:
             dumped = pickling.dump(self, (variables, state), MAX_BYTES)

@@ -18,7 +18,7 @@ _FAITHFUL = (
     "shapely sklearn statsmodels sympy torch urllib3 xarray xgboost"
 )
 _PICKLE_METHODS = ("__getstate__", "__reduce__", "__reduce_ex__")
-_REFUSED = ("builtins.memoryview", "logging.Logger", "logging.RootLogger", "weakref.finalize")
+_REFUSED = ("builtins.memoryview", "logging.Logger", "logging.RootLogger", "numpy.memmap", "weakref.finalize")
 _VIEWS = {type({}.keys()): "keys", type({}.values()): "values", type({}.items()): "items"}
 # Their state is saved with their module's.
 _SINGLETONS = {
@@ -48,6 +48,10 @@ class Fidelity:
                 raise PicklingError(f"A pickled {kind.__name__} may not be the same.")
             self._picklers[kind] = library
         library = self._picklers[kind]
+        if name.startswith("builtins.dict_") and name.endswith("iterator") and value.__length_hint__():
+            raise PicklingError("A pickled iterator no longer follows its dict.")
+        if name in ("torch.Tensor", "torch.nn.parameter.Parameter"):
+            return _reduce_tensor(value)
         if kind in _VIEWS:
             return getattr(dict, _VIEWS[kind]), (gc.get_referents(value)[0],)
         if isinstance(value, defaultdict) and kind is not defaultdict:  # its constructor may take other arguments
@@ -79,6 +83,16 @@ def _is_faithful(library: str) -> bool:
     if hasattr(sys, "stdlib_module_names"):
         return library in sys.stdlib_module_names
     return library != "__main__" and "-packages" not in str(getattr(sys.modules.get(library), "__file__", ""))
+
+
+def _reduce_tensor(tensor: Any) -> Reduced:
+    if tensor.grad_fn is not None or tensor._base is not None:
+        raise PicklingError("A pickled tensor loses its place in a graph, and the tensor that it is a view of.")
+    return (*tensor.__reduce_ex__(5)[:2], [tensor.grad], None, None, _set_gradient)
+
+
+def _set_gradient(tensor: Any, state: list[Any]) -> None:
+    tensor.grad = state[0]
 
 
 def _new(kind: Any) -> Any:

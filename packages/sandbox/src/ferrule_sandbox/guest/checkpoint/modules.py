@@ -7,7 +7,8 @@ import os
 import re
 import sys
 import time
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Callable
@@ -16,6 +17,7 @@ from ..interpreter import Interpreter
 
 _CHANGES_A_SETTING = re.compile(r"(?i)seed$|^(set|use$|register|reset|enable|disable|add_|install)|config$|filter")
 _OPENS_A_DESCRIPTOR = re.compile(r"\bos\.(open|pipe|dup2?)\(")
+_IN_THE_BACKGROUND = re.compile(r""" &['"]|nohup """)
 
 
 def capture(settings: dict[str, Any]) -> dict[str, Any]:
@@ -56,15 +58,20 @@ def unsaved(interpreter: Interpreter, settings: dict[str, Any]) -> list[str]:
         if isinstance(path, str) and path.startswith((settings["root"], *settings["write"], *settings.get("read", ()))):
             is_library = "site-packages" in path or name.startswith("_ferrule")
             changed.update(() if is_library else [name.partition(".")[0]])
-    for lines in interpreter.sources.values():
-        for name, is_call in _roots_of_settings("".join(lines)):
-            if library := _library_of(namespace.get(name)):
-                is_known = library in _KNOWN and (is_call or library in _KNOWN_ASSIGNMENTS)
-                changed.update(() if is_known else [library])
-    lost = [f"the state of the module {name}" for name in sorted(changed)]
-    if any(_OPENS_A_DESCRIPTOR.search(line) for lines in interpreter.sources.values() for line in lines):
-        lost.append("file descriptors")
-    return [*lost, "a thread that is still running"] if _has_running_thread(namespace) else lost
+    blocks = [_survey("".join(lines)) for lines in interpreter.sources.values()]
+    imports = {name: library for imported, _ in blocks for name, library in imported.items()}
+    for name, call in (setting for _, found in blocks for setting in found):
+        if library := _library_of(namespace.get(name)) or imports.get(name):
+            is_saved = library in _KNOWN and not call.startswith("register") if call else library in _KNOWN_ASSIGNMENTS
+            changed.update(() if is_saved else [library])
+    code, programs = interpreter.all_code(), getattr(sys.modules.get("subprocess"), "_active", None) or ()
+    others = {
+        "file descriptors": _OPENS_A_DESCRIPTOR.search(code),
+        "a thread that is still running": _has_running_thread(namespace),
+        "a program that is still running": _IN_THE_BACKGROUND.search(code)
+        or any(each.poll() is None for each in programs),
+    }
+    return [f"the state of the module {name}" for name in sorted(changed)] + [what for what in others if others[what]]
 
 
 def _library_of(value: Any) -> str | None:
@@ -74,28 +81,37 @@ def _library_of(value: Any) -> str | None:
     return None if owner == "__main__" else owner
 
 
-@lru_cache(maxsize=None)  # noqa: UP033
-def _roots_of_settings(source: str) -> set[tuple[str, bool]]:
-    """The names `x` in `x.y = ...`, and in a statement such as `x.set_y(...)`; and whether it is such a call."""
+@cache
+def _survey(source: str) -> tuple[dict[str, str], set[tuple[str, str]]]:
+    """The library of each name that a block imports; and each `x` in `x.y = ...` or `x.set_y(...)`, with that call."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
-        return set()
-    found = set()
+        return {}, set()
+    imports, settings = {}, set()
     for node in nodes:
-        target: Any = None
-        call = node.value if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
-        if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
-            target, call = node, call or (node if ast.unparse(node).startswith("os.environ") else None)  # type: ignore[assignment]
-        elif call and isinstance(call.func, ast.Attribute) and _CHANGES_A_SETTING.search(call.func.attr):
-            target = call.func
-        elif call and getattr(call.func, "id", None) == "setattr" and call.args:
-            target, call = call.args[0], None
-        while isinstance(target, (ast.Attribute, ast.Subscript, ast.Call)):
-            target = target.func if isinstance(target, ast.Call) else target.value
-        if isinstance(target, ast.Name):
-            found.add((target.id, call is not None))
-    return found
+        for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
+            library = (getattr(node, "module", None) or alias.name).partition(".")[0]
+            imports[(alias.asname or alias.name).partition(".")[0]] = library
+        for target, call in _settings_in(node):
+            while isinstance(target, (ast.Attribute, ast.Subscript, ast.Call)):
+                target = target.func if isinstance(target, ast.Call) else target.value
+            if isinstance(target, ast.Name):
+                settings.add((target.id, call))
+    return imports, settings
+
+
+def _settings_in(node: Any) -> Iterator[tuple[Any, str]]:
+    if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
+        yield node, "putenv" if ast.unparse(node).startswith("os.environ") else ""
+    is_statement = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
+    for used in [node.value] if is_statement else getattr(node, "decorator_list", ()):
+        function = getattr(used, "func", used)
+        name = getattr(function, "attr", None) or getattr(function, "id", "")
+        if name == "setattr" and getattr(used, "args", None):
+            yield used.args[0], ""
+        elif _CHANGES_A_SETTING.search(name):
+            yield function, name
 
 
 def _has_running_thread(namespace: dict[str, Any]) -> bool:

@@ -11,6 +11,7 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from ..interpreter.proxies import Handle
+from .databases import reduce_database
 from .fidelity import Fidelity
 from .resources import reduce_resource
 
@@ -94,6 +95,8 @@ class _Pickler(pickle.Pickler):
         if kind is self._array and self._is_own_view(value):
             offset = value.__array_interface__["data"][0] - value.base.__array_interface__["data"][0]
             return _view, (value.base, value.shape, value.dtype, offset, value.strides, value.flags.writeable)
+        if kind.__module__ == "sqlite3" and kind.__name__ in ("Connection", "Cursor"):
+            return reduce_database(value, self._owner.interpreter.all_code())
         reduced = reduce_resource(value, self._owner.settings["root"]) or self._fidelity.reduce(value)
         return reduced or super().reducer_override(value)
 

@@ -42,6 +42,7 @@ def _reduce_file(file: Any, root: str) -> Reduced:
     file.flush()
     if options:
         # The newline argument cannot be read back, and a file that has met no "\r" does not depend on it.
+        _require(not any(each in ("\r", "\r\n") for each in gc.get_referents(file) if type(each) is str), "This file")
         with open(path, "rb") as content:
             _require(os.linesep == "\n" and not any(b"\r" in line for line in content), "This file's line endings")
     options["buffering"] = 0 if type(file) is io.FileIO else 1 if getattr(file, "line_buffering", False) else -1
@@ -155,28 +156,6 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def _reduce_database(value: Any) -> Reduced:
-    import sqlite3
-
-    is_cursor = isinstance(value, sqlite3.Cursor)
-    try:
-        (value.connection if is_cursor else value).cursor().close()
-    except sqlite3.ProgrammingError as error:
-        _require("closed" in str(error), "Another thread's database")
-        last = {name: getattr(value, name) for name in ("description", "lastrowid", "rowcount")} if is_cursor else None
-        return _closed_database, (last,)
-    raise PicklingError("An open database cannot be pickled.")
-
-
-def _closed_database(cursor: dict[str, Any] | None) -> Any:
-    import sqlite3
-
-    connection = sqlite3.connect(":memory:")
-    made = connection if cursor is None else connection.cursor(type("Cursor", (sqlite3.Cursor,), cursor))
-    connection.close()
-    return made
-
-
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _REDUCERS: dict[str, Callable[[Any], Reduced | None]] = {
     "_csv.reader": _reduce_csv,
@@ -190,7 +169,5 @@ _REDUCERS: dict[str, Callable[[Any], Reduced | None]] = {
     "multiprocessing.pool.Pool": _reduce_pool,
     "multiprocessing.pool.ThreadPool": _reduce_pool,
     "re.Match": _reduce_match,
-    "sqlite3.Connection": _reduce_database,
-    "sqlite3.Cursor": _reduce_database,
     "subprocess.Popen": _reduce_process,
 }

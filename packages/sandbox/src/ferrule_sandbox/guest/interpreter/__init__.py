@@ -71,6 +71,9 @@ class Interpreter:
         self.sources[filename] = lines = [line + "\n" for line in lines]
         linecache.cache[filename] = (len(source), None, lines, filename)
 
+    def all_code(self) -> str:
+        return "".join(line for lines in self.sources.values() for line in lines)
+
     def adopt(self, imported: Iterable[str], sources: dict[str, list[str]]) -> None:
         """Go on from another interpreter's blocks, whose functions are now in the namespace."""
         self.imported.update(imported)

@@ -121,6 +121,8 @@ class Worker:
         """The encoded result."""
         if service == "load_checkpoint":
             self._replayer  # noqa: B018  It seeds `random`, so it must not come later.
+        if service == "call_function":
+            self._state.before_work()
         if service in State.SERVICES:
             return getattr(self._state, service)(*args)
         return self._codec.encode(services.perform(self._interpreter, service, *args))
@@ -139,7 +141,7 @@ class Worker:
         figures.shown.clear()
         code = self._interpreter.compile(command["code"])
         if command.get("watch"):
-            self._state  # noqa: B018  It notes how the caller's folders are before the block.
+            self._state.before_work()
         if "tape" in command:
             self._recorder.begin(*command["tape"])
             self._replayer.begin(command["code"])
@@ -157,7 +159,7 @@ class Worker:
             self._holder = get_ident()
             if self._recorder.active:
                 self._recorder.stop()
-                result.update(tape=self._recorder.take(), is_repeatable=self._replayer.end())
+                result.update(is_repeatable=self._replayer.end(), tape=self._recorder.take())
 
     def _encode_output(self, value: Any, result: dict[str, Any]) -> None:
         """A block does not fail because its last expression cannot be copied: the host gets its text instead."""

@@ -1,4 +1,4 @@
-"""Notices changes in the caller's directories that no recorded call shows, because C code read or made them."""
+"""Notices use of the caller's files that no recorded call shows, because C code or a child process made it."""
 
 from __future__ import annotations
 
@@ -15,67 +15,96 @@ from .recorder import Recorder
 
 MAX_ENTRIES = 20_000
 
-_NATIVE_READERS = (
-    "duckdb",
-    "h5py",
-    "polars",
-    "pyarrow._csv",
-    "pyarrow._parquet",
-)  # and sqlite3, once it has opened one
-_MAY_LOAD_ONE = re.compile("duckdb|h5py|parquet|polars|pyarrow|sql")
-_DATA = re.compile(r"(?i)\.(arrow|csv|db|duckdb|feather|h5|json|jsonl|parquet|sqlite3?|tsv)$")
+_UNSEEN_WRITE = "unrepeatable write"
+_NATIVE_READERS = ("duckdb", "h5py", "pyarrow._csv", "pyarrow._feather", "pyarrow._parquet")
+_READS_UNSEEN = re.compile(
+    r"duckdb|h5py|parquet|feather|polars|pyarrow|sql|netCDF|xarray|cv2|torch|lxml|memmap|fitz|rasterio|geopandas"
+    r"|[Pp]open|ProcessPool|multiprocessing|joblib|create_subprocess|std(in|out)=[a-z]\w*[,)]|FileIO"
+)
+_FINDS_FILES = re.compile(r"\*\.|/\*|glob|listdir|iterdir|scandir|walk")
+_DATA = re.compile(r"(?i)\.(arrow|csv|db|duckdb|feather|h5|json|jsonl|nc|npy|orc|parquet|sqlite3?|tsv)$")
 
 _scandir, _stat = os.scandir, os.stat
 
 
-class NativeReads:
-    """Which files such a library reads cannot be seen, so any data file that the code could have meant counts."""
+class UnseenAccess:
+    """Which files such code reads cannot be seen, so any that it could have meant counts."""
 
-    def __init__(self, recorder: Recorder, grants: list[str], blobs: HostBlobs) -> None:
-        self._recorder, self._grants, self._blobs = recorder, grants, blobs
-        self._changed: list[str] = []
-        self._has_opened_database = False
+    def __init__(self, recorder: Recorder, inputs: list[str], outputs: list[str], blobs: HostBlobs) -> None:
+        self._recorder, self._inputs, self._outputs, self._blobs = recorder, inputs, outputs, blobs
+        self._source = ""
+        self._written: dict[str, str] = {}
+        self.has_written = False
 
     @property
-    def are_possible(self) -> bool:
-        return bool(self._grants and (sys.modules.keys() & _NATIVE_READERS or self._has_opened_database))
-
-    def notice_database(self) -> None:
-        self._has_opened_database = True
+    def may_have_read(self) -> bool:
+        has_reader = sys.modules.keys() & _NATIVE_READERS or _READS_UNSEEN.search(self._source)
+        return bool((self._inputs or self._outputs) and has_reader)
 
     def begin(self, source: str) -> None:
-        self._changed = []
-        if not (self._recorder.has_blobs and self._grants and (self.are_possible or _MAY_LOAD_ONE.search(source))):
+        """`source` is all the code so far. A replay is stopped here, since it could write before anything is seen."""
+        self._source, self.has_written, recorder = source, False, self._recorder
+        if not (recorder.has_blobs and (self._inputs or self._outputs)):
             return
-        now = {path: version for path, version in islice(_versions(self._grants), MAX_ENTRIES) if _DATA.search(path)}
-        if digests := self._recorder.recall("data files"):
+        self._written = _limited(self._outputs)
+        now = {**_limited(self._inputs), **self._written}
+        if step := recorder.repeat(_UNSEEN_WRITE):
+            recorder.diverge(f"would have had a library write {step[0]} a second time")
+        if digests := recorder.recall("granted files"):
             then = json.loads(self._blobs.read(digests))
-            paths = {**then, **now} if "*." in source else then  # only a pattern finds a new file
-            self._changed = [path for path in paths if then.get(path) != now.get(path)]
-        elif not self._recorder.finished:
-            self._recorder.keep("data files", self._blobs.put(json.dumps(now).encode()))
+            for path in {**then, **now}:
+                if then.get(path) != now.get(path) and self._may_have_meant(path, is_new=path not in then):
+                    recorder.diverge(f"may have read {path} through a library, and that has changed since")
+        elif not recorder.finished:
+            recorder.keep("granted files", self._blobs.put(json.dumps(now).encode()))
             self._blobs.flush()
+            if self._outputs and self.may_have_read:
+                recorder.store()
 
-    def check(self) -> None:
-        """Before anything is made of what the block has read."""
-        if self._changed and self.are_possible:
-            self._recorder.diverge(f"may have read {self._changed[0]} through a library, and that has changed since")
+    def note_writes(self, after_a_program: bool = False) -> None:
+        """Before anything is made of what the block has done."""
+        if not (self._recorder.has_blobs and self._outputs):
+            return
+        before, self._written = self._written, _limited(self._outputs)
+        changed = (path for path, version in self._written.items() if version and before.get(path) != version)
+        unseen = None if after_a_program or self._recorder.replaying else next(filter(self._is_unseen, changed), None)
+        if unseen and not self.has_written:
+            self.has_written = True
+            self._recorder.note("step", _UNSEEN_WRITE, unseen)
+
+    def _is_unseen(self, path: str) -> bool:
+        """Someone else may have changed it, unless the code can write unseen."""
+        return self.may_have_read and not self._recorder.has_step_on(path)
+
+    def _may_have_meant(self, path: str, is_new: bool) -> bool:
+        name, recorder = os.path.basename(path), self._recorder
+        if name.endswith(".py") and re.search(rf"(import|from) +{re.escape(name[:-3])}\b", self._source):
+            return True
+        if not self.may_have_read or recorder.recall(f"content {path}") or (is_new and recorder.has_step_on(path)):
+            return False
+        is_data = _DATA.search(name) and (_FINDS_FILES.search(self._source) or not (is_new or path in self._written))
+        return bool(is_data or (name in self._source and not os.path.isdir(path)))
 
 
 def versions_of(paths: list[str]) -> dict[str, str] | None:
-    """The size and time of each file in or at these paths, hidden ones aside. None if there are too many to tell."""
-    found = dict(islice(_versions(paths), MAX_ENTRIES + 1))
+    """The size and time of each file in or at these paths. None if there are too many to tell."""
+    found = dict(islice(_versions(paths, hidden=True), MAX_ENTRIES + 1))
     return found if len(found) <= MAX_ENTRIES else None
 
 
-def _versions(paths: list[str]) -> Iterator[tuple[str, str]]:
+def _limited(paths: list[str]) -> dict[str, str]:
+    return dict(islice(_versions(paths, hidden=False), MAX_ENTRIES))
+
+
+def _versions(paths: list[str], hidden: bool) -> Iterator[tuple[str, str]]:
     pending = list(paths)
-    while pending:
-        path = pending.pop()
+    for path in pending:  # level by level, so that those near the top are sure to be among the first
         with suppress(OSError):
             try:
                 with _scandir(path) as entries:
-                    pending += [each.path for each in entries if each.name[0] != "." and not each.is_symlink()]
+                    pending += [
+                        each.path for each in entries if (hidden or each.name[0] != ".") and not each.is_symlink()
+                    ]
                 yield path, ""
             except NotADirectoryError:
                 status = _stat(path)

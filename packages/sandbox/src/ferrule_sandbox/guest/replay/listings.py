@@ -72,6 +72,10 @@ class _Entry:
         self.name, self.path = name, os.path.join(directory, name)
         self._is_dir, self._is_file, self._is_link = is_dir, is_file, is_link
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return os.DirEntry
+
     def is_dir(self, *, follow_symlinks: bool = True) -> bool:
         return self._is_dir and (follow_symlinks or not self._is_link)
 

@@ -23,22 +23,21 @@ _ECHO_SECONDS = 0.2
 class Programs:
     """Replaces `subprocess.run` and `call`, on which their siblings are built, and `os.system`.
 
-    Args:
-        acts_outside: A program could change the caller's files or use the network, so it must never run twice.
-        before_step: Called before such a program starts, and when a replay has passed it.
+    One that could change the caller's files or use the network never runs twice. `around` is called before such a
+    program starts, and with True when it has ended or a replay has passed it.
     """
 
     def __init__(
         self,
         recorder: Recorder,
+        settings: dict[str, Any],
         tree: FileTree,
         blobs: HostBlobs,
         masks: Masks,
-        acts_outside: bool,
-        before_step: Callable[[], None],
+        around: Callable[[bool], None],
     ) -> None:
         self._recorder, self._tree, self._blobs, self._masks = recorder, tree, blobs, masks
-        self._acts_outside, self._before_step = acts_outside, before_step
+        self._acts_outside, self._around = bool(settings["write"] or settings["network"]), around
         self._counts: Counter[str] = Counter()
         self._thread = _local()
         self._scanning = allocate_lock()
@@ -54,7 +53,13 @@ class Programs:
         self._counts.clear()
         self._scanning = allocate_lock()
 
-    def _is_recorded(self) -> bool:
+    def _is_recorded(self, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+        """Not if it is handed an open file or uses one outside the tree, which its record would leave out."""
+        streams = (options.get(name) for name in ("stdin", "stdout", "stderr"))
+        if any(each is not None and not (isinstance(each, int) and each < 0) for each in streams):
+            return False
+        if self._tree.is_left_by(repr([args, options.get("args"), options.get("cwd")])):
+            return False
         return self._recorder.active and self._recorder.has_blobs and not inside_an_import()
 
     def _adjust(self, subprocess: Any) -> None:
@@ -62,7 +67,7 @@ class Programs:
 
         @wraps(real_run)
         def run(*args: Any, check: bool = False, **options: Any) -> Any:
-            if not self._is_recorded():
+            if not self._is_recorded(args, options):
                 return real_run(*args, check=check, **options)
             completed = self._run(subprocess, real_run, args, options)
             if check:
@@ -71,12 +76,12 @@ class Programs:
 
         @wraps(real_call)
         def call(*args: Any, **options: Any) -> Any:
-            return run(*args, **options).returncode if self._is_recorded() else real_call(*args, **options)
+            return run(*args, **options).returncode if self._is_recorded(args, options) else real_call(*args, **options)
 
         subprocess.run, subprocess.call = run, call
 
     def _system(self, command: Any) -> int:
-        if not self._is_recorded():
+        if not self._is_recorded((command,), {}):
             return self._real_system(command)
         import subprocess
 
@@ -91,12 +96,12 @@ class Programs:
         key = f"program {digest} {self._counts[digest]}"
         had_started = self._acts_outside and self._recorder.repeat(key) is not None
         if (outcome := self._recorder.recall(key)) is not None:
-            self._before_step()
+            self._around(True)
             return self._replayed(subprocess, command, outcome)
         if self._acts_outside:
             if had_started or self._recorder.replaying:
                 self._recorder.diverge("would have started a program a second time")
-            self._before_step()
+            self._around(False)
             self._recorder.announce(key)
         echo = _Echo(options)
         self._thread.is_inside = True
@@ -123,6 +128,7 @@ class Programs:
             self._blobs.flush()
             self._recorder.keep(key, outcome)
         if self._acts_outside:
+            self._around(True)
             self._recorder.store()
 
     def _replayed(self, subprocess: Any, command: Any, outcome: dict[str, Any]) -> Any:

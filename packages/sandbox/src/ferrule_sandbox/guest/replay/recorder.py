@@ -12,6 +12,7 @@ from __future__ import annotations
 import sys
 from _thread import RLock
 from collections import defaultdict, deque
+from pathlib import PurePath
 from typing import Any, Callable, NoReturn
 
 MAX_READINGS = 100_000
@@ -33,6 +34,7 @@ class Recorder:
         self._lock = RLock()
         self._answers: defaultdict[str, deque[list[Any]]] = defaultdict(deque)
         self._steps: dict[str, deque[list[Any]]] = {}
+        self._touched: set[str] = set()
         self._unsent: list[Any] = []
         self._latest: dict[str, list[Any]] = {}
 
@@ -45,6 +47,7 @@ class Recorder:
         self._lock = RLock()  # a thread that is gone may have held it
         self._answers.clear()
         self._steps.clear()
+        self._touched = {path for entry in entries if entry[0] == "step" for path in _paths_in(entry[1])}
         for entry in entries:
             if entry[0] == "read":
                 self._answers[entry[1]].append(entry[2:])
@@ -94,6 +97,10 @@ class Recorder:
                 del self._steps[key]
             return step
 
+    def has_step_on(self, path: str) -> bool:
+        """Whether this block has announced a change to this file, or to a directory that holds it."""
+        return any(each in self._touched for each in (path, *map(str, PurePath(path).parents)))
+
     def note(self, kind: str, key: str, detail: Any = None) -> None:
         """Add an entry, to be stored with the next frame."""
         with self._lock:
@@ -101,6 +108,7 @@ class Recorder:
 
     def announce(self, key: str, detail: Any = None) -> None:
         """Record a step, and wait until it is stored. Only then may it be taken."""
+        self._touched.update(_paths_in(key))
         self.note("step", key, detail)
         self.store()
 
@@ -117,6 +125,11 @@ class Recorder:
     def put_back(self, entries: list[Any]) -> None:
         with self._lock:
             self._unsent[:0] = entries
+
+
+def _paths_in(key: str) -> list[str]:
+    verb, _, paths = key.partition(" ")
+    return [] if verb == "mkdir" else paths.split(" to ")
 
 
 def inside_an_import() -> bool:

@@ -16,7 +16,7 @@ from ..interpreter import Interpreter
 from ..masks import Masks
 from . import clocks
 from .files import Files
-from .grants import NativeReads
+from .grants import UnseenAccess
 from .inputs import Inputs
 from .listings import Listings
 from .programs import Programs
@@ -49,11 +49,13 @@ class Replayer:
         clocks.install(recorder, self._may_skip_sleep)
         outputs, network = settings["write"], settings["network"]
         self._grants = [*settings.get("read", ()), *outputs]
+        real = dict(vars(os))
         Listings(recorder, self._name_of)
         self._inputs = Inputs(recorder, settings, blobs, masks)
         self._files = Files(recorder, settings, interpreter.builtins, self._inputs) if self._grants else None
-        self._native_reads = NativeReads(recorder, self._grants, blobs)
-        self._programs = Programs(recorder, tree, blobs, masks, bool(outputs or network), self._hand_over_files)
+        self._unseen = UnseenAccess(recorder, settings.get("read", []), outputs, blobs)
+        self._programs = Programs(recorder, settings, tree, blobs, masks, self._around_program)
+        _claim_support(real)
         self._announced = self._was_unrepeatable = False
         self._unrepeatable: dict[str, str] = {}
         if outputs or network:
@@ -71,27 +73,31 @@ class Replayer:
         self._was_unrepeatable = bool(_thread._count() or _UNRECORDED.search(source))
         self._entropy.begin()
         self._programs.begin()
-        self._native_reads.begin(source)
+        self._unseen.begin(self._interpreter.all_code() if self._grants else "")
         if self._files:
             self._files.begin()
 
     def before_call(self) -> None:
         self._announced = False
-        self._native_reads.check()
+        self._unseen.note_writes()
         if self._files:
             self._files.before_call()
 
     def end(self) -> bool:
         """Whether running the block again is sure to do the same."""
-        self._native_reads.check()
+        self._unseen.note_writes()
         self._hand_over_files()
         return not (
             self._was_unrepeatable
             or self._recorder.readings >= MAX_READINGS
             or self._inputs.missed_a_large_one
-            or self._native_reads.are_possible
+            or self._unseen.may_have_read
             or (self._files and self._files.has_written)
         )
+
+    def _around_program(self, has_ended: bool) -> None:
+        self._hand_over_files()
+        self._unseen.note_writes(after_a_program=has_ended)
 
     def _hand_over_files(self) -> None:
         if self._files:
@@ -119,8 +125,6 @@ class Replayer:
             return
         if event == "sqlite3.connect":
             path = _database_path(arguments[0])
-            if path and path.startswith(tuple(self._grants)):
-                self._native_reads.notice_database()
             if not (path and self._files and self._files.output_path(path)):
                 return
         self._was_unrepeatable = True
@@ -139,6 +143,13 @@ class Replayer:
         if path.startswith(self._root):
             return "sandbox" + path[len(self._root) :]
         return path if path.startswith(tuple(self._grants)) else None
+
+
+def _claim_support(real: dict[str, Any]) -> None:
+    """`shutil` asks these sets what a function of `os` can do."""
+    replaced = {name: function for name, function in real.items() if getattr(os, name) is not function}
+    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        supported.update([getattr(os, name) for name, function in replaced.items() if function in supported])
 
 
 def _real_path(path: Any) -> str:
