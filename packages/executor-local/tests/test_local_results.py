@@ -195,3 +195,17 @@ def test_odd_files_cost_no_other_result(store):
         "caf\udce9": "x",
         "charts/a.txt": "chart",
     }
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "f = open(name := 'n', 'w')\nf.write('chart')",
+        MAKE + "os.symlink('a.txt', name := 'charts/latest')",
+        "import tempfile\nopen(name := tempfile.mkdtemp() + '/n', 'w').write('chart')",
+    ],
+)
+def test_a_path_to_an_unclosed_file_a_link_or_a_temporary_file_opens(block):
+    with agent_for(f"{block}\nfrom pathlib import Path\nfinal_answer(Path(name))") as agent:
+        answer = agent.run("Draw.")
+    assert answer.read_text() == "chart"

@@ -168,12 +168,11 @@ def test_the_disk_limit_counts_what_is_added_to_the_copy(project):
     assert list(result.changes) == ["more", "old.txt"]
 
 
-def test_a_copy_that_cannot_be_read_back_does_not_pass_for_unchanged(project):
+def test_a_copy_that_cannot_be_read_back_does_not_pass_for_unchanged(project, monkeypatch):
+    monkeypatch.setattr("ferrule_sandbox._snapshots.MAX_FILES", 1)
     with pytest.warns(RuntimeWarning, match="out of date"):
-        result = run(
-            project, "echo new > old.txt; for n in 1 2 3; do truncate -s 7M $n; done", executor_kwargs={"disk_mb": 8}
-        )
-    with pytest.raises(ChangesError, match="disk_mb"):
+        result = run(project, "echo new > old.txt")
+    with pytest.raises(ChangesError, match="over 1 of them"):
         result.changes.diff()
 
 

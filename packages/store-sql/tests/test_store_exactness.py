@@ -10,7 +10,7 @@ from store_helpers import break_off, paused, seen
 from store_hosts import warm_hosts
 
 from ferrule import SQLStore, Tool, tool
-from ferrule.errors import InexactResume
+from ferrule.errors import AgentInterrupted, InexactResume
 from ferrule.executors import SandboxCall
 from ferrule.runs import _live
 
@@ -119,7 +119,7 @@ def test_a_block_under_way_that_cannot_be_repeated_keeps_its_approval(bank, tmp_
     options = {"executor_kwargs": {"write": [tmp_path]}}
     block = f"import subprocess\nsubprocess.Popen('echo x >> {tmp_path}/log', shell=True).wait()\npay(100)"
     paused(bank.code_agent(block, **options).run, "Go.", run_id="r")
-    with pytest.raises(InexactResume, match="program a second time"):
+    with pytest.raises(InexactResume, match="a second time"):
         bank.code_agent(**options).resume("r", approve=True)
     assert (SQLStore(bank.store).load("r").state, bank.paid, (tmp_path / "log").read_text()) == ("paused", [], "x\n")
 
@@ -330,3 +330,100 @@ def test_a_paused_run_shows_the_files_made_so_far_and_may_yet_remove_them(bank, 
     paused((agent if is_alive else bank.code_agent("pay(200)")).resume, "r", approve=True)
     last = bank.code_agent("final_answer(os.listdir())")
     assert (last.resume("r", approve=True), list(last.files)) == (["final"], ["final"])
+
+
+@pytest.mark.parametrize(
+    ("setup", "expression", "value"),
+    [
+        ("f = open('n', 'w')\nf.write('a')", "(f.write('b'), f.close(), open('n').read())[2]", "ab"),
+        (
+            "f = open('n', 'a')\nf.write('a')\ng = (n for n in 'ab')",
+            "(f.write('b'), f.close(), open('n').read())[2]",
+            "ab",
+        ),
+        ("f = open('n', 'w', newline='\\r\\n')", "(f.write('\\n'), f.close(), open('n', 'rb').read())[2]", b"\r\n"),
+        ("d = {1: 1}\nitems = iter(d.items())", "(d.update({1: 5}), next(items))[1]", (1, 5)),
+        (
+            "def setup():\n    from calendar import setfirstweekday\n    setfirstweekday(6)\nsetup()",
+            "__import__('calendar').firstweekday()",
+            6,
+        ),
+        (
+            "import sqlite3\nc = sqlite3.connect('db').execute('create table t as select random()')\n"
+            "rows = c.execute('select * from t').fetchall()",
+            "[len(c.description), c.execute('select * from t').fetchall() == rows, "
+            "c.execute('drop table t').description]",
+            [1, True, None],
+        ),
+    ],
+)
+def test_a_fork_straight_after_a_checkpoint_has(bank, setup, expression, value):
+    break_off(bank.code_agent(CHECKPOINTED + setup))
+    agent = bank.code_agent(f"final_answer({expression})")
+    assert (agent.resume(agent.fork("r")), bank.notices) == (value, [])
+
+
+@pytest.mark.parametrize(
+    "debit",
+    [
+        "books.execute('update t set n = n - 100')\nbooks.commit()",
+        "import subprocess\nwith open(OUT + '/log', 'w') as log:\n    subprocess.run(['echo', 'x'], stdout=log)",
+    ],
+)
+def test_what_c_code_or_a_program_wrote_is_not_written_again_by_a_resume_that_fails(bank, tmp_path, debit):
+    (out := tmp_path / "out").mkdir()
+    options = {"executor_kwargs": {"write": [out]}}
+    setup = f"import sqlite3\nOUT = {str(out)!r}\nbooks = sqlite3.connect(OUT + '/db')\n"
+    setup += "books.execute('create table t as select 1000 n')"
+    paused(bank.code_agent(setup, "pay(100)", f"{debit}\npay(200)", **options).run, "Go.", run_id="r")
+    paused(bank.code_agent(f"{debit}\npay(200)", **options).resume, "r", approve=True)
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    with pytest.raises(InexactResume, match="a second time"):
+        bank.code_agent(**options).resume("r", approve=True)
+    assert ({path: path.read_bytes() for path in out.iterdir()}, bank.paid) == (before, [100])
+
+
+def test_an_input_that_a_child_process_read_is_not_read_anew_in_silence(bank, tmp_path):
+    (tmp_path / "in").mkdir()
+    (rate := tmp_path / "in/rate").write_text("3")
+    options = {"executor_kwargs": {"read": [rate.parent]}}
+    paused(
+        bank.code_agent(f"import os\nrate = os.popen('cat {rate}').read()\npay(100)", **options).run, "Go.", run_id="r"
+    )
+    rate.write_text("44")
+    with pytest.raises(InexactResume, match="has changed since"):
+        bank.code_agent(**options).resume("r", approve=True)
+
+
+def test_recording_leaves_the_functions_of_os_as_libraries_expect_them(bank, tmp_path):
+    block = (
+        "import os, shutil\nos.mkdir('a')\nos.symlink('x', 'a/link')\nshutil.copytree('a', 'b', symlinks=True)\n"
+        "final_answer([isinstance(each, os.DirEntry) for each in os.scandir('b')])"
+    )
+    assert bank.code_agent(block, executor_kwargs={"read": [tmp_path]}).run("Go.") == [True]
+
+
+def test_a_sandbox_that_died_while_it_waited_is_rebuilt_before_the_call_is_made(bank):
+    agent = bank.code_agent("x = 1", "pay(100)\nfinal_answer(x)")
+    paused(agent.run, "Go.", run_id="r")
+    agent._session.executor._opened_client._channel.close()
+    assert (agent.resume("r", approve=True), bank.paid) == (1, [100])
+
+
+def test_the_next_task_finds_the_files_of_an_interrupted_block_in_any_process(bank):
+    @tool
+    def stop() -> None:
+        """Stop."""
+        first.interrupt()
+
+    with pytest.raises(AgentInterrupted):
+        (first := bank.code_agent("open('n', 'w').write('half')\nstop()", tools=[stop])).run("Go.", run_id="r")
+    assert bank.code_agent("final_answer(open('n').read())").run("And?", run_id="r", reset=False) == "half"
+
+
+def test_data_that_only_equals_a_setting_is_not_changed_with_it(bank):
+    break_off(bank.code_agent(CHECKPOINTED + "label = 'production'", executor_kwargs={"env": {"MODE": "production"}}))
+    assert (
+        bank.code_agent("final_answer(label)", executor_kwargs={"env": {"MODE": "development"}}).resume("r")
+        == "production"
+    )

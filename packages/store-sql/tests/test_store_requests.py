@@ -5,9 +5,10 @@ import pickle
 import pytest
 from store_helpers import answer, paused, seen
 
-from ferrule import SQLStore, tool
+from ferrule import SQLStore, hookimpl, tool
 from ferrule.approvals import Verdict
 from ferrule.errors import AgentInterrupted, ConfigurationError, RunNotFound, RunPaused, RunWaiting, StaleDecision
+from ferrule.flow import Call
 from ferrule.runs import idempotency_key
 from ferrule.testing import tool_call
 
@@ -94,3 +95,36 @@ def test_unknown_and_paused_runs_have_errors_of_their_own(bank):
         bank.code_agent().resume("other")
     with pytest.raises(RunWaiting):
         bank.code_agent().run("More.", run_id="r", reset=False)
+
+
+def test_a_resumed_step_is_offered_the_tools_that_it_began_with(bank):
+    def look_up() -> str:
+        """Look up, once."""
+        return "found"
+
+    class OnceForAdmins:
+        @hookimpl
+        def provide_tools(self, run):
+            return [look_up] if run.options.metadata == {"role": "admin"} and not run.plugin_state("once") else None
+
+        @hookimpl
+        def wrap_tool_call(self, call, run):
+            run.plugin_state("once")["used"] = True
+            return (yield call)
+
+    block = "final_answer([look_up(), pay(100)])"
+    paused(bank.code_agent(block, plugins=[OnceForAdmins()]).run, "Go.", run_id="r", metadata={"role": "admin"})
+    assert bank.code_agent(plugins=[OnceForAdmins()]).resume("r", approve=True) == ["found", "paid 100"]
+
+
+def test_a_key_that_would_give_another_calls_result_is_refused(bank):
+    class Tagging:
+        @hookimpl
+        def wrap_tool_call(self, call, run):
+            yield from run.once(f"{call.key}.tag", Call(str))
+            yield from run.once("tag", Call(str))
+            return (yield call)
+
+    with pytest.raises(ValueError, match="'tag' twice"):
+        bank.code_agent("pay(1)\npay(2)", plugins=[Tagging()]).run("Go.")
+    assert bank.paid == [1]

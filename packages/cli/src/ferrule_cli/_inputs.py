@@ -6,7 +6,8 @@ import sys
 from typing import Any
 
 from ferrule.errors import ConfigurationError, MissingPluginError
-from ferrule_cli._encodings import decode
+from ferrule_cli._encodings import decode, encoding_of
+from ferrule_cli._exit import tell
 from ferrule_cli._settings import absolute
 
 MAX_TASK_BYTES = 1_000_000
@@ -41,6 +42,8 @@ def decoded_task(data: bytes) -> str:
     if (text := decode(data)) is None:
         fix = "save it as UTF-8, and attach data with --file or --image"
         raise ConfigurationError(f"The task is not text in Unicode or Windows-1252: {fix}.")
+    if encoding_of(data) == "cp1252":  # a stray letter of another code page looks the same
+        tell("ferrule: the task is not UTF-8, and was read as Windows-1252. If it is not that, save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

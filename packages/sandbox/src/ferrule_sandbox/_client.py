@@ -92,6 +92,8 @@ class WorkerClient:
         step = self._step(command, self._executor.timeout_seconds)
         step.tape = tape or (ReplayLog() if self._executor.restore_state else None)
         step.yields_tape, step.has_blobs = tape is not None, tape is not None and snapshots.is_stored
+        if tape is None:  # nothing is recorded, so a replay could differ
+            snapshots.require_checkpoint()
         try:
             result = yield from self._perform(step)
         except InterpreterError as error:

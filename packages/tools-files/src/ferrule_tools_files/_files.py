@@ -25,6 +25,8 @@ def read_file(path: str, start: int = 1, end: int | None = None) -> str:
     for number, line in islice(_numbered_lines(path), end):
         if number >= start:
             text = f"{number}\t{_excerpt(line, 0, MAX_LINE_CHARACTERS)}"
+            if "\ufffd" in text:
+                text += " [not UTF-8: to read this line, open the file with code, in its own encoding]"
             size += len(text) + 1
             if size > MAX_CHARACTERS:
                 return "\n".join([*shown, f"[The file goes on: read it with start={number}.]"])

@@ -97,6 +97,8 @@ class BaseAgent:
         self.approver, self.budget = approver, budget
         if output_dir is not None:
             self.output_dir = os.path.abspath(os.path.expanduser(output_dir))
+            if os.path.isfile(self.output_dir):
+                raise ConfigurationError(f"output_dir names {self.output_dir}, which is a file: give a directory.")
         self.store = None if store is None else open_store(store)
         self._on_cleanup: list[Callable[[], object]] = (
             [self.store.close] if self.store and self.store is not store else []

@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
-from ferrule import hookspecs
 from ferrule._util.text import did_you_mean
 from ferrule.approvals import Verdict
 from ferrule.errors import ConfigurationError, PolicyError
@@ -152,6 +151,8 @@ def _required(name: str) -> object:
 
 def _implementations(plugins: list[object]) -> dict[str, list[Implementation]]:
     import pluggy
+
+    from ferrule import hookspecs
 
     for plugin in plugins:
         if isinstance(plugin, type):

@@ -167,13 +167,13 @@ def _run_or_resume(run: Run) -> Flow[FinalAnswerStep]:
         has_finished = True
     except (Exception, KeyboardInterrupt):
         with suppress(AgentError):  # the first error is the one to hear of
-            yield from collect_results(run, has_answer=False)
+            yield from collect_results(run)
         raise
     finally:
         run.meter.stop()
         if run.journal.log and run.journal.position:
             run.session.set_bookmark(run.journal.bookmark(), has_finished)
-    yield from collect_results(run, has_answer=True)
+    yield from collect_results(run)
     final = FinalAnswerStep(run.output)
     yield from run.call_back(final)
     yield from run.publish(final)

@@ -23,7 +23,7 @@ def save_stopped_files(run: Run) -> Flow[None]:
             yield from save_snapshot(run, (yield from Call(sandbox.executor.snapshot, cancel=lambda: None)), "stopped")
 
 
-def collect_results(run: Run, has_answer: bool) -> Flow[None]:
+def collect_results(run: Run) -> Flow[None]:
     sandbox, scope = run.session.sandbox, run.journal.scope
     if isinstance(sandbox.executor, PythonExecutor) and not (sandbox.is_stored or sandbox.suspended):
         yield from note_snapshot(run, (yield from Call(sandbox.executor.snapshot)))
@@ -35,6 +35,6 @@ def collect_results(run: Run, has_answer: bool) -> Flow[None]:
     run.session.set_results(results.files, results.changes)
     if run.journal.log and not run.parent:  # they must outlive the run's deletion
         yield from Call(results.files.detach)
-    if has_answer and run.agent.output_dir:
+    if run.agent.output_dir and run.state != "paused":
         yield from Call(results.files.copy_to, run.agent.output_dir)
     run.set_output((yield from Call(results.relocate, run.output)))

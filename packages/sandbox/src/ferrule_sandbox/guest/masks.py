@@ -17,13 +17,19 @@ class Masks:
         paths = {"/": settings["root"], "/name": os.path.basename(settings["root"])}  # a `Path` is pickled in parts
         self._values = {name: _encoded(value) for name, value in {**settings["env"], **paths}.items()}
         self._masked = sorted([*secrets, *paths], key=lambda name: -len(self._values[name]))
-        self._secrets = [re.compile(re.escape(self._values[name])) for name in secrets]
+        self._secrets = {name: re.compile(re.escape(self._values[name])) for name in secrets}
+
+    def forget_those_in(self, code: str) -> None:
+        """A value that the code spells out is stored with it anyway, and may be data that only equals a setting."""
+        for name in [name for name in self._secrets if self._values[name] in _encoded(code)]:
+            self._masked.remove(name)
+            del self._secrets[name]
 
     def apply_to(self, data: bytes) -> bool:
         return any(self._values[name] in data for name in self._masked)
 
     def has_secret(self, data: Any) -> bool:
-        return any(secret.search(data) for secret in self._secrets)
+        return any(secret.search(data) for secret in self._secrets.values())
 
     def hide(self, data: bytes) -> bytes:
         for name in self._masked:

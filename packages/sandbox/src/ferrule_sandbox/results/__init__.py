@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import stat
 import warnings
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Files", "Folder", "Results"]
 
+_HOME = ".home"  # where the copies of temporary files go
+
 
 class Results:
     """
@@ -38,7 +41,8 @@ class Results:
         self, snapshots: Iterable[tuple[str, Snapshot]], state: FileState, read: Callable[[str], bytes]
     ) -> None:
         snapshots = list(snapshots)
-        self._entries, self._directory = _outside_home(state.files), state.directory
+        self._entries = {_HOME + name if name[0] == "/" else name: entry for name, entry in state.files.items()}
+        self._directory = state.directory
         self.files = Files(_made(snapshots, state), read)
         self.changes: Changes | None = None
         if problem := {scope: snapshot.problem for scope, snapshot in snapshots}.get(""):
@@ -67,6 +71,8 @@ class Results:
         name = value.as_posix()
         if not value.is_absolute():
             return (name != "." and self._copy_of(name)) or value  # "." is more likely the caller's directory
+        if self._directory and name.startswith(home := posixpath.dirname(self._directory) + "/home/"):
+            return self._copy_of(f"{_HOME}/{name.removeprefix(home)}") or value
         scratch = None if isinstance(value, HeldPath) else SCRATCH_FOLDER.search(name)
         return (scratch and self._copy_of(name[scratch.end() + 1 :])) or value
 
@@ -85,6 +91,9 @@ class Results:
 
     def _copy_of(self, name: str) -> Path | None:
         """Of a file or a directory. For the sandbox's own directory, only the results are copied."""
+        if (entry := self._entries.get(name)) and stat.S_ISLNK(entry.mode):
+            target = entry.chunks[0].removeprefix(self._directory + "/")
+            name = target if target != entry.chunks[0] else posixpath.normpath(f"{name}/../{target}")
         if name in self.files.saved and self._entries.get(name) == self.files.entry_of(name):
             return self.files.saved[name]
         if not name:

@@ -27,6 +27,7 @@ Each has a pattern for the threads that show it to be in use: statsmodels and se
 MAX_BYTES = 1 << 30
 MAX_TRACED = 200_000
 
+_BASES = {"ndarray": "base", "Tensor": "_base"}  # what a view is of, which the collector does not know
 _IMMUTABLE = (str, bytes, int, float, complex, bool, type(None), range, ModuleType)
 
 
@@ -51,6 +52,7 @@ class Checkpoints:
 
     def save(self) -> dict[str, Any]:
         """The "checkpoint", and what it has "lost" for lack of a way to pickle it."""
+        self.masks.forget_those_in(self.interpreter.all_code())
         namespace = self.interpreter.namespace
         variables = {name: value for name, value in list(namespace.items()) if not str(name).startswith("__ferrule")}
         variables.pop("__builtins__", None)
@@ -121,8 +123,8 @@ class Checkpoints:
             if not isinstance(value, (tuple, frozenset)):
                 found.add(id(value))
             pending += gc.get_referents(value)
-            if type(value).__name__ == "ndarray":  # the collector does not know what an array is a view of
-                pending.append(getattr(value, "base", None))
+            if attribute := _BASES.get(type(value).__name__):
+                pending.append(getattr(value, attribute, None))
         return found
 
 

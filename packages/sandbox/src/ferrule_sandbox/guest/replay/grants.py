@@ -18,8 +18,8 @@ MAX_ENTRIES = 20_000
 _UNSEEN_WRITE = "unrepeatable write"
 _NATIVE_READERS = ("duckdb", "h5py", "pyarrow._csv", "pyarrow._feather", "pyarrow._parquet")
 _READS_UNSEEN = re.compile(
-    r"duckdb|h5py|parquet|feather|polars|pyarrow|sql|netCDF|xarray|cv2|torch|lxml|memmap|fitz|rasterio|geopandas"
-    r"|[Pp]open|ProcessPool|multiprocessing|joblib|create_subprocess|std(in|out)=[a-z]\w*[,)]|FileIO"
+    r"duckdb|h5py|parquet|feather|polars|pyarrow|sqlite3|sqlalchemy|netCDF|xarray|cv2|torch|lxml|memmap|fitz"
+    r"|rasterio|geopandas|[Pp]open\(|ProcessPool|multiprocessing|joblib|create_subprocess|std(in|out)=[a-z]\w*[,)]|FileIO"
 )
 _FINDS_FILES = re.compile(r"\*\.|/\*|glob|listdir|iterdir|scandir|walk")
 _DATA = re.compile(r"(?i)\.(arrow|csv|db|duckdb|feather|h5|json|jsonl|nc|npy|orc|parquet|sqlite3?|tsv)$")
@@ -49,7 +49,7 @@ class UnseenAccess:
         self._written = _limited(self._outputs)
         now = {**_limited(self._inputs), **self._written}
         if step := recorder.repeat(_UNSEEN_WRITE):
-            recorder.diverge(f"would have had a library write {step[0]} a second time")
+            recorder.diverge(f"would have had a library or a program write {step[0]} a second time")
         if digests := recorder.recall("granted files"):
             then = json.loads(self._blobs.read(digests))
             for path in {**then, **now}:
@@ -80,7 +80,8 @@ class UnseenAccess:
         name, recorder = os.path.basename(path), self._recorder
         if name.endswith(".py") and re.search(rf"(import|from) +{re.escape(name[:-3])}\b", self._source):
             return True
-        if not self.may_have_read or recorder.recall(f"content {path}") or (is_new and recorder.has_step_on(path)):
+        is_own_doing = recorder.has_step_on(path) and (is_new or not _DATA.search(name))
+        if not self.may_have_read or recorder.recall(f"content {path}") or is_own_doing:
             return False
         is_data = _DATA.search(name) and (_FINDS_FILES.search(self._source) or not (is_new or path in self._written))
         return bool(is_data or (name in self._source and not os.path.isdir(path)))

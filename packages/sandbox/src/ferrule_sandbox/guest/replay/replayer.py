@@ -27,7 +27,11 @@ _PROGRAMS = ("os.exec", "os.fork", "os.posix_spawn", "os.spawn", "os.system", "s
 _PROCESS_MODULES = ("asyncio", "concurrent", "multiprocessing", "subprocess")
 _TRAFFIC = ("socket.connect", "socket.sendmsg", "socket.sendto")
 _WATCHED = frozenset((*_PROGRAMS, "Thread.start", *_TRAFFIC, "sqlite3.connect"))
-_UNRECORDED = re.compile(r"getp?pid|getrandom|os\.times|\bid\(|resource\.|psutil|['\"](now|today)['\"]")
+# Process ids, addresses, file times, and the clocks and random numbers that C code gets by itself.
+_UNRECORDED = re.compile(
+    r"getp?pid|getrandom|os\.times|\bid\(|resource\.|psutil|get[acm]time|st_[acm]time|['\"](now|today)['\"]"
+    r"|(?i:current_(time|date)|(?<![.\w])random(blob)?\()|\.sample\(|\.shuffle\(|duckdb|torch"
+)
 
 
 class Replayer:
