@@ -209,3 +209,11 @@ def test_a_path_to_an_unclosed_file_a_link_or_a_temporary_file_opens(block):
     with agent_for(f"{block}\nfrom pathlib import Path\nfinal_answer(Path(name))") as agent:
         answer = agent.run("Draw.")
     assert answer.read_text() == "chart"
+
+
+def test_an_answer_can_name_the_file_of_an_earlier_task(store):
+    answer = "from pathlib import Path\nfinal_answer(Path('charts/a.txt'))"
+    (agent := agent_for("import time\ntime.sleep(0.05)", "pass", MAKE + "final_answer(1)", answer, store=store)).run(
+        "Draw."
+    )
+    assert agent.run("Where?", reset=False).read_text() == "chart"

@@ -33,8 +33,8 @@ def collect_results(run: Run) -> Flow[None]:
     blobs = run.top.session.sandbox.blobs
     results = yield from Call(from_plugin("sandbox", "Results"), snapshots, sandbox.state, blobs.get)
     run.session.set_results(results.files, results.changes)
-    if run.journal.log and not run.parent:  # they must outlive the run's deletion
-        yield from Call(results.files.detach)
     if run.agent.output_dir and run.state != "paused":
         yield from Call(results.files.copy_to, run.agent.output_dir)
     run.set_output((yield from Call(results.relocate, run.output)))
+    if run.journal.log and not run.parent:  # they must outlive the run's deletion
+        yield from Call(results.files.detach)

@@ -38,6 +38,7 @@ class FileTree:
         self._own = (settings["root"], *self._grants) if "confine" not in settings else ("/",)
         self._known: dict[str, tuple[Signature, list[Any]]] = {}
         self._latest: Entries = {}
+        self._while_empty: list[int] = []
         self._reported: dict[str, Signature] | None = {}
 
     def is_left_by(self, code: str) -> bool:
@@ -48,6 +49,10 @@ class FileTree:
         """Since the last `report`. A tree of more than `most` entries is not even looked at."""
         if self._reported is None or len(self._reported) > most or open_inodes():
             return True
+        tops = [] if self._reported else [_signature_of_top(self._scratch), _signature_of_top(self._home)]
+        if tops and tops == self._while_empty:  # most blocks make no file, and this spares them opening two directories
+            return False
+        self._while_empty = tops if all(tops) and not next(self._walk(), None) else []
         seen = 0
         for seen, (name, status) in enumerate(self._walk(), 1):  # noqa: B007
             if self._reported.get(name) != _signature(status):
@@ -171,6 +176,15 @@ class FileTree:
             return not os.readlink(each.path).startswith(self._grants)  # the host links those into each sandbox
         is_cache = each.name == "__pycache__" or (name[0] == "/" and name[1:].startswith(_NOT_KEPT_AT_HOME))
         return not is_cache and (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+
+
+def _signature_of_top(directory: str) -> int:
+    """Changes with its entries. It is 0 while that cannot be relied on."""
+    try:
+        changed = _stat(directory).st_ctime_ns
+    except OSError:
+        return 0
+    return changed if changed < _time_ns() - _CLOCK_TICK_NS else 0
 
 
 def _signature(status: os.stat_result) -> Signature:
