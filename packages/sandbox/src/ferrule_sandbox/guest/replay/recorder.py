@@ -9,10 +9,10 @@ Stored runs hold these entries, so their form never changes:
 
 from __future__ import annotations
 
+import os
 import sys
 from _thread import RLock
 from collections import defaultdict, deque
-from pathlib import PurePath
 from typing import Any, Callable, NoReturn
 
 MAX_READINGS = 100_000
@@ -99,7 +99,8 @@ class Recorder:
 
     def has_step_on(self, path: str) -> bool:
         """Whether this block has announced a change to this file, or to a directory that holds it."""
-        return any(each in self._touched for each in (path, *map(str, PurePath(path).parents)))
+        parent = os.path.dirname(path)
+        return path in self._touched or (parent != path and self.has_step_on(parent))
 
     def note(self, kind: str, key: str, detail: Any = None) -> None:
         """Add an entry, to be stored with the next frame."""
