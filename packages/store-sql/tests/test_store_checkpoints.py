@@ -199,6 +199,10 @@ df = pd.DataFrame({'x': a}, copy=False)
 """,
         "[a.__setitem__(1, 9), b.tolist(), c['v'].tolist(), df.x.tolist()]",
     ),
+    "views-of-a-model": (
+        "import numpy\nfit = numpy.polynomial.Polynomial([1.0, 2.0])\nhead = fit.coef[:1]\n",
+        "[head.fill(5), float(fit(0))]",
+    ),
     "random": (
         """
 import random

@@ -103,16 +103,23 @@ class Checkpoints:
         while True:
             reached = self._objects_within([variables[name] for name in names])
             others = (name for name in variables if name not in names)
-            sharing = [name for name in others if not pickling.can_dump(self, variables[name], MAX_BYTES, reached)]
+            sharing = [name for name in others if self._shares(variables[name], reached)]
             if not sharing:
                 return names
             names += sharing
 
-    def _objects_within(self, roots: list[Any]) -> set[int]:
-        """The ids of the code's own mutable objects that these lead to."""
+    def _shares(self, value: Any, reached: dict[int, Any]) -> bool:
+        """An object that pickles a copy of its array hides that from the pickler."""
+        arrays = {key for key, each in reached.items() if type(each).__name__ in _BASES}
+        if not pickling.can_dump(self, value, MAX_BYTES, reached):
+            return True
+        return bool(arrays) and not arrays.isdisjoint(self._objects_within([value]))
+
+    def _objects_within(self, roots: list[Any]) -> dict[int, Any]:
+        """The code's own mutable objects that these lead to, by their ids."""
         namespace = self.interpreter.namespace
         seen, pending = {id(namespace), id(self.interpreter.builtins)}, list(roots)
-        found: set[int] = set()
+        found: dict[int, Any] = {}
         while pending:
             value = pending.pop()
             if id(value) in seen or isinstance(value, _IMMUTABLE) or _is_a_librarys(value, namespace):
@@ -121,7 +128,7 @@ class Checkpoints:
                 raise RuntimeError("Too much hangs on a value that cannot be pickled.")
             seen.add(id(value))
             if not isinstance(value, (tuple, frozenset)):
-                found.add(id(value))
+                found[id(value)] = value
             pending += gc.get_referents(value)
             if attribute := _BASES.get(type(value).__name__):
                 pending.append(getattr(value, attribute, None))

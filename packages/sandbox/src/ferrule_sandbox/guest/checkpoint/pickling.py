@@ -28,6 +28,7 @@ def dump(owner: Checkpoints, value: Any, limit: int, forbidden: Collection[int] 
     """The pickle, then the buffers of its arrays, which are not copied."""
     parts = _dump(_CarefulPickler if forbidden else _Pickler, owner, value, forbidden)
     if not forbidden and owner.masks.apply_to(parts[0]):
+        del parts  # its buffers would count as holders of their arrays
         parts = _dump(_CarefulPickler, owner, value, ())
     if any(map(owner.masks.has_secret, parts)):
         raise pickle.PicklingError("It holds a value from env.")
@@ -71,7 +72,7 @@ class _Pickler(pickle.Pickler):
         self._tools = {id(stub): name for name, stub in owner.interpreter.tools.items()}
         self._array = getattr(sys.modules.get("numpy"), "ndarray", None)
         self._fidelity = Fidelity()
-        self._own_arrays: set[int] | None = None
+        self._own_arrays: dict[int, Any] | None = None
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -106,8 +107,16 @@ class _Pickler(pickle.Pickler):
             return False
         if self._own_arrays is None:
             variables = list(self._namespace.values())
-            self._own_arrays = {id(each) for value in variables for each in (value, *_members(value))}
-        return id(array) in self._own_arrays or id(array.base) in self._own_arrays
+            held = (each for value in variables for each in (value, *_members(value)))
+            self._own_arrays = {id(each): each for each in held if type(each) is self._array}
+        if id(array.base) in self._own_arrays:
+            return True
+        if id(array) in self._own_arrays and array.flags.writeable:
+            views = sum(each.base is array.base for each in self._own_arrays.values())
+            if sys.getrefcount(array.base) > views + 1:  # and that object may pickle a copy
+                raise pickle.PicklingError("It is a view of an array that a library's object holds.")
+            self._own_arrays[id(array.base)] = array.base  # from here on the pickler holds it too
+        return id(array) in self._own_arrays
 
 
 class _CarefulPickler(_Pickler):

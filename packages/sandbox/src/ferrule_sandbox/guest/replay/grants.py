@@ -18,8 +18,9 @@ MAX_ENTRIES = 20_000
 _UNSEEN_WRITE = "unrepeatable write"
 _NATIVE_READERS = ("duckdb", "h5py", "pyarrow._csv", "pyarrow._feather", "pyarrow._parquet")
 _READS_UNSEEN = re.compile(
-    r"duckdb|h5py|parquet|feather|polars|pyarrow|sqlite3|sqlalchemy|netCDF|xarray|cv2|torch|lxml|memmap|fitz"
-    r"|rasterio|geopandas|[Pp]open\(|ProcessPool|multiprocessing|joblib|create_subprocess|std(in|out)=[a-z]\w*[,)]|FileIO"
+    r"duckdb|h5py|parquet|feather|polars|pyarrow|sqlite3(\.| import| as)|sqlalchemy|netCDF|xarray|cv2|torch|lxml"
+    r"|memmap|fitz|rasterio|geopandas"
+    r"|[Pp]open\(|ProcessPoolExecutor\(|\b(Pool|Process)\(|joblib|create_subprocess|std(in|out)=[a-z]\w*[,)]|FileIO"
 )
 _FINDS_FILES = re.compile(r"\*\.|/\*|glob|listdir|iterdir|scandir|walk")
 _DATA = re.compile(r"(?i)\.(arrow|csv|db|duckdb|feather|h5|json|jsonl|nc|npy|orc|parquet|sqlite3?|tsv)$")
