@@ -65,6 +65,7 @@ class Supervisor:
         """Run until the host says "quit" or goes away."""
         self._settings, self._from_host, self._to_host = settings, from_host, to_host
         self._first.configure(settings)
+        owner = _owner_of(settings["root"])
         self._prints = Prints(settings["max_prints"])
         self._live_prints = LivePrints(settings["max_prints"])
         self._limits = Limits(settings, self._family)
@@ -82,8 +83,7 @@ class Supervisor:
                     self._check_limits()
         except (EOFError, ConnectionError):
             self._family.kill()
-            if not os.path.exists(os.path.join(settings["root"], "keep")):
-                remove_tree(settings["root"])
+            _remove_root(settings["root"], owner)
 
     def _watch(self, descriptor: int, handler: Callable[[], object], events: int = select.POLLIN) -> None:
         self._handlers[descriptor] = handler
@@ -276,3 +276,19 @@ class Supervisor:
         if alive:
             os.write(self._pipes.waker, b"!")
         return alive
+
+
+def _owner_of(root: str) -> bytes | None:
+    with suppress(OSError), open(os.path.join(root, "owner"), "rb") as file:
+        return file.read()
+    return None
+
+
+def _remove_root(root: str, owner: bytes | None) -> None:
+    """A process that resumes the run takes the same name, perhaps already has, and must not lose its files."""
+    if os.path.exists(os.path.join(root, "keep")) or _owner_of(root) != owner:
+        return
+    with suppress(OSError):
+        os.rename(root, aside := f"{root}-{os.getpid()}")
+        root = aside
+    remove_tree(root)
