@@ -57,8 +57,7 @@ class Rebuild:
             self._add_snapshots(self.end, _BEFORE_THE_BLOCK if is_block else None)
         yield from self._restore_files()
         if any(name.startswith("call") and each.lost for taken in self.snapshots.values() for name, each in taken):
-            self.differences.append("The files that its tools changed in the sandbox were not stored.")
-            self.run.note_on_resume(self.differences[-1])
+            self._note("The files that its tools changed in the sandbox were not stored.")
             self._require_exact(["the sandbox's files"])
 
     def _load_checkpoint(self, start: int) -> Flow[str | None]:
@@ -99,8 +98,7 @@ class Rebuild:
                 yield from Call(executor.restore_files, self.sandbox.state, cancel=executor.interrupt)
             except InterpreterError as error:
                 self.run.stop.check()
-                self.differences.append(f"The files could not be restored: {_last_line(error)}")
-                self.run.note_on_resume(self.differences[-1])
+                self._note(f"The files could not be restored: {_last_line(error)}")
                 self._require_exact(["the sandbox's files"])
 
     def _restore_variables(self, snapshot: Snapshot) -> Flow[str | None]:
@@ -116,10 +114,13 @@ class Rebuild:
     def _report(self, position: int, difference: str) -> Flow[None]:
         number = self.history[position].data["step"].get("step_number") if position < len(self.history) else "now"
         message = f"After a restart, the code of step {number} was run again and {difference}."
-        self.differences.append(message)
-        self.run.note_on_resume(message)
+        self._note(message)
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         yield from self.run.emit(Notice("divergence", message))
+
+    def _note(self, difference: str) -> None:
+        self.differences.append(difference)
+        self.run.note_on_resume(difference)
 
     def _require_exact(self, lost: list[str]) -> None:
         if self.differences and not self.run.top.options.allow_inexact:

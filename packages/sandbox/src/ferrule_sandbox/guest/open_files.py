@@ -10,14 +10,13 @@ import stat
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
-from typing import Any
 
 _MAX_DESCRIPTORS = 256
 
 
 def open_inodes() -> set[int]:
     found = set()
-    for descriptor, events in _descriptors().poll(0) if hasattr(select, "poll") else ():
+    for descriptor, events in descriptors_below(_MAX_DESCRIPTORS).poll(0) if hasattr(select, "poll") else ():
         if not events & select.POLLNVAL and stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
             found.add(status.st_ino)
     return found
@@ -33,8 +32,9 @@ def flush(inodes: Collection[int]) -> None:
 
 
 @cache
-def _descriptors() -> Any:
+def descriptors_below(limit: int) -> select.poll:
+    """Tells in one call which of them are open, and which can be written."""
     descriptors = select.poll()
-    for descriptor in range(3, _MAX_DESCRIPTORS):
+    for descriptor in range(3, limit):
         descriptors.register(descriptor, select.POLLOUT)
     return descriptors

@@ -8,9 +8,9 @@ import stat
 import sys
 import warnings
 from contextlib import suppress
-from functools import cache
 
 from ..confinement.kernel import die_with_parent
+from ..open_files import descriptors_below
 from .tree import kill
 
 _SCANNED_DESCRIPTORS = 64
@@ -67,12 +67,8 @@ class Snapshots:
         return [descriptor for descriptor in writable if descriptor != self._wire and _feeds_pipe(descriptor)]
 
 
-@cache
 def all_descriptors() -> select.poll:
-    descriptors = select.poll()
-    for descriptor in range(3, _SCANNED_DESCRIPTORS):
-        descriptors.register(descriptor, select.POLLOUT)
-    return descriptors
+    return descriptors_below(_SCANNED_DESCRIPTORS)
 
 
 def _feeds_pipe(descriptor: int) -> bool:
