@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from ferrule import AgentParsingError, ChatMessage, Model, parse_code_blobs
 from ferrule._parsing.calls import read_calls
 from ferrule._parsing.code import DEFAULT_TAGS, read_code
-from ferrule._parsing.quantities import with_plain_answer
 
 CASES = [json.loads(line) for line in (Path(__file__).parent / "data/replies.jsonl").read_text().splitlines()]
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
@@ -251,36 +250,8 @@ def test_a_bare_final_answer_in_a_draft_or_after_an_invented_result_is_not_run(d
     assert driver.run(code_agent([lambda messages: reply, "final_answer(1)"])) == 1
 
 
-@pytest.mark.parametrize(
-    ("written", "expected"),
-    [
-        ("$400", 400),
-        ("-€1,200.50", -1200.5),
-        ("($1,200 - $800) * 2", 800),
-        ("12.5%", "12.5%"),
-        ("1,500 square feet", "1,500 square feet"),
-    ],
-)
-def test_an_answer_written_as_in_prose_is_understood_in_one_step(driver, written, expected):
-    agent = code_agent([f"final_answer({written})"])
-    assert driver.run(agent) == expected
-    assert [step.error for step in actions(agent)] == [None]
-
-
-@pytest.mark.parametrize(
-    "block",
-    [
-        "pay($400)",
-        "pay(1)\nfinal_answer($400)",
-        "final_answer('$400')",
-        "final_answer($1,20)",
-        "final_answer($5, $7)",
-        "final_answer($5 * count)",
-        "final_answer(2 x)",
-        "final_answer(7 % size)",
-        "final_answer(7 in primes)",
-        "final_answer(0 or total)",
-    ],
-)
-def test_other_code_is_never_rewritten(block):
-    assert with_plain_answer(block) == block
+@pytest.mark.parametrize("written", ["€1.200", "$400", "3 hours"])
+def test_an_answer_that_is_not_python_is_never_guessed_at(driver, written):
+    agent = code_agent([f"final_answer({written})", "final_answer(1200)"])
+    assert driver.run(agent) == 1200
+    assert "SyntaxError" in str(actions(agent)[0].error)

@@ -117,11 +117,14 @@ class ModelRefusal(ModelError):
 
 
 class TransientModelError(ModelError):
-    """The same request may succeed later, after `retry_after` seconds if the provider said so."""
+    """The same request may succeed later, after `retry_after` seconds if the provider said so.
 
-    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+    One that is `rate_limited` is tried for longer, since such limits are usually per minute.
+    """
+
+    def __init__(self, message: str, *, retry_after: float | None = None, rate_limited: bool = False) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.retry_after, self.rate_limited = retry_after, rate_limited
 
 
 class ContextOverflowError(ModelError):

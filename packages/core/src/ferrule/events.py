@@ -101,8 +101,8 @@ class CodePrinted(Event):
 class Notice(Event):
     """Something that the person running the agent should know.
 
-    `kind` is "retry" (deltas of the failed reply are void), "compaction", "divergence", "unknown_outcome", "budget"
-    or "files".
+    `kind` is "retry" (deltas of the failed reply are void), "compaction", "divergence", "unknown_outcome", "budget",
+    "files" or "tools".
     """
 
     kind: str

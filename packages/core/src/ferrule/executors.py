@@ -167,6 +167,14 @@ class PythonExecutor:
             raise NotImplementedError(f"{type(self).__name__} must implement grant_read.")
         granted += [path for path in paths if path not in granted]
 
+    def describe(self) -> str:
+        """For the prompt: the libraries, limits and network that code has here. Must not start anything."""
+        return ""
+
+    def describe_files(self) -> str:
+        """For the prompt, before the first block: the working directory, and the files that code can reach."""
+        return ""
+
     def variable_names(self) -> list[str]:
         """The names that code has defined so far. Must not block: they are read while a request is put together."""
         return []

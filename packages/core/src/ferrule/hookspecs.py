@@ -6,7 +6,7 @@ and for their sub-agents, in that order. Apart from the two that are generators,
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pluggy
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ferrule.memory import ActionStep
     from ferrule.messages import ChatMessage
     from ferrule.models import ModelRequest
-    from ferrule.tools import ToolRequest
+    from ferrule.tools import Tool, ToolRequest
 
 __all__ = ["Factories", "hookimpl", "hookspec"]
 
@@ -96,6 +96,16 @@ def provide_tools(step_number: int, agent: Any, run: Any) -> Any:
 @hookspec
 def provide_instructions(step_number: int, agent: Any, run: Any) -> str | None:
     """Return further instructions for the coming step."""
+
+
+@hookspec
+def defer_tools(tools: Mapping[str, Tool], agent: Any, run: Any) -> Iterable[str] | None:
+    """Return the names of those tools that the model may call, but is not told of."""
+
+
+@hookspec
+def preserve_context(agent: Any, run: Any) -> str | None:
+    """Return text that the model must still see once the history has been compacted."""
 
 
 @hookspec

@@ -83,6 +83,7 @@ class ChatMessage:
         reasoning: The model's thinking, which is never read for actions.
         finish_reason: "stop", "tool_calls", "length" (cut off at the token limit) or "refusal".
         provider_data: JSON values that the provider needs back with this message, such as signed thinking blocks.
+        tool_choice: "auto" on a reply that was offered tools and was free to call none, so its text is an answer.
     """
 
     role: MessageRole
@@ -94,6 +95,7 @@ class ChatMessage:
     reasoning: str | None = field(default=None, kw_only=True)
     finish_reason: str | None = field(default=None, kw_only=True)
     provider_data: builtins.dict[str, Any] | None = field(default=None, kw_only=True)
+    tool_choice: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if type(self.role) is not MessageRole:
@@ -151,7 +153,7 @@ class ChatMessage:
         return "\n".join(filter(None, [self.text, *calls]))
 
 
-_OPTIONAL_FIELDS = ("tool_call_id", "reasoning", "finish_reason", "provider_data")
+_OPTIONAL_FIELDS = ("tool_call_id", "reasoning", "finish_reason", "provider_data", "tool_choice")
 
 
 @dataclass
@@ -164,7 +166,10 @@ class ChatMessageToolCallStreamDelta:
 
 @dataclass
 class ChatMessageStreamDelta(Event):
-    """A piece of a reply. Text, reasoning, arguments and usage add up; the other fields replace earlier ones."""
+    """A piece of a reply. Text, reasoning, arguments and usage add up; the other fields replace earlier ones.
+
+    `prompt_progress` is the share of the prompt, from 0 to 1, that a slow model has read before it replies.
+    """
 
     content: str | None = None
     tool_calls: list[ChatMessageToolCallStreamDelta] | None = None
@@ -172,6 +177,8 @@ class ChatMessageStreamDelta(Event):
     reasoning: str | None = field(default=None, kw_only=True)
     finish_reason: str | None = field(default=None, kw_only=True)
     provider_data: dict[str, Any] | None = field(default=None, kw_only=True)
+    tool_choice: str | None = field(default=None, kw_only=True)
+    prompt_progress: float | None = field(default=None, kw_only=True)
 
 
 def agglomerate_stream_deltas(
@@ -185,6 +192,7 @@ def agglomerate_stream_deltas(
     for delta in stream_deltas:
         message.finish_reason = delta.finish_reason or message.finish_reason
         message.provider_data = delta.provider_data or message.provider_data
+        message.tool_choice = delta.tool_choice or message.tool_choice
         if delta.token_usage:
             message.token_usage = (message.token_usage or TokenUsage(0, 0)) + delta.token_usage
         for piece in delta.tool_calls or ():

@@ -94,21 +94,28 @@ caller_retries: ContextVar[bool] = ContextVar("caller_retries", default=False)
 class RetryPolicy:
     """Exponential backoff with jitter. A provider that asks for more than `longest_wait` seconds is not waited for.
 
-    It only works out the waits, which the drivers then take: a retry library would have to sleep or await itself.
+    After a rate limit there are `rate_limit_attempts`, if that is given. The class only works out the waits, which the
+    drivers then take: a retry library would have to sleep or await itself.
     """
 
     attempts: int = 5
     first_wait: float = 0.5
     longest_wait: float = 120.0
+    rate_limit_attempts: int | None = None
 
     def wait_after(self, error: BaseException, attempt: int) -> float | None:
         """Seconds to wait after the failure of attempt number `attempt` (from 1), or None to give up."""
-        if not isinstance(error, TransientModelError) or attempt >= self.attempts:
+        if not isinstance(error, TransientModelError):
+            return None
+        if attempt >= ((self.rate_limit_attempts if error.rate_limited else None) or self.attempts):
             return None
         if error.retry_after is not None:
             return error.retry_after if error.retry_after <= self.longest_wait else None
         ceiling = min(self.first_wait * 2.0 ** (attempt - 1), self.longest_wait)
         return random.SystemRandom().uniform(ceiling / 2, ceiling)
+
+
+DEFAULT_RETRY_POLICY = RetryPolicy(rate_limit_attempts=9)  # at least 63 s of waiting, which outlasts a limit per minute
 
 
 @dataclass
@@ -131,16 +138,26 @@ class Model:
     `retry_policy`, and compacts its history after a `ContextOverflowError`.
 
     Keywords of the constructor go into every request, and outrank those of a call.
+
+    Attributes:
+        action_format: How a `CodeAgent` asks it for code, unless told otherwise: "text", or "native" for a tool call.
+        api: Which of the vendor's APIs it speaks, if there are several.
+        reports_cost: Whether replies will have a cost; None if that is not known beforehand.
+        plugins: Objects with hooks, for the runs of an agent that uses this model.
     """
 
     model_id: str | None = None
     registered_as: str | None = None
-    retry_policy = RetryPolicy()
+    retry_policy = DEFAULT_RETRY_POLICY
     supports_stop_parameter = True
     flatten_messages_as_text = False
     tool_name_key = "name"
     tool_arguments_key = "arguments"
     kwargs: Mapping[str, Any] = {}
+    action_format: str = "text"
+    api: str | None = None
+    reports_cost: bool | None = None
+    plugins: Sequence[object] = ()
 
     def __init__(
         self,
@@ -169,6 +186,10 @@ class Model:
 
     def __call__(self, *args: Any, **kwargs: Any) -> ChatMessage:
         return self.generate(*args, **kwargs)
+
+    def with_api(self, api: str | None) -> Self:
+        """This model, speaking the API that a stored run began with. None means its oldest."""
+        return self
 
     def merge_parameters(self, defaults: Mapping[str, Any], call: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters of a request: the constructor's outrank the call's, which outrank the adapter's."""

@@ -10,6 +10,7 @@ from ferrule_executor_docker import _images, _settings
 from ferrule_executor_docker._container import ENGINE_ERRORS, connect, reason, run_attached
 from ferrule_executor_docker._grants import Grants
 from ferrule_sandbox import WorkerStream
+from ferrule_sandbox.description import describe_grants
 from ferrule_sandbox.options import flag
 from ferrule_sandbox.provisioning import PathName, ProvisionedExecutor, checked_options, checked_text
 
@@ -71,6 +72,10 @@ class DockerExecutor(ProvisionedExecutor):
         self.container_run_kwargs = _settings.checked_overrides(container_run_kwargs, self.require_confinement)
         if opener := _settings.network_opener(self.container_run_kwargs):
             self.open_network_for(f"container_run_kwargs[{opener!r}]", was_chosen="network" in options)
+
+    def describe_files(self) -> str:
+        read, write = map(str, self._grants.read), map(str, self._grants.write)
+        return f"{super().describe_files()} {describe_grants(read, write)}".strip()
 
     def grant_read(self, paths: Iterable[str]) -> None:
         grants = self._grants

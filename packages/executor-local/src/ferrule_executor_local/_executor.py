@@ -16,6 +16,7 @@ from ferrule.snapshots import Blobs, FileState, Snapshot, Workspace
 from ferrule_executor_local._machine import default_memory_mb
 from ferrule_executor_local._requirements import checked_packages
 from ferrule_sandbox import WorkerExecutor, options
+from ferrule_sandbox.description import describe_grants, describe_libraries, files_in
 
 if TYPE_CHECKING:
     from ferrule_executor_local._launcher import Launcher
@@ -107,6 +108,14 @@ class LocalPythonExecutor(WorkerExecutor):
     def grant_read(self, paths: Iterable[str]) -> None:
         self.read += self.ungranted_paths([_real_path("read", path) for path in paths], self.read)
 
+    def describe(self) -> str:
+        libraries = describe_libraries(["*"] if self.imports_anything else self.authorized_imports, self.packages)
+        return f"{libraries} {super().describe()}".strip()
+
+    def describe_files(self) -> str:
+        read, write = ([self._as_code_names(path) for path in paths] for paths in (self.read, self.write))
+        return f"{super().describe_files()} {describe_grants(read, write)}".strip()
+
     def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         if tape is not None:
             launcher = self._open_launcher(_workspace_named_in(tape))
@@ -160,6 +169,15 @@ class LocalPythonExecutor(WorkerExecutor):
         launcher, self._launcher = self._launcher, None
         if launcher:
             launcher.workspace.close()
+
+    def _describe_directory(self, sent: list[str]) -> str:
+        if not (self.folder and (files := files_in(self.folder))):
+            return super()._describe_directory(sent)
+        return f"Your working directory has the user's files: {', '.join([*map(repr, sent), files])}."
+
+    def _as_code_names(self, path: str) -> str:
+        is_relative = self._base and Path(path).is_relative_to(self._base)
+        return (os.path.relpath(path, self._base) if is_relative else path) + "/" * os.path.isdir(path)
 
     def _open_launcher(self, earlier_name: object = None) -> Launcher:
         if self._launcher is None:

@@ -19,6 +19,7 @@ from ferrule_executor_local._capture import capturing, print_to
 from ferrule_executor_local._watchdog import Watchdog
 from ferrule_executor_local._written import WrittenFiles
 from ferrule_sandbox import BlockEnded, Interpreter, Prints, exception_for_code, options
+from ferrule_sandbox.description import HANDING_OVER, describe_libraries, describe_limits, files_in
 
 
 class InProcessExecutor(PythonExecutor):
@@ -62,6 +63,12 @@ class InProcessExecutor(PythonExecutor):
 
     def variable_names(self) -> list[str]:
         return self._interpreter.variable_names()
+
+    def describe(self) -> str:
+        return f"{describe_libraries(self.authorized_imports)} {describe_limits(self.timeout_seconds)}".strip()
+
+    def describe_files(self) -> str:
+        return f"Your working directory is the user's own, with: {files_in('.') or 'no files'}. {HANDING_OVER}"
 
     def __call__(self, code_action: str) -> CodeOutput:
         code = options.code(code_action)

@@ -47,6 +47,7 @@ class WorkerClient:
         self._executor = cast("WorkerExecutor", weakref.proxy(executor))  # so that dropping it ends the worker at once
         self._tools = options.tools({"final_answer": options.final_answer, **executor.additional_functions})
         self._variables: dict[str, Any] = {}
+        self.sent_files: list[str] = []
         self._journal: list[Step] = []
         self._codec = HostCodec(executor.memory_mb)
         self._channel: Channel | None = None
@@ -135,6 +136,7 @@ class WorkerClient:
             chunk = b64encode(data[offset : offset + FILE_CHUNK_BYTES]).decode()
             placed = self.ask("write_file", path, offset, chunk, repeat=True)
         self.snapshots.note_sent(str(placed))
+        self.sent_files.append(path)
         return str(placed)
 
     def read_file(self, path: str, disk_mb: int) -> bytes:

@@ -16,6 +16,7 @@ from ferrule.executors import Execution, PythonExecutor, ReplayLog, SandboxCall
 from ferrule.policy import site_policy
 from ferrule.snapshots import Blobs, FileState, Snapshot, Workspace
 from ferrule_sandbox import options
+from ferrule_sandbox.description import HANDING_OVER, describe_limits, list_names
 
 if TYPE_CHECKING:
     from ferrule_sandbox._client import WorkerClient
@@ -106,6 +107,13 @@ class WorkerExecutor(PythonExecutor):
 
     def variable_names(self) -> list[str]:
         return self._worker_client.variable_names()
+
+    def describe(self) -> str:
+        return describe_limits(self.timeout_seconds, self.memory_mb, self.network)
+
+    def describe_files(self) -> str:
+        sent = self._opened_client.sent_files if self._opened_client else []
+        return f"{self._describe_directory(sent).strip()} {HANDING_OVER}"
 
     def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         return (yield from self._worker_client.execute(options.code(code), tape))
@@ -220,6 +228,9 @@ class WorkerExecutor(PythonExecutor):
         if new and self._opened_client and self._opened_client.is_connected:
             raise ExecutorError("A running sandbox cannot be given more to read: grant it before the first block.")
         return new
+
+    def _describe_directory(self, sent: list[str]) -> str:
+        return f"Your working directory starts {f'with {list_names(sent)}' if sent else 'empty'}."
 
     def _preamble(self) -> bytes:
         """What the worker's command reads before the first frame."""

@@ -11,6 +11,7 @@ from ferrule.executors import Execution, ReplayLog
 from ferrule.registry import keywords_of
 from ferrule.utils import did_you_mean
 from ferrule_sandbox._remote import RemotePythonExecutor
+from ferrule_sandbox.description import describe_libraries
 from ferrule_sandbox.options import as_list, requirements
 
 __all__ = [
@@ -84,10 +85,17 @@ class ProvisionedExecutor(RemotePythonExecutor):
             raise ConfigurationError(f"{option} opens the network, which is off: remove it, or pass network=True.")
         self.network = True
 
+    def describe(self) -> str:
+        packages = self.packages_for(self.additional_imports) if self.packages is None else self.packages
+        return f"{describe_libraries((), packages, on_this_host=False)} {super().describe()}".strip()
+
     def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         if not self._worker_client.is_provisioned:
             self._send_files()
         return (yield from super().execute(code, tape))
+
+    def _describe_directory(self, sent: list[str]) -> str:
+        return super()._describe_directory([*(path.name + "/" * path.is_dir() for path in self.files), *sent])
 
     def _send_files(self) -> None:
         try:

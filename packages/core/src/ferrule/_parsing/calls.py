@@ -10,6 +10,7 @@ from typing import Any
 
 from ferrule._parsing.code import END_OF_THINKING, INVENTED_RESULT, THINKING, CodeReply, Tags, parse_quietly, read_code
 from ferrule.errors import AgentParsingError
+from ferrule.events import ToolCall
 from ferrule.messages import ChatMessageToolCall, ChatMessageToolCallFunction, parse_json_if_needed
 
 MAX_DEPTH = 100
@@ -18,6 +19,10 @@ MAX_PASSES = 8
 _START = re.compile(rf"{THINKING}|\{{\s*+[\"']")
 _TOKEN = re.compile(r"""(?s)"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|(?P<open>[{\[])|(?P<close>[}\]])""")
 _NAME_BEFORE = re.compile(r"(?:Action: *+(\w++)\s++Action Input:|<function=(\w++)>|\](\w++)\[ARGS\])\s*+\Z")
+_CALLED_NAME = re.compile(
+    r"""(?m)["'](?:name|tool|tool_name|function|action)["']\s*+:\s*+["'](\w++)|(?:Action: *+|<function=)(\w++)"""
+    r"|\](\w++)\[ARGS\]|^(\w++)\("
+)
 _END_OF_CALL = re.compile(r"\s*+(?:\Z|</|```)")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action", "tool_call", "tool_calls", "function_call")
 _ARGUMENTS_KEYS = ("arguments", "parameters", "params", "args", "input", "action_input", "tool_input", "tool_args")
@@ -61,6 +66,11 @@ def read_calls(
         stop = text.rfind("\n", end, invented.start()) + 1 or invented.start()
     calls = [ChatMessageToolCall(function, f"call_{os.urandom(6).hex()}") for function in functions]
     return CallsReply(text[prose_start:stop].strip(), calls)
+
+
+def mentions_a_call(text: str, tools: Container[str]) -> bool:
+    """Whether a reply that may be an answer tries to call a tool in writing, however badly."""
+    return any("".join(names) in tools for names in _CALLED_NAME.findall(text))
 
 
 def read_structured_code(text: str, tags: Tags) -> CodeReply:
@@ -153,3 +163,17 @@ def _functions(value: Any, name_key: str, arguments_key: str) -> list[ChatMessag
         if nested := _functions(name, name_key, arguments_key):
             return nested
     return []
+
+
+def with_unique_ids(requested: list[ChatMessageToolCall], position: int) -> list[ToolCall]:
+    """The calls with their arguments decoded. Some servers give no ids, or the same one twice."""
+    calls: dict[str, ToolCall] = {}
+    for number, call in enumerate(requested, 1):
+        call_id = call.id or f"call_{position}_{number}"
+        while call_id in calls:
+            call_id += f"_{number}"
+        arguments = call.function.arguments
+        if isinstance(arguments, str) and arguments.lstrip().startswith(("{", '"')):
+            arguments = decode(arguments)
+        calls[call_id] = ToolCall(call.function.name, {} if arguments in (None, "") else arguments, call_id)
+    return list(calls.values())

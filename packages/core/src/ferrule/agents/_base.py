@@ -332,6 +332,10 @@ class BaseAgent:
         run = self._run
         return run.session if run else self._sessions.current(self._new_session).session
 
+    def _plugins_of_parts(self) -> list[object]:
+        """Those that its model and its tools bring along. Sub-agents have their own."""
+        return []
+
     def _new_session(self) -> Session:
         return Session(AgentMemory(""), Monitor(getattr(self, "model", None), self.logger))
 

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
-from ferrule._parsing.calls import read_structured_code
-from ferrule._parsing.code import DEFAULT_TAGS, MARKDOWN_TAGS, CodeReply, read_code
-from ferrule._parsing.quantities import with_plain_answer
+from ferrule._parsing.code import DEFAULT_TAGS, MARKDOWN_TAGS, CodeReply
 from ferrule._util.objects import is_overridden, overridable
 from ferrule._util.text import text_of, truncate_content
-from ferrule.agents._advice import advice_after
+from ferrule.agents._action_formats import NativeFormat, StructuredFormat, TextFormat
 from ferrule.agents._multi_step import MultiStepAgent
 from ferrule.agents._sandboxed import SandboxedAgent
-from ferrule.errors import AgentExecutionError, AgentParsingError, ConfigurationError, InterpreterError
-from ferrule.events import ActionOutput, CodeFinished, CodeStarted, ToolCall
+from ferrule.errors import AgentExecutionError, ConfigurationError, InterpreterError
+from ferrule.events import ActionOutput, CodeFinished, CodeStarted
 from ferrule.executors import BASE_BUILTIN_MODULES, PythonExecutor
 from ferrule.flow import Call, Flow
 from ferrule.memory import ActionStep
 from ferrule.messages import ChatMessage
-from ferrule.models import CODEAGENT_RESPONSE_FORMAT, Model
+from ferrule.models import Model
 from ferrule.policy import site_policy
+from ferrule.prompts import default_templates
 from ferrule.runs import Run
 from ferrule.runs._code_execution import Block, UnavailableTool, stubs_of
 from ferrule.runs._journal import Journal
 from ferrule.runs._review import review_code
+from ferrule.runs._setup import Setup
+from ferrule.runs._task import text_answer
 from ferrule.stores._records import BlockRecord, ProvidedRecord
 from ferrule.tools import Tool
 
@@ -43,8 +43,11 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         use_structured_outputs_internally: Have the model reply with JSON that holds the code.
         code_block_tags: The pair that the prompt asks for, or "markdown". Replies are read in any form.
         review_code: Each block needs approval before it runs.
+        action_format: "native" for code as a tool call, or "text". By default the model chooses, unless the agent has
+            its own system prompt, code tags or structured code.
     """
 
+    prompt_file = "code"
     base_tools = ("web_search", "visit_webpage")
 
     def __init__(
@@ -63,6 +66,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         code_block_tags: tuple[str, str] | str | None = None,
         *,
         review_code: bool = False,
+        action_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         if isinstance(additional_authorized_imports, str):
@@ -72,12 +76,36 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         self.imports_are_listed = additional_authorized_imports is not None
         self.max_print_outputs_length, self.review_code = max_print_outputs_length, review_code
         self.use_structured_outputs_internally = use_structured_outputs_internally
-        self.prompt_file = self._action_format = "structured_code" if use_structured_outputs_internally else "code"
-        self.code_block_tags = _as_tags(code_block_tags)
+        self._action_format = "structured_code" if use_structured_outputs_internally else "code"
+        self.code_block_tags, self._has_own_tags = _as_tags(code_block_tags), code_block_tags is not None
+        self.action_format = action_format
         kwargs |= {"executor": executor, "executor_type": executor_type, "executor_kwargs": executor_kwargs}
         super().__init__(
             tools, model, prompt_templates, planning_interval=planning_interval, stream_outputs=stream_outputs, **kwargs
         )
+
+    @property
+    def action_format(self) -> str:
+        """That of a new run. A stored one keeps the format that it began with."""
+        if self.chosen_action_format:
+            return self.chosen_action_format
+        expects_text = (
+            self.use_structured_outputs_internally
+            or self._has_own_tags
+            or self.code_block_tags != DEFAULT_TAGS
+            or self.prompt_templates["system_prompt"] != default_templates("code")["system_prompt"]
+            or type(self).system_prompt is not MultiStepAgent.system_prompt
+            or is_overridden(self, "initialize_system_prompt", "step", "_step_stream", "act")
+        )
+        return "native" if not expects_text and getattr(self.model, "action_format", None) == "native" else "text"
+
+    @action_format.setter
+    def action_format(self, chosen: str | None) -> None:
+        if chosen not in (None, "native", "text"):
+            raise ConfigurationError(f'action_format must be "native" or "text", not {chosen!r}.')
+        if chosen == "native" and self.use_structured_outputs_internally:
+            raise ConfigurationError('action_format="native" takes the place of structured code: leave one out.')
+        self.chosen_action_format = chosen
 
     @overridable
     def create_python_executor(self) -> PythonExecutor:
@@ -93,6 +121,9 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
 
     def prompt_variables(self) -> dict[str, Any]:
         return super().prompt_variables() | {
+            "action_format": self._format_in(self._run),
+            "environment": self._describe_environment(),
+            "calls_can_overlap": len(self.callables()) > 1,
             "authorized_imports": self._describe_imports(),
             "code_block_opening_tag": self.code_block_tags[0],
             "code_block_closing_tag": self.code_block_tags[1],
@@ -109,25 +140,27 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         if provided := journal.find(ProvidedRecord, "tools"):  # their results are recorded, so their names are enough
             yield from self._send_new_tools(run, {name: UnavailableTool(name) for name in provided.tools} | run.tools)
 
+    @overridable
     def act(self, run: Run, step: ActionStep) -> Flow[ActionOutput]:
         yield from self._send_new_tools(run, run.tools)
-        reply = yield from self.ask_model(run, step, **self._request_fields())
-        action, call_id = self._read(reply), run.journal.key()
-        self._note_action(step, action, call_id)
-        yield from run.emit(ToolCall("python_interpreter", action.code, call_id))
+        formats = {"text": TextFormat, "structured": StructuredFormat}
+        text_format = formats.get(self._format_in(run))
+        action_format = text_format(self.code_block_tags) if text_format else NativeFormat()
+        reply = yield from self.ask_model(run, step, **action_format.request_fields())
+        if (action := action_format.read(run, reply, step)) is None:
+            return ActionOutput((yield from self._answer_with_text(run, reply)), True)
+        assert step.tool_calls
+        yield from run.emit(replace(step.tool_calls[0]))
         approved = yield from run.journal.once(BlockRecord, "", review_code(run, action.code, self.review_code))
         if approved.code != action.code:
-            self._note_action(step, CodeReply(action.thought, approved.code), call_id)
+            action_format.note_edit(run, step, CodeReply(action.thought, approved.code))
         started = CodeStarted(run.call_id("code"), run.parent_span, approved.code)
         with run.within(started.span, step):
             return (yield from self._execute(run, step, started))
 
-    def _request_fields(self) -> dict[str, Any]:
-        if self.use_structured_outputs_internally:
-            return {"response_format": CODEAGENT_RESPONSE_FORMAT}
-        # The closing tag alone would also stop a reply that has it inside a string.
-        closers = dict.fromkeys([self.code_block_tags[1].strip(), "```"])
-        return {"stop_sequences": [f"{closer}{gap}Observation" for closer in closers for gap in ("\n", "\n\n")]}
+    def _answer_with_text(self, run: Run, reply: ChatMessage) -> Flow[Any]:
+        """Through `final_answer`, which may be the user's own."""
+        return run.call_tool(run.tools["final_answer"], {}, "answer", args=[text_answer(run, reply)])
 
     def _execute(self, run: Run, step: ActionStep, started: CodeStarted) -> Flow[ActionOutput]:
         block = Block(run, run.journal, self.python_executor, started.code)
@@ -135,10 +168,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
             result = yield from run.span(started, block.execute(), CodeFinished)
         except InterpreterError as error:
             step.observations = (yield from run.observe(error.logs.rstrip(), step)) if error.logs else None
-            message = truncate_content(str(error))
-            if not error.rolled_back:
-                message += advice_after(message, started.code, block.tools, block.latest_results)
-            raise AgentExecutionError((yield from run.observe(message, step))) from error
+            raise AgentExecutionError((yield from run.observe(truncate_content(str(error)), step))) from error
         if getattr(result, "images", None):
             step.observations_images = [*(step.observations_images or ()), *result.images]
         limit = self.max_print_outputs_length or MAX_VALUE_LENGTH
@@ -148,42 +178,33 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         step.observations = yield from run.observe(shown or nothing, step)
         return ActionOutput(result.output, result.is_final_answer)
 
-    def _read(self, reply: ChatMessage) -> CodeReply:
-        cut_off = reply.finish_reason == "length"
-        try:
-            if self.use_structured_outputs_internally:
-                action = read_structured_code(reply.text, self.code_block_tags)
-            else:
-                action = read_code(reply.text or reply.render_as_markdown(), self.code_block_tags)
-        except AgentParsingError:
-            if not cut_off:
-                raise
-        else:
-            if action.complete or not cut_off:
-                return CodeReply(action.thought, with_plain_answer(action.code))
-        raise AgentParsingError("Your reply was cut off at the token limit, so no code ran. Write less at a time.")
-
-    def _note_action(self, step: ActionStep, action: CodeReply, call_id: str) -> None:
-        """History shows the block once, in the form that the prompt asks for, which the model then keeps to."""
-        step.code_action = action.code
-        step.tool_calls = [ToolCall("python_interpreter", action.code, call_id)]
+    def _format_in(self, run: Run | None) -> str:
         if self.use_structured_outputs_internally:
-            step.model_output = json.dumps({"thought": action.thought, "code": action.code}, ensure_ascii=False)
-        else:
-            opening, closing = self.code_block_tags
-            step.model_output = f"{action.thought}\n{opening}\n{action.code}\n{closing}".lstrip()
+            return "structured"
+        return run.session.setup.action_format if run and run.session.setup else self.action_format
+
+    def _setup_for(self, run: Run) -> Setup:
+        earlier = run.session.setup
+        action_format = earlier.action_format if earlier and run.journal.log else self.action_format
+        files = earlier.files if earlier and earlier.files is not None else self._describe_files(run.session.executor)
+        return replace(super()._setup_for(run), action_format=action_format, files=files)
+
+    def _describe_environment(self) -> str:
+        run = self._run
+        executor = (run and run.session.executor) or self.executor or self._sample_executor
+        files = run.session.setup.files if run and run.session.setup else self._describe_files(executor)
+        return "\n".join(filter(None, [executor.describe() if isinstance(executor, PythonExecutor) else "", files]))
+
+    def _describe_files(self, executor: object) -> str:
+        """A workspace has instructions of its own."""
+        return executor.describe_files() if isinstance(executor, PythonExecutor) and not self._workspace else ""
 
     def _describe_imports(self) -> str:
         if "*" in self.authorized_imports:
             return "any module"
-        is_open = not self.additional_authorized_imports and self.executor is None and self._imports_anything
+        is_listed = self.additional_authorized_imports or self.imports_are_listed or self.executor is not None
+        is_open = not is_listed and getattr(self._sample_executor, "imports_anything", False)
         return "any module that is installed" if is_open else ", ".join(self.authorized_imports)
-
-    @cached_property
-    def _imports_anything(self) -> bool:
-        if self.imports_are_listed or is_overridden(self, "create_python_executor"):
-            return False
-        return getattr(self.create_python_executor(), "imports_anything", False)  # it has started nothing
 
     def _needs_executor(self) -> bool:
         return True

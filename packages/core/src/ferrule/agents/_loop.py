@@ -157,8 +157,8 @@ class Loop:
         templates = agent.prompt_templates["planning"]
         variables: dict[str, Any] = {
             "task": self.session.task,
-            "tools": agent.tools | self.run.provided_tools,
-            "managed_agents": agent.managed_agents,
+            "tools": self.run.listed(agent.tools | self.run.provided_tools),
+            "managed_agents": self.run.listed(agent.managed_agents),
         }
         variables["remaining_steps"] = self.max_steps - self.session.step_number + 1
 

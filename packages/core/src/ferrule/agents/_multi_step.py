@@ -14,7 +14,7 @@ from ferrule.agents._fingerprint import fingerprint
 from ferrule.agents._loop import Loop, ask_for_best_answer
 from ferrule.default_tools import TOOL_MAPPING, FinalAnswerTool
 from ferrule.errors import AgentParsingError, ConfigurationError
-from ferrule.events import ActionOutput, Event
+from ferrule.events import ActionOutput, Event, Notice
 from ferrule.flow import Branch, CancelToken, Flow, _sync
 from ferrule.memory import ActionStep, AgentMemory, SystemPromptStep
 from ferrule.messages import ChatMessage
@@ -23,16 +23,20 @@ from ferrule.monitoring import AgentLogger, LogLevel, Monitor
 from ferrule.policy import site_policy
 from ferrule.prompts import complete_templates, populate_template
 from ferrule.registry import Registry
+from ferrule.registry._catalog import install_hint
 from ferrule.runs import Run, RunOptions, RunResult
 from ferrule.runs._journal import Journal
 from ferrule.runs._model_call import call_model
-from ferrule.runs._provided import announce, collect_tools
+from ferrule.runs._provided import announce, collect_tools, defer_tools
 from ferrule.runs._session import Session
+from ferrule.runs._setup import Setup
 from ferrule.runs._subagent import AgentTool
 from ferrule.tools import Tool, as_tools
 from ferrule.tools._sharing import SharedAgent
 
 T = TypeVar("T")
+
+MANY_TOOLS = 100
 
 
 class MultiStepAgent(BaseAgent, SharedAgent):
@@ -55,6 +59,7 @@ class MultiStepAgent(BaseAgent, SharedAgent):
 
     prompt_file = "common"
     _action_format = ""  # what stored runs call it, whichever file its prompt is in
+    _has_hinted = False
     base_tools: Iterable[str] = TOOL_MAPPING
 
     def __init__(
@@ -125,10 +130,13 @@ class MultiStepAgent(BaseAgent, SharedAgent):
 
     def prepare(self, run: Run) -> Flow[None]:
         self._check_policy()
+        yield from self._prepare_parts(run)
+        run.session.set_setup(self._setup_for(run))
+        yield from defer_tools(run, self.callables())
+        yield from self._hint_at_tool_search(run)
         prompt = self.system_prompt + run.session.announcements.prompt_ending
         if run.memory.system_prompt.system_prompt != prompt:
             run.memory.system_prompt = SystemPromptStep(prompt)
-        yield from ()
 
     @cached_property
     def prompt_templates(self) -> dict[str, Any]:
@@ -139,13 +147,15 @@ class MultiStepAgent(BaseAgent, SharedAgent):
         """Read-only: change `prompt_templates["system_prompt"]` or `instructions`."""
         return self.initialize_system_prompt()
 
+    @overridable
     def initialize_system_prompt(self) -> str:
         return populate_template(self.prompt_templates["system_prompt"], self.prompt_variables())
 
     def prompt_variables(self) -> dict[str, Any]:
         """What the system prompt's template may use."""
-        agents = {name: AgentTool(agent) for name, agent in self.managed_agents.items()}
-        return {"tools": self.tools, "managed_agents": agents, "custom_instructions": self.instructions}
+        agents: dict[str, Tool] = {name: AgentTool(agent) for name, agent in self.managed_agents.items()}
+        tools, agents = (run.listed(self.tools), run.listed(agents)) if (run := self._run) else (self.tools, agents)
+        return {"tools": tools, "managed_agents": agents, "custom_instructions": self.instructions}
 
     def describe_tool(self, tool: Tool) -> str:
         """How the model is told of a tool that a plugin provides."""
@@ -213,6 +223,29 @@ class MultiStepAgent(BaseAgent, SharedAgent):
 
         with self._sessions.tracking(run), run.within(run.parent_span, step):
             return _sync.complete(run.in_context(prepared()))
+
+    def _prepare_parts(self, run: Run) -> Flow[None]:
+        """Set up what the prompt describes."""
+        yield from ()
+
+    def _setup_for(self, run: Run) -> Setup:
+        stored = run.session.setup if run.journal.log else None
+        model = stored.applied_to(self.model) if stored else self.model
+        return Setup(model_id=str(getattr(model, "model_id", "")), api=getattr(model, "api", None))
+
+    def _hint_at_tool_search(self, run: Run) -> Flow[None]:
+        if len(self.tools) > MANY_TOOLS and "defer_tools" not in run.hooks and not self._has_hinted:
+            self._has_hinted = True
+            message = (
+                f"Every request describes all {len(self.tools):,} tools, which is costly and makes models choose "
+                f'worse: {install_hint("tools-search")} and add plugins=["tool_search"].'
+            )
+            yield from run.emit(Notice("tools", message))
+
+    def _plugins_of_parts(self) -> list[object]:
+        parts = (self.model, *self.tools.values())
+        brought = (each for part in parts if isinstance(part, Model | Tool) for each in part.plugins)
+        return list({id(plugin): plugin for plugin in brought}.values())
 
     def _detached_run(self) -> Run:
         return Run(self, RunOptions(self.task, run_id="detached"), self._session, Journal(), CancelToken())

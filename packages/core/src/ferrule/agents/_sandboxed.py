@@ -32,6 +32,7 @@ class SandboxedAgent(MultiStepAgent):
 
     workspace = Fallback[str | None]("_workspace")
     checkpoints = Fallback[bool]("_checkpoints")
+    _sample_executor: PythonExecutor | None = None
 
     def __init__(
         self,
@@ -49,8 +50,9 @@ class SandboxedAgent(MultiStepAgent):
         self._executor_lock = threading.Lock()
         super().__init__(*args, **kwargs)
         if self._needs_executor() and executor is None and not is_overridden(self, "create_python_executor"):
-            # Executors start lazily, so this only finds a wrong name or option early
-            self.create_python_executor().cleanup()
+            # Executors start lazily, so this only finds a wrong name or option early, and describes a run's own
+            self._sample_executor = self.create_python_executor()
+            self._sample_executor.cleanup()
 
     @property
     def python_executor(self) -> PythonExecutor:
@@ -69,8 +71,7 @@ class SandboxedAgent(MultiStepAgent):
     def create_python_executor(self) -> PythonExecutor:
         return self._create_executor()
 
-    def prepare(self, run: Run) -> Flow[None]:
-        yield from super().prepare(run)
+    def _prepare_parts(self, run: Run) -> Flow[None]:
         if self._needs_executor():
             yield from Call(self._equip_executor, run)
             yield from run.hooks.collect("prepare_executor", run, executor=self.python_executor)

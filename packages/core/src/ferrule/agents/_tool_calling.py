@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from ferrule._parsing.calls import decode, read_calls
+from ferrule._parsing.calls import mentions_a_call, read_calls, with_unique_ids
 from ferrule._util.checks import require_count
 from ferrule._util.objects import is_overridden, overridable
 from ferrule._util.text import did_you_mean, text_of
@@ -18,9 +18,10 @@ from ferrule.errors import AgentExecutionError, AgentParsingError, AgentToolCall
 from ferrule.events import ActionOutput, ToolCall, ToolOutput
 from ferrule.flow import Call, Flow, Gather
 from ferrule.memory import ActionStep
-from ferrule.messages import ChatMessage, ChatMessageToolCall
+from ferrule.messages import ChatMessage, ChatMessageToolCall, ChatMessageToolCallFunction
 from ferrule.models import Model
 from ferrule.runs import Run
+from ferrule.runs._task import text_answer
 
 MAX_CALLS = 200
 MAX_RESULT_LENGTH = 50_000
@@ -59,7 +60,7 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
         return [*self.tools.values(), *self.managed_agents.values()]
 
     def act(self, run: Run, step: ActionStep) -> Flow[ActionOutput]:
-        tools = list(run.tools.values())
+        tools = list(run.listed(run.tools).values())
         reply = yield from self.ask_model(run, step, stop_sequences=STOP_SEQUENCES, tools_to_call_from=tools)
         if reply.finish_reason == "length":
             raise AgentParsingError("Your reply was cut off at the token limit, so no tool was called. Write less.")
@@ -89,6 +90,9 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
     def _read_calls(self, run: Run, reply: ChatMessage, step: ActionStep) -> list[ChatMessageToolCall] | None:
         if reply.tool_calls:
             return reply.tool_calls
+        if reply.tool_choice == "auto" and not mentions_a_call(reply.text, run.tools):
+            answer = {"answer": text_answer(run, reply)}
+            return [ChatMessageToolCall(ChatMessageToolCallFunction(answer, "final_answer"), "")]
         if hasattr(self.model, "parse_tool_calls") and is_overridden(self.model, "parse_tool_calls"):
             try:
                 if calls := self.model.parse_tool_calls(replace(reply)).tool_calls:
@@ -105,7 +109,7 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
             raise AgentParsingError(
                 f"Your reply has {len(requested)} calls, so none was made. Make at most {MAX_CALLS}."
             )
-        step.tool_calls = calls = _with_unique_ids(requested, run.journal.position)
+        step.tool_calls = calls = with_unique_ids(requested, run.journal.position)
         for call in calls:
             yield from run.emit(call)
         flows = [self._make_call(run, step, call, f"call{number}") for number, call in enumerate(calls, 1)]
@@ -144,9 +148,8 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
     def _execute(self, run: Run, name: str, arguments: Any, key: str) -> Flow[Any]:
         tools = run.tools
         if name not in tools:
-            raise AgentToolCallError(
-                f"There is no tool {name!r}.{did_you_mean(name, tools)} Tools: {', '.join(tools)}."
-            )
+            listed = ", ".join(run.listed(tools))
+            raise AgentToolCallError(f"There is no tool {name!r}.{did_you_mean(name, tools)} Tools: {listed}.")
         state = run.session.state
 
         def resolve(value: Any) -> Any:
@@ -169,19 +172,6 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
             self.state[name := f"image_{number}.png" if is_image(result) else f"audio_{number}.wav"] = result
             return f"The result is stored as {name!r}. Give that name as an argument to pass it on."
         return text_of(result, MAX_RESULT_LENGTH).strip() or "(no output)"
-
-
-def _with_unique_ids(requested: list[ChatMessageToolCall], position: int) -> list[ToolCall]:
-    calls: dict[str, ToolCall] = {}
-    for number, call in enumerate(requested, 1):
-        call_id = call.id or f"call_{position}_{number}"
-        while call_id in calls:
-            call_id += f"_{number}"
-        arguments = call.function.arguments
-        if isinstance(arguments, str) and arguments.lstrip().startswith(("{", '"')):
-            arguments = decode(arguments)
-        calls[call_id] = ToolCall(call.function.name, {} if arguments in (None, "") else arguments, call_id)
-    return list(calls.values())
 
 
 def _is_media(value: Any) -> bool:

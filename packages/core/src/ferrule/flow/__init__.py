@@ -8,7 +8,8 @@ A flow is a generator. It yields events, and effects for a driver to carry out, 
 
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -46,6 +47,32 @@ class CancelToken:
     def ignore(self, listener: Callable[[], object]) -> None:
         self._listeners.remove(listener)
 
+    @contextmanager
+    def child(self) -> Iterator["CancelToken"]:
+        """A signal that this one sets too, for the length of the block."""
+        child = CancelToken()
+
+        def pass_down() -> None:
+            assert self.error
+            child.set(self.error)
+
+        self.listen(pass_down)
+        try:
+            yield child
+        finally:
+            self.ignore(pass_down)
+
+    @contextmanager
+    def deadline(self, seconds: float, error: BaseException) -> Iterator[None]:
+        """Set the signal if the block takes longer than that."""
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self.set, [error])
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
     def sleep(self, seconds: float) -> None:
         woken = threading.Event()
         self.listen(woken.set)
@@ -81,6 +108,7 @@ class Call(Effect[Any]):
 
     Attributes:
         abandon: The call is left behind on another thread, under both drivers.
+        abandon_on: The async driver leaves it behind if the run is stopped with this kind of error.
         cancel: This is called, from any thread, to make the call return early.
         native: The async driver uses this coroutine function instead, and no thread.
     """
@@ -91,11 +119,12 @@ class Call(Effect[Any]):
         /,
         *args: Any,
         abandon: bool = False,
+        abandon_on: type[BaseException] | None = None,
         cancel: Callable[[], object] | None = None,
         native: Callable[[], Awaitable[Any]] | None = None,
     ) -> None:
         self.function = partial(function, *args) if args else function
-        self.abandon, self.cancel, self.native = abandon, cancel, native
+        self.abandon, self.abandon_on, self.cancel, self.native = abandon, abandon_on, cancel, native
         self.context = copy_context()
         self.stop = current_stop.get() or CancelToken()
 

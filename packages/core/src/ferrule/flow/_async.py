@@ -60,8 +60,8 @@ async def _in_thread(call: Call, threads: ThreadPool) -> Any:
             loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(outcome))
 
     threads.submit(partial(call.context.run, call.function), deliver)
-    if call.abandon:
-        value, error = await _unless_stopped(call, future)
+    if call.abandon or call.abandon_on:
+        value, error = await _unless_stopped(call, future, BaseException if call.abandon else call.abandon_on)
     elif call.cancel is None:
         value, error = await future
     else:
@@ -80,8 +80,13 @@ async def _in_thread(call: Call, threads: ThreadPool) -> Any:
     return value
 
 
-async def _unless_stopped(call: Call, future: "asyncio.Future[T]") -> T:
-    cancel = partial(asyncio.get_running_loop().call_soon_threadsafe, future.cancel)
+async def _unless_stopped(call: Call, future: "asyncio.Future[T]", reason: Any = BaseException) -> T:
+    loop = asyncio.get_running_loop()
+
+    def cancel() -> None:
+        if isinstance(call.stop.error, reason):
+            loop.call_soon_threadsafe(future.cancel)
+
     call.stop.listen(cancel)
     try:
         return await future

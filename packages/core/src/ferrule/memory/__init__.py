@@ -139,13 +139,22 @@ class ActionStep(MemoryStep):
         if summary_mode:
             action = self.code_action or "\n".join(f"{call.name}: {call.arguments}" for call in self.tool_calls or ())
             said = [ChatMessage.of(MessageRole.ASSISTANT, action)] if action else []
-        elif reply and reply.tool_calls and self.tool_calls and self.code_action is None:
-            return self._native_messages(reply, self.tool_calls, feedback)
+        elif reply and (calls := self._native_calls(reply)):
+            return self._native_messages(reply, calls, feedback)
         else:
             said = [ChatMessage.of(MessageRole.ASSISTANT, self.model_output)] if self.model_output else []
         if not feedback and not self.observations_images:
             return said
         return [*said, ChatMessage.of(MessageRole.TOOL_RESPONSE, feedback or "Observation:", self.observations_images)]
+
+    def _native_calls(self, reply: ChatMessage) -> list[ToolCall]:
+        if not (reply.tool_calls and self.tool_calls):
+            return []
+        if self.code_action is None:
+            return self.tool_calls
+        if self.tool_calls[0].id != reply.tool_calls[0].id:  # the block was read from the reply's text
+            return []
+        return [ToolCall(call.function.name, call.function.arguments, call.id) for call in reply.tool_calls]
 
     def _native_messages(self, reply: ChatMessage, calls: list[ToolCall], feedback: str) -> list[ChatMessage]:
         """Providers insist on one result for each call, straight after the calls."""

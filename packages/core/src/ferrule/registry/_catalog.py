@@ -27,6 +27,7 @@ PACKAGES = {
     "config": Package(None, "load_agent"),
     "plugins": Package(None, "", "command:plugins"),
     "tools-files": Package(None, "", "tool:files"),
+    "tools-llm": Package(None, "", "tool:llm"),
     "store-sql": Package("store", "SQLStore", "store:sqlite store:postgresql store:postgres"),
     "conformance": Package(
         "testing", "ExecutorConformance HookConformance ModelConformance StoreConformance ToolConformance replay_run"
@@ -38,6 +39,7 @@ PACKAGES = {
     "models-openai": Package(
         "openai", "OpenAIModel OpenAIServerModel AzureOpenAIModel AzureOpenAIServerModel", "model:openai model:azure"
     ),
+    "models-anthropic": Package("anthropic", "AnthropicModel", "model:anthropic"),
     "models-litellm": Package("litellm", "LiteLLMModel LiteLLMRouterModel", "model:litellm model:litellm-router"),
     "models-huggingface": Package("huggingface", "InferenceClientModel", "model:huggingface"),
     "models-bedrock": Package("bedrock", "AmazonBedrockModel AmazonBedrockServerModel", "model:bedrock"),
@@ -52,6 +54,8 @@ PACKAGES = {
         "tool:google_search tool:brave_search",
     ),
     "tools-mcp": Package("mcp", "MCPClient", "command:mcp"),
+    "tools-search": Package("search", "", "plugin:tool_search"),
+    "skills": Package("skills", "Skills", "command:skills"),
     "tools-recall": Package("recall", "Recall", "tool:recall"),
     "hub": Package(
         "hub", "PipelineTool SpeechToTextTool load_tool create_agent_gradio_app_template", "tool:transcriber"

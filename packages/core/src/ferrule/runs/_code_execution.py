@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import deque
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -98,7 +97,6 @@ class Block:
         self.run, self.journal, self.executor, self.code = run, journal, executor, code
         self.earlier = journal.find(RanRecord)
         self.tools = run.tools
-        self.latest_results: deque[tuple[str, Any]] = deque(maxlen=2)
         self._replay_records = list(journal.numbered(ReplayRecord, "tape"))
         self._sandbox, self._keys = run.session.sandbox, CallKeys(journal)
         self._fatal: BaseException | None = None
@@ -244,8 +242,6 @@ class Block:
             identity = identify(self.journal, key, call.name, call.args, call.kwargs)
             operation = partial(call.function, *call.args, **call.kwargs)
             result = yield from call_host_object(self.run, call.name, operation, key, identity)
-        if call.is_tool and result is not None:
-            self.latest_results.append((call.name, result))
         return result
 
     def _tool_for(self, call: HostCall) -> Tool | None:

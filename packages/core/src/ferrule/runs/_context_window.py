@@ -105,7 +105,10 @@ class ContextWindow:
 
         names = run.session.executor.variable_names() if run.session.executor else list(run.session.state)
         listed = truncate_content(", ".join(names), max(room // 2, 200))
-        note = ChatMessage.of(MessageRole.USER, NOTE + (f" These variables still exist: {listed}" if names else ""))
+        texts = [NOTE + (f" These variables still exist: {listed}" if names else "")]
+        if self is run.session.window:
+            texts += yield from run.hooks.collect("preserve_context", run)
+        note = ChatMessage.of(MessageRole.USER, "\n\n".join(filter(None, texts)))
         turns = _turns(run, self._kept)
         room -= estimate_tokens([note])
         pinned = sum(turn.tokens for turn in turns if turn.pinned)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -69,20 +67,14 @@ def execute_run(agent: BaseAgent, options: RunOptions, stop: CancelToken) -> Flo
 
 def execute_subrun(parent: Run, agent: BaseAgent, options: RunOptions, journal: Journal) -> Flow[Run]:
     """A sub-agent's run. One that had finished before a restart is not run again."""
-    stop, options = CancelToken(), replace(options, run_id=parent.id)
-
-    def pass_down() -> None:
-        stop.set(parent.stop.error or AgentInterrupted("The run was stopped."))
-
+    options = replace(options, run_id=parent.id)
     with ExitStack() as cleanup:
         earlier = agent._sessions.kept.get((parent.id, journal.scope))
         yield from _check_sandbox(earlier)
         earlier = earlier if earlier and _is_up_to_date(earlier, journal) else None
         handle = _take_session(agent, options, journal, earlier, cleanup)
         cleanup.push(lambda _, error, __: None if isinstance(error, RunPaused) else handle.session.close())
-        parent.stop.listen(pass_down)
-        cleanup.callback(parent.stop.ignore, pass_down)
-        run = Run(agent, options, handle.session, journal, stop, parent)
+        run = Run(agent, options, handle.session, journal, cleanup.enter_context(parent.stop.child()), parent)
         yield from _traced(run)
         return run
 
@@ -242,14 +234,8 @@ def _note_failure(run: Run, error: BaseException) -> None:
         run.stop.set(AgentInterrupted("The run was interrupted."))  # for branches that are still at work
 
 
-@contextmanager
-def _deadline(run: Run) -> Iterator[None]:
+def _deadline(run: Run) -> AbstractContextManager[None]:
     """Seconds run out in the middle of a request or a block, not only between steps."""
-    with ExitStack() as cleanup:
-        if (seconds := run.budget.seconds) is not None:
-            error = run.out_of_budget(f"{seconds:g} seconds")
-            timer = threading.Timer(min(seconds - run.seconds, threading.TIMEOUT_MAX), run.stop.set, [error])
-            timer.daemon = True
-            timer.start()
-            cleanup.callback(timer.cancel)
-        yield
+    if (seconds := run.budget.seconds) is None:
+        return nullcontext()
+    return run.stop.deadline(seconds - run.seconds, run.out_of_budget(f"{seconds:g} seconds"))

@@ -14,6 +14,7 @@ class Meter:
         self.usage = TokenUsage(0, 0)
         self.timing = Timing(time.time())
         self.earlier_seconds = 0.0
+        self._has_unknown_cost = False
 
     @property
     def seconds(self) -> float:
@@ -26,6 +27,11 @@ class Meter:
         if self._manager:  # a run's own monitor counts by steps instead
             self._manager._monitor.add(usage)
             self._manager.add(usage)
+
+    def note_unknown_cost(self) -> bool:
+        """Whether that is news to a budget that limits cost."""
+        is_news, self._has_unknown_cost = self.budget.cost is not None and not self._has_unknown_cost, True
+        return bool(self._manager and self._manager.note_unknown_cost()) or is_news
 
     def restore(self, usage: TokenUsage, seconds: float) -> None:
         """Start from what was spent before a restart. A manager has its own total in its own records."""

@@ -28,7 +28,7 @@ from ferrule.messages import (
     MessageRole,
     agglomerate_stream_deltas,
 )
-from ferrule.models import ModelRequest, RetryPolicy, caller_retries
+from ferrule.models import DEFAULT_RETRY_POLICY, ModelRequest, RetryPolicy, caller_retries
 from ferrule.policy import site_policy
 from ferrule.runs._context_window import ContextWindow
 from ferrule.stores._records import ReplyRecord
@@ -42,6 +42,8 @@ MAX_FALLBACKS = 8  # shorter histories, and requests from on_model_error
 
 def call_model(run: Run, request: ModelRequest, key: str, window: ContextWindow, stream: bool) -> Flow[ChatMessage]:
     """Afterwards `request.messages` are those that were sent."""
+    if run.session.setup and request.model is getattr(run.agent, "model", None):
+        request.model = run.session.setup.applied_to(request.model)
     record = yield from run.journal.once(ReplyRecord, key, _with_fallbacks(run, request, key, window, stream))
     return record.message
 
@@ -117,7 +119,7 @@ def _wrapped(
 
 
 def _with_retries(run: Run, request: ModelRequest, spans: Iterator[str], stream: bool) -> Flow[ChatMessage]:
-    policy: RetryPolicy = getattr(request.model, "retry_policy", RetryPolicy())
+    policy: RetryPolicy = getattr(request.model, "retry_policy", DEFAULT_RETRY_POLICY)
     attempt = 0
     while True:
         run.check_budget()
@@ -133,6 +135,8 @@ def _with_retries(run: Run, request: ModelRequest, spans: Iterator[str], stream:
 
 def _attempt(run: Run, request: ModelRequest, name: str, stream: bool) -> Flow[ChatMessage]:
     site_policy().check_model(request.model, request.options)
+    if getattr(request.model, "reports_cost", None) is False:
+        yield from run.warn_of_unknown_cost()
     started = ModelStarted(run.journal.key(name), run.parent_span, request)
     reply: ChatMessage = yield from run.span(started, _generate(run, request, stream), ModelFinished)
     if reply.token_usage:

@@ -52,11 +52,19 @@ def collect_tools(run: Run) -> Flow[None]:
             raise ConfigurationError(f"A plugin provides {tool.name!r}, which is another tool's name: rename one.")
         site_policy().check_tool(tool.name)
     run.set_provided_tools(provided)
+    yield from defer_tools(run, provided)
+
+
+def defer_tools(run: Run, tools: dict[str, Tool]) -> Flow[None]:
+    """Ask the plugins which of these the model is not to be told of."""
+    if tools and "defer_tools" in run.hooks:
+        for names in (yield from run.hooks.collect("defer_tools", run, tools=tools)):
+            run.defer_tools(name for name in names if name != "final_answer")
 
 
 def announce(run: Run, describe: Callable[[Tool], str]) -> Flow[None]:
     """Tell the model of the provided tools and instructions, where they differ from what it was last told."""
-    tools = "\n".join(map(describe, run.provided_tools.values()))
+    tools = "\n".join(map(describe, run.listed(run.provided_tools).values()))
     yield from _announce(run, "tools", tools and f"You also have these tools:\n{tools}", schemas_of(run.provided_tools))
     texts = yield from run.hooks.collect("provide_instructions", run, step_number=run.session.step_number)
     if workspace := run.session.sandbox.state.workspace:

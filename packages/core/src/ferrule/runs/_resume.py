@@ -16,6 +16,7 @@ from ferrule.messages import ChatMessage
 from ferrule.runs._journal import Journal
 from ferrule.runs._options import RunOptions
 from ferrule.runs._provided import restore_announcements
+from ferrule.runs._setup import Setup
 from ferrule.snapshots import FileState
 from ferrule.stores import Record, Unstored, snapshots_among, step_of, usage_of
 from ferrule.stores._records import CompactionRecord, EndRecord, ReplyRecord, ResultRecord, StartRecord, TaskRecord
@@ -61,6 +62,7 @@ def load_memory(run: Run, resuming: bool) -> None:
     if not (history := run.journal.history()):
         return
     run.session.forget_steps()
+    run.session.set_setup(Setup(**_latest_task(history).data.get("setup", {})))
     steps, compaction = list(map(step_of, history)), None
     for position, (record, step) in enumerate(zip(history, steps, strict=True)):
         restore_announcements(run, run.journal.at(position))

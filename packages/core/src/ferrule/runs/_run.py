@@ -87,7 +87,8 @@ class Run:
         self.id: str = parent.id if parent else order.run_id or ""
         self.path: tuple[str, ...] = (*parent.path, agent.name or agent.agent_name) if parent else ()
         manager = self.manager
-        self.hooks: Hooks = agent._hooks.of([*(manager.hooks.plugins if manager else ()), *agent.plugins])
+        self._inherited_plugins: list[object] = [*(manager._inherited_plugins if manager else ()), *agent.plugins]
+        self.hooks: Hooks = agent._hooks.of([*self._inherited_plugins, *agent._plugins_of_parts()])
         self.approver: Approver | None = agent.approver or (manager.approver if manager else None)
         self.approval_lock: threading.Lock = manager.approval_lock if manager else threading.Lock()
         budget = (order.budget or agent.budget or Budget()) & site_policy().budget
@@ -100,6 +101,7 @@ class Run:
         self.parent_span = journal.scope + "run"
         self._used_keys: set[str] = set()
         self.provided_tools: dict[str, Tool] = {}
+        self.deferred_tools: set[str] = set()
         self.earlier_steps: list[MemoryStep] = []  # those of this task from before a restart
         self.resume_notes: list[str] = []  # what the model must hear about a restart, with its next request
         self.observation_notes: list[str] = []  # what it must hear with the result of this step
@@ -152,6 +154,10 @@ class Run:
         """All that the model may call in this step: the agent's tools and sub-agents, and what plugins provide."""
         return self.agent.callables() | self.provided_tools
 
+    def listed(self, tools: Mapping[str, T]) -> dict[str, T]:
+        """Those of the tools that the model is told of."""
+        return {name: tool for name, tool in tools.items() if name not in self.deferred_tools}
+
     def plugin_state(self, name: str) -> dict[str, Any]:
         """A plugin's own JSON values for this run and its sub-agents. They are stored with the run's records."""
         if self.manager:
@@ -203,10 +209,18 @@ class Run:
     def spend(self, usage: TokenUsage) -> Flow[None]:
         """Count tokens against this run and those above it."""
         with self.top.session.monitor.lock:
-            is_first = not self.top.token_usage.total_tokens
             self.meter.add(usage)
-        if is_first and usage.cost is None and self.top.budget.cost is not None:
-            yield from self.emit(Notice("budget", "The model reports no cost, so limit tokens or seconds as well."))
+        if usage.cost is None and usage.total_tokens:
+            yield from self.warn_of_unknown_cost()
+
+    def warn_of_unknown_cost(self) -> Flow[None]:
+        """Once for each cost budget that a request is about to escape, or has."""
+        if self.meter.note_unknown_cost():
+            message = (
+                "The model reports no cost, so the cost budget cannot be enforced: give the model its prices, or "
+                "limit tokens or seconds as well."
+            )
+            yield from self.emit(Notice("budget", message))
 
     def check_budget(self) -> None:
         """Raise if this run has been stopped, or it or one above it has spent its budget."""
@@ -249,6 +263,9 @@ class Run:
 
     def set_provided_tools(self, tools: dict[str, Tool]) -> None:
         self.provided_tools = tools
+
+    def defer_tools(self, names: Iterable[str]) -> None:
+        self.deferred_tools.update(names)
 
     def note_on_resume(self, note: str) -> None:
         self.resume_notes.append(note)

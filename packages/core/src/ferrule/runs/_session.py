@@ -25,6 +25,7 @@ from ferrule.runs._live import RecentlyUsed
 from ferrule.runs._plugin_state import PluginState
 from ferrule.runs._provided import Announcements
 from ferrule.runs._sandbox import Sandbox
+from ferrule.runs._setup import Setup
 from ferrule.tools import Tool
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Session:
         self.files: Mapping[str, Path] = {}
         self.changes: Any = None
         self.window, self.announcements, self.plugin_state = ContextWindow(), Announcements(), PluginState()
+        self.setup: Setup | None = None
         self.run_id: str | None = None
         self.bookmark: Bookmark | None = None
         self.interrupted = self.has_finished = False
@@ -93,6 +95,9 @@ class Session:
     def forget_steps(self) -> None:
         self.memory.reset()
         self.announcements = Announcements()
+
+    def set_setup(self, setup: Setup) -> None:
+        self.setup = setup
 
     def set_step_number(self, number: int) -> None:
         self.step_number = number

@@ -8,10 +8,12 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from ferrule._parsing.calls import decode
+from ferrule._parsing.code import without_thinking
 from ferrule._util.secrets import without_secrets
 from ferrule._util.text import text_of
 from ferrule._util.values import is_image
-from ferrule.errors import AgentExecutionError, AgentMaxStepsError
+from ferrule.errors import AgentExecutionError, AgentMaxStepsError, AgentParsingError
+from ferrule.messages import ChatMessage
 from ferrule.runs._options import RunOptions
 from ferrule.runs._provided import schemas_of
 from ferrule.stores._records import TaskRecord
@@ -52,6 +54,7 @@ def task_record(run: Run, prompt: str, variables: dict[str, Any]) -> TaskRecord:
         tools=schemas_of(agent.callables()),
         outline=agent.outline(),
         nonce=run.nonce,
+        setup=dict(vars(run.session.setup)) if run.session.setup else {},
     )
 
 
@@ -74,6 +77,18 @@ def describe(value: Any) -> str:
         text = f"{kind} with {', '.join(name for name in dir(value) if not name.startswith('_'))}"
     else:
         text = _brief.repr(value)
+    return text
+
+
+def text_answer(run: Run, reply: ChatMessage) -> Any:
+    """The answer that a reply without an action gives. It is read as JSON if the run wants something else than text."""
+    if not (text := without_thinking(reply.text).strip()):
+        raise AgentParsingError("Your reply was empty: take an action, or give your answer.")
+    if shape := run.options.answer_shape:
+        try:
+            shape.convert(text, "the answer")
+        except ValidationError:
+            return decode(text)
     return text
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import chain, count
 from typing import TYPE_CHECKING, Any
@@ -18,32 +17,27 @@ from ferrule.errors import (
     AgentGenerationError,
     AgentToolCallError,
     AgentToolExecutionError,
+    BudgetExceeded,
     ConfigurationError,
     ModelAccessError,
     PolicyError,
 )
 from ferrule.events import Notice, ToolFinished, ToolStarted
 from ferrule.executors import SandboxCall
-from ferrule.flow import Call, Flow, _sync
+from ferrule.flow import Call, Flow, _sync, current_stop
 from ferrule.policy import site_policy
 from ferrule.runs._journal import Journal
 from ferrule.runs._review import ask_question, review_call
 from ferrule.runs._sandbox import save_snapshot
 from ferrule.runs._subagent import AgentTool
-from ferrule.snapshots import Snapshot, blob_digest
+from ferrule.runs._tool_context import ToolContext, current_call, waits_for_an_answer
+from ferrule.snapshots import Snapshot
 from ferrule.stores._records import CallRecord, DecisionRecord, PauseRecord, ResultRecord, SnapshotRecord, StartRecord
 from ferrule.tools import Tool, ToolRequest
 from ferrule.tools._json_schema import ValidationError
 
 if TYPE_CHECKING:
     from ferrule.runs._run import Run
-
-_current_call: ContextVar[str] = ContextVar("current_call", default="")
-
-
-def idempotency_key() -> str | None:
-    """For a tool: a key that is the same on every attempt at this call, and for no other. None outside a run."""
-    return blob_digest(call.encode())[:32] if (call := _current_call.get()) else None
 
 
 class AbortBlock(AgentExecutionError):
@@ -69,7 +63,7 @@ def call_host_object(run: Run, label: str, call: Callable[[], Any], key: str, id
     def operate() -> Flow[Any]:
         yield from _refuse_unknown_outcome(run, key, label)
         yield from run.journal.write(StartRecord(identity.tool, identity.digest), key)
-        return (yield from _guarded(run, label, iter(Call(call))))
+        return (yield from _guarded(run, label, iter(Call(call, abandon_on=BudgetExceeded))))
 
     return _recorded(run, key, identity, operate())
 
@@ -103,7 +97,7 @@ def _review_and_call(
     if tool in getattr(run.agent, "tools", {}).values():  # it may have been added since the run began
         site_policy().check_tool(tool.name)
     arguments = _bind(tool, args, kwargs)
-    if not tool.idempotent and run.journal.log:
+    if run.journal.log and not (tool.idempotent or tool.read_only or waits_for_an_answer(run.journal, key)):
         yield from _refuse_unknown_outcome(run, key, str(ActionRequest(tool.name, arguments)))
     if (reviewed := (yield from review_call(run, tool, arguments, key, identity))) is not arguments:
         arguments = _bind(tool, (), reviewed)
@@ -112,11 +106,11 @@ def _review_and_call(
     yield from run.journal.write(StartRecord(identity.tool, identity.digest, arguments), key)
     # A sub-agent resumes inside its call, so middleware around that would run twice. Its own calls are wrapped.
     if "wrap_tool_call" in run.hooks and tool.name != "final_answer" and not isinstance(tool, AgentTool):
-        return (yield from _wrapped(run, tool, arguments, key))
-    return (yield from _invoke(run, tool, arguments, key))
+        return (yield from _wrapped(run, tool, arguments, key, identity))
+    return (yield from _invoke(ToolContext(run, tool, key, identity), arguments))
 
 
-def _wrapped(run: Run, tool: Tool, approved: dict[str, Any], key: str) -> Flow[Any]:
+def _wrapped(run: Run, tool: Tool, approved: dict[str, Any], key: str, identity: CallRecord) -> Flow[Any]:
     keys = chain([key], (f"{key}#{number}" for number in count(2)))
 
     def invoke(call: ToolRequest) -> Flow[Any]:
@@ -127,25 +121,45 @@ def _wrapped(run: Run, tool: Tool, approved: dict[str, Any], key: str) -> Flow[A
         if not _are_equal(call.arguments, approved):  # an approval covers only the arguments that were shown
             changed = _bind(tool, (), call.arguments)
             arguments = _bind(tool, (), (yield from review_call(run, tool, changed, f"{attempt}.changed", None)))
-        return (yield from _invoke(run, tool, arguments, attempt))
+        return (yield from _invoke(ToolContext(run, tool, attempt, identity), arguments))
 
     request = ToolRequest(tool, _copy_of(approved), key)
     return run.hooks.wrap("wrap_tool_call", run, "call", request, invoke, AgentExecutionError)
 
 
-def _invoke(run: Run, tool: Tool, arguments: dict[str, Any], key: str) -> Flow[Any]:
+def _invoke(context: ToolContext, arguments: dict[str, Any]) -> Flow[Any]:
+    run, tool, key = context.run, context.tool, context.key
+
     def call() -> Flow[Any]:  # a generator, so that the tool sees the context variables that plugins set at ToolStarted
         if isinstance(tool, AgentTool):
             return (yield from tool.delegate(run, key, **arguments))
-        making = Call(partial(tool, **arguments))
-        making.context.run(_current_call.set, f"{run.top.nonce} {run.id} {run.call_id(key).partition('#')[0]}")
-        result = yield from making
+        making = Call(partial(tool, **arguments), abandon=tool.call_timeout is not None, abandon_on=BudgetExceeded)
+        making.context.run(current_call.set, context)
+        with _time_limit(making, tool.call_timeout):
+            result = yield from making
         if tool.in_sandbox and isinstance(result, SandboxCall):
             return (yield from Call(_call_in_sandbox, run, result, key, cancel=run.session.sandbox.interrupt))
         return result
 
-    started = ToolStarted(run.call_id(key), run.parent_span, tool.name, arguments)
-    return run.span(started, _guarded(run, tool.name, call(), isinstance(tool, AgentTool)), ToolFinished)
+    def guarded() -> Flow[Any]:
+        try:
+            return (yield from _guarded(run, tool.name, call(), isinstance(tool, AgentTool)))
+        finally:
+            if context.failure:
+                raise context.failure from None
+
+    return run.span(ToolStarted(run.call_id(key), run.parent_span, tool.name, arguments), guarded(), ToolFinished)
+
+
+@contextmanager
+def _time_limit(call: Call, seconds: float | None) -> Iterator[None]:
+    with ExitStack() as cleanup:
+        if seconds is not None:
+            call.stop = stop = cleanup.enter_context(call.stop.child())
+            call.context.run(current_stop.set, stop)
+            late = TimeoutError(f"it did not finish within {seconds:g} seconds, and may still take effect")
+            cleanup.enter_context(stop.deadline(seconds, late))
+        yield
 
 
 def _call_in_sandbox(run: Run, request: SandboxCall, key: str) -> Any:

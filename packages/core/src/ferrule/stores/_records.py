@@ -51,6 +51,7 @@ class TaskRecord(RecordData):
     tools: Data
     outline: Data
     nonce: str = ""
+    setup: Data = field(default_factory=dict)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from textwrap import indent
 from types import MethodType
 from typing import Any, Self, overload
 
-from ferrule._util.checks import is_valid_name
+from ferrule._util.checks import is_valid_name, require_positive
 from ferrule._util.text import did_you_mean
 from ferrule.errors import ConfigurationError, ToolDefinitionError
 from ferrule.registry import Registry
@@ -85,6 +85,10 @@ class Tool(BaseTool, SharedTool):
         idempotent: Whether a call that a crash cut short may simply be made again.
         shown_images: How many of the latest images that it returned stay in the model's view.
         in_sandbox: `forward` returns a `SandboxCall`, and the run carries that out where its files are.
+        concurrent: Whether calls from code may overlap. By default those of an async tool do.
+        call_timeout: Seconds after which a call fails. An async one is cancelled, and a sync one left to run.
+        read_only: It changes nothing, so it is also `idempotent`.
+        plugins: Objects with hooks, for the runs of an agent that has this tool.
     """
 
     description: str
@@ -95,6 +99,10 @@ class Tool(BaseTool, SharedTool):
     idempotent = False
     shown_images = 0
     in_sandbox = False
+    concurrent: bool | None = None
+    call_timeout: float | None = None
+    read_only = False
+    plugins: Sequence[object] = ()
     pack: ToolPack | None = None
     is_initialized = False
     skip_forward_signature_validation = False
@@ -186,6 +194,8 @@ class Tool(BaseTool, SharedTool):
                 raise self._bad(f"set `{attribute}` to a {kind.__name__}")
         if self.output_schema is not None and not isinstance(self.output_schema, dict):
             raise self._bad("set `output_schema` to a dict or None")
+        if self.call_timeout is not None:
+            require_positive(f"The call_timeout of {self.name}", self.call_timeout)
         for name, schema in self.inputs.items():
             if not isinstance(schema, dict) or not {"type", "description"} <= schema.keys():
                 raise self._bad(f"the input {name!r} needs a dict with 'type' and 'description'")
@@ -278,6 +288,9 @@ def tool(
     description: str | None = None,
     requires_approval: Approval = False,
     idempotent: bool = False,
+    concurrent: bool | None = None,
+    call_timeout: float | None = None,
+    read_only: bool = False,
 ) -> Callable[[Callable[..., Any]], FunctionTool]: ...
 def tool(
     tool_function: Callable[..., Any] | None = None,
@@ -286,6 +299,9 @@ def tool(
     description: str | None = None,
     requires_approval: Approval = False,
     idempotent: bool = False,
+    concurrent: bool | None = None,
+    call_timeout: float | None = None,
+    read_only: bool = False,
 ) -> Any:
     """Make a tool of a function or method whose parameters are annotated.
 
@@ -294,7 +310,14 @@ def tool(
 
     def decorate(function: Callable[..., Any]) -> FunctionTool:
         return FunctionTool(
-            function, name=name, description=description, requires_approval=requires_approval, idempotent=idempotent
+            function,
+            name=name,
+            description=description,
+            requires_approval=requires_approval,
+            idempotent=idempotent,
+            concurrent=concurrent,
+            call_timeout=call_timeout,
+            read_only=read_only,
         )
 
     return decorate if tool_function is None else decorate(tool_function)

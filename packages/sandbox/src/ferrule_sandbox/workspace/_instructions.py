@@ -16,6 +16,7 @@ _INTRODUCTION = (
 
 def describe(source: Path, listing: Listing, history_note: str) -> str:
     lists = {
+        "At its top": sorted({"".join(name.partition("/")[:2]) for name in listing.files}),
         "Left out of the copy, as they may hold secrets": listing.secret,
         "Left out of the copy, as the project ignores them": listing.ignored,
         f"Read-only, as they are over {LARGE_FILE_BYTES >> 20} MB": listing.large,
