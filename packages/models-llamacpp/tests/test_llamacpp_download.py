@@ -10,7 +10,7 @@ import gguf
 import huggingface_hub.constants
 import numpy as np
 import pytest
-from llamacpp_hub import Hub, tiny_smollm2
+from llamacpp_hub import Hub, tiny_smollm2, tiny_smollm3
 
 from ferrule.errors import ConfigurationError, ModelError
 from ferrule_models_llamacpp import LlamaCppModel
@@ -19,6 +19,7 @@ from ferrule_models_llamacpp._source import parse_model_id
 
 WEIGHTS = b"GGUF" + bytes(range(250)) * 8000
 SMOLLM2 = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SMOLLM3, READY = "HuggingFaceTB/SmolLM3-3B", "ggml-org/SmolLM3-3B-GGUF"
 FETCH = (
     "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"  # a background job ignores it
     "from ferrule_models_llamacpp._cache import cached_gguf; from ferrule_models_llamacpp._source import HubSource;"
@@ -29,7 +30,8 @@ FETCH = (
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     hub = Hub()
-    hub.repositories = {"o/r": {"m.gguf": WEIGHTS}, SMOLLM2: tiny_smollm2()}
+    hub.repositories = {"o/r": {"m.gguf": WEIGHTS}, SMOLLM2: tiny_smollm2(), SMOLLM3: tiny_smollm3()}
+    hub.repositories[READY] = {"SmolLM3-Q8_0.gguf": b"GGUF", "SmolLM3-Q4_K_M.gguf": WEIGHTS}
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
     constants = huggingface_hub.constants
@@ -89,10 +91,55 @@ def test_smollm2_is_converted_and_its_source_is_not_kept(hub, tmp_path):
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
+def test_a_file_that_the_released_version_cached_is_used(hub, tmp_path):
+    cached = tmp_path / "ferrule/models/HuggingFaceTB--SmolLM2-1.7B-Instruct@default/model-Q8_0.gguf"
+    cached.parent.mkdir(parents=True)
+    cached.write_bytes(WEIGHTS)
+    assert (fetch(SMOLLM2), hub.requests) == (cached, 0)
+
+
+def test_smollm3_comes_as_a_ready_file(hub):
+    path, requests = fetch(SMOLLM3), hub.requests
+    assert (path.read_bytes(), hub.downloads) == (WEIGHTS, ["SmolLM3-Q4_K_M.gguf"])
+    assert (fetch(SMOLLM3), hub.requests) == (path, requests)
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+@pytest.mark.parametrize("refused", [READY, f"{READY}/resolve"])
+def test_smollm3_is_converted_once_where_the_ready_file_is_refused(hub, capfd, refused, status):
+    hub.errors = {refused: status}
+    path, requests = fetch(SMOLLM3), hub.requests
+    assert path.name == "model-Q4_0.gguf"
+    assert f"does not serve {READY}" in capfd.readouterr().err
+    assert (fetch(SMOLLM3), hub.requests) == (path, requests)
+
+
+def test_an_outage_does_not_start_the_larger_download(hub):
+    hub.errors = {READY: 503}
+    with pytest.raises(ModelError, match="cannot be reached"):
+        fetch(SMOLLM3)
+    assert hub.downloads == []
+
+
+def test_smollm3_keeps_every_shard_its_template_and_its_code_tags(hub):
+    model = gguf.GGUFReader(fetch(f"{SMOLLM3}:Q4_0"))
+    assert {tensor.name: tensor.tensor_type.name for tensor in model.tensors} == {
+        "token_embd.weight": "Q8_0",
+        "blk.0.ffn_up.weight": "Q4_0",
+    }
+    for tensor in model.tensors:
+        np.testing.assert_allclose(gguf.dequantize(tensor.data, tensor.tensor_type), np.full((2, 32), 1.5), rtol=0.01)
+    fields = {name: field.contents() for name, field in model.fields.items()}
+    assert (fields["general.architecture"], fields["tokenizer.chat_template"]) == ("smollm3", "{# ─ #}{{ messages }}")
+    assert fields["tokenizer.ggml.tokens"] == ["a", "b", "<|im_end|>", "<code>"]
+    assert fields["tokenizer.ggml.token_type"][2:] == [gguf.TokenType.CONTROL, gguf.TokenType.USER_DEFINED]
+    assert "onnx/model.onnx" not in hub.downloads
+
+
 def test_weights_of_another_type_are_refused(hub):
     hub.repositories[SMOLLM2] = tiny_smollm2("F16")
     with pytest.raises(ConfigurationError, match="F16, and only bfloat16"):
-        LlamaCppModel()
+        LlamaCppModel(SMOLLM2)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +157,7 @@ def test_a_broken_off_conversion_keeps_only_the_download(hub, monkeypatch, tmp_p
     with monkeypatch.context() as patch:
         patch.setattr(gguf.GGUFWriter, "write_tensor_data", fail)
         with pytest.raises(raised, match=message):
-            LlamaCppModel()
+            LlamaCppModel(SMOLLM2)
     assert not list(tmp_path.rglob("*.gguf"))
     assert len(gguf.GGUFReader(fetch(SMOLLM2)).tensors) == 1
     assert hub.downloads.count("model.safetensors") == 1

@@ -28,6 +28,10 @@ server = xllamacpp.Server(params)
 print(server.listening_address, flush=True)
 sys.stdin.read()
 """
+THINKING_TEMPLATE = (
+    "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant: <think>{% if not enable_thinking %}</think>{% endif %}{% endif %}"
+)
 BUSY = """
 import signal, sys
 from ferrule_models_llamacpp import LlamaCppModel
@@ -95,6 +99,18 @@ def test_to_dict_rebuilds_it_quietly(model, capfd):
         with pytest.raises(ContextOverflowError, match="holds 256"):
             rebuilt.generate(ask("hello " * 300))
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(("name", "by_default"), [("SmolLM3-Q4.gguf", False), ("other.gguf", True)])
+def test_thinking_is_off_by_default_only_for_smollm3(model, tmp_path, name, by_default):
+    def prompt_tokens(**options):
+        return renamed.generate(ask("Hi"), chat_template_kwargs=options).token_usage.input_tokens
+
+    (tmp_path / name).symlink_to(model.path)
+    settings = {"chat_template": THINKING_TEMPLATE, "n_ctx": 256, "n_threads": 1}
+    with LlamaCppModel(tmp_path / name, settings, max_tokens=1) as renamed:
+        assert prompt_tokens() == prompt_tokens(enable_thinking=by_default)
+        assert prompt_tokens() != prompt_tokens(enable_thinking=not by_default)
 
 
 def test_a_crash_costs_one_request(model):

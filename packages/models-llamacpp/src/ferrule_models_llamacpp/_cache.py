@@ -6,20 +6,38 @@ import shutil
 from pathlib import Path
 from urllib.parse import quote
 
-from ferrule.errors import ModelError
+from ferrule.errors import ConfigurationError, ModelError
+from ferrule_inference import loading_errors
 from ferrule_models_llamacpp._source import HubSource
 
-_CONVERTED_SHARE = 0.54  # 8.5 bits for each weight of 16, and the vocabulary
+_CONVERTED_SHARE = {"Q8_0": 0.54, "Q4_0": 0.31}  # 8.5 or 4.5 bits for each weight of 16, and the vocabulary
 _SMALLEST_SHARE_WITH_A_BAR = 0.05
 _RESERVE = 2**20
 
 
 def cached_gguf(source: HubSource, token: str | None = None) -> Path:
     """The model's GGUF file (its first shard). Only a model that is not cached yet needs the network."""
+    if path := _first_gguf(_folder_of(source)):
+        return path
+    if ready := source.ready_made:
+        try:
+            with loading_errors(ready.repository):
+                return cached_gguf(ready, token)
+        except ConfigurationError:  # a failing network or disk is a ModelError, and would fail the larger download too
+            _say_refused(ready)
+    return _fetch_once(source, _folder_of(source), token)
+
+
+def _say_refused(ready: HubSource) -> None:
+    from ferrule_models_llamacpp._progress import say
+
+    say(f"The Hub or its mirror does not serve {ready.repository}, so the makers' weights are converted instead.")
+
+
+def _folder_of(source: HubSource) -> Path:
     # platformdirs would move the cache on macOS and Windows, and gigabytes would be downloaded again.
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "ferrule" / "models"
-    folder = root / f"{source.repository.replace('/', '--')}@{quote(source.selector or 'default', safe='')}"
-    return _first_gguf(folder) or _fetch_once(source, folder, token)
+    return root / f"{source.repository.replace('/', '--')}@{quote(source.selector or 'default', safe='')}"
 
 
 def _first_gguf(folder: Path) -> Path | None:
@@ -63,7 +81,8 @@ def _fetch(source: HubSource, folder: Path, token: str | None) -> None:
     sizes = {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
     files = source.choose(sizes)
     total = sum(sizes[file] for file in files)
-    converted_size = total * _CONVERTED_SHARE if source.needs_conversion else 0
+    quantisation = source.converted_to
+    converted_size = total * _CONVERTED_SHARE[quantisation] if quantisation else 0
 
     work = Path(f"{folder}.partial")
     downloads, result = work / "downloads", work / "result"
@@ -76,15 +95,15 @@ def _fetch(source: HubSource, folder: Path, token: str | None) -> None:
             f"{source.repository} needs {size_in_words(needed)} in {folder.parent}, and the disk has "
             f"{size_in_words(free)} free: make room, or set XDG_CACHE_HOME to a folder on another disk."
         )
-    kept = f"; it is kept as an 8-bit file of {size_in_words(converted_size)}" if source.needs_conversion else ""
+    kept = f"; it is kept as a {quantisation} file of {size_in_words(converted_size)}" if quantisation else ""
     say(f"Downloading {source.repository} ({size_in_words(total)}), once, to {folder.parent}{kept}.")
     for file in files:
         bar = Progress if sizes[file] >= total * _SMALLEST_SHARE_WITH_A_BAR else None
         hub.hf_hub_download(source.repository, file, revision=revision, local_dir=downloads, tqdm_class=bar)
-    if source.needs_conversion:
-        _convert(downloads, result)
+    if quantisation:
+        _convert(downloads, result, quantisation)
     shutil.rmtree(folder, ignore_errors=True)  # the user may have deleted only the file
-    (result if source.needs_conversion else downloads).rename(folder)
+    (result if quantisation else downloads).rename(folder)
     shutil.rmtree(work)
 
 
@@ -96,13 +115,13 @@ def _clear_unfinished(downloads: Path, result: Path) -> None:
         file.unlink()
 
 
-def _convert(downloads: Path, result: Path) -> None:
+def _convert(downloads: Path, result: Path, quantisation: str) -> None:
     from ferrule_models_llamacpp._convert import convert
 
     result.mkdir()
-    target = result / "model-Q8_0.gguf"
+    target = result / f"model-{quantisation}.gguf"
     try:
-        convert(downloads, target)
+        convert(downloads, target, quantisation)
         with target.open("rb+") as file:
             os.fsync(file.fileno())
     except BaseException as error:

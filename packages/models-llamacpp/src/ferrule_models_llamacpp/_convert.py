@@ -1,4 +1,4 @@
-"""SmolLM2 as its makers publish it, in safetensors, to an 8-bit GGUF file."""
+"""SmolLM2 or SmolLM3 as its makers publish it, in safetensors, to a quantised GGUF file."""
 
 import json
 import math
@@ -12,23 +12,28 @@ from numpy.typing import NDArray
 
 from ferrule_models_llamacpp._progress import Progress
 
-_Q8 = gguf.GGMLQuantizationType.Q8_0
+# llama.cpp's name for the way in which each architecture's tokenizer splits text.
+_PRE_TOKENIZERS = {"llama": "smollm", "smollm3": "llama-bpe"}
 
 
-def convert(source: Path, target: Path) -> None:
+def convert(source: Path, target: Path, quantisation: str) -> None:
     """Only one tensor is in memory at a time."""
     config, tokenizer, tokenizer_config = (
         json.loads((source / f"{name}.json").read_bytes()) for name in ("config", "tokenizer", "tokenizer_config")
     )
-    tensors = _map_tensors(source / "model.safetensors")
+    shards = sorted(source.glob("*.safetensors"))
+    tensors = {name: bits for shard in shards for name, bits in _map_tensors(shard).items()}
+    kinds = {name: _kind_of(name, bits, quantisation) for name, bits in tensors.items()}
+    template = tokenizer_config.get("chat_template") or (source / "chat_template.jinja").read_text(encoding="utf-8")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, config["model_type"])
     try:
+        writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantisation}"])
         _describe_network(writer, config)
         _describe_tokenizer(writer, config, tokenizer)
-        writer.add_chat_template(tokenizer_config["chat_template"])
+        writer.add_chat_template(template)
         for name, bits in tensors.items():
-            kind = _Q8 if bits.ndim > 1 else gguf.GGMLQuantizationType.F32
+            kind = kinds[name]
             size = math.prod(gguf.quant_shape_to_byte_shape(bits.shape, kind))
             writer.add_tensor_info(names[name.removesuffix(".weight")] + ".weight", bits.shape, bits.dtype, size, kind)
         writer.write_header_to_file()
@@ -36,7 +41,7 @@ def convert(source: Path, target: Path) -> None:
         writer.write_ti_data_to_file()
         with Progress(desc="Converting", total=sum(bits.nbytes for bits in tensors.values())) as progress:
             for name, bits in tensors.items():
-                writer.write_tensor_data(_converted(name, bits, config))
+                writer.write_tensor_data(gguf.quantize(_weights(name, bits, config), kinds[name]))
                 progress.update(bits.nbytes)
     finally:
         writer.close()
@@ -57,19 +62,23 @@ def _map_tensors(path: Path) -> dict[str, NDArray[np.uint16]]:
     }
 
 
-def _converted(name: str, bits: NDArray[np.uint16], config: Mapping[str, Any]) -> NDArray[Any]:
+def _kind_of(name: str, bits: NDArray[np.uint16], quantisation: str) -> gguf.GGMLQuantizationType:
+    if bits.ndim == 1:
+        return gguf.GGMLQuantizationType.F32
+    # The embeddings also score the next token, which suffers most from rounding.
+    return gguf.GGMLQuantizationType["Q8_0" if "embed_tokens" in name else quantisation]
+
+
+def _weights(name: str, bits: NDArray[np.uint16], config: Mapping[str, Any]) -> NDArray[np.float32]:
     weights = np.left_shift(bits, 16, dtype=np.uint32).view(np.float32)
-    if weights.ndim == 1:
-        return weights
     if "q_proj" in name or "k_proj" in name:
         # A head's rotary pairs lie in its two halves here, and side by side in llama.cpp.
         heads = config["num_attention_heads" if "q_proj" in name else "num_key_value_heads"]
         weights = weights.reshape(heads, 2, -1, bits.shape[1]).swapaxes(1, 2).reshape(bits.shape)
-    return gguf.quantize(weights, _Q8)
+    return weights
 
 
 def _describe_network(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -82,13 +91,15 @@ def _describe_network(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> Non
 
 
 def _describe_tokenizer(writer: gguf.GGUFWriter, config: Mapping[str, Any], tokenizer: Mapping[str, Any]) -> None:
-    vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    added, merges = tokenizer["added_tokens"], tokenizer["model"]["merges"]
+    vocabulary = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
     tokens = sorted(vocabulary, key=vocabulary.get)
-    control = {token["content"] for token in tokenizer["added_tokens"]}
+    # llama.cpp leaves control tokens out of a reply, and SmolLM3's <code> is an added token that must stay.
+    kinds = {token["content"]: gguf.TokenType["CONTROL" if token["special"] else "USER_DEFINED"] for token in added}
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(_PRE_TOKENIZERS[config["model_type"]])
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if token in control else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_types([kinds.get(token, gguf.TokenType.NORMAL) for token in tokens])
     writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])

@@ -17,10 +17,12 @@ DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _SETTINGS = {
     "n_ctx": 8192,
     "n_parallel": 1,
-    "n_batch": 512,  # a cancelled request is noticed between batches
+    "n_batch": 128,  # progress is reported, and a cancelled request is noticed, between batches
     "cache_ram_mib": 1024,  # llama.cpp's default lets old prompts pile up to 8 GB
     "prefill_assistant": False,
 }
+# Left to itself it thinks first, which takes minutes on a CPU.
+_SMOLLM3_SETTINGS = {"default_template_kwargs": {"enable_thinking": "false"}}
 
 
 class LlamaCppModel(LocalModel):
@@ -49,7 +51,8 @@ class LlamaCppModel(LocalModel):
     ) -> None:
         model_id = os.fspath(model_id or DEFAULT_MODEL_ID)
         super().__init__(model_id, {"model_kwargs": model_kwargs}, **kwargs)
-        self._engine_settings = {**_SETTINGS, "n_threads": default_threads(), **(model_kwargs or {})}
+        family = _SMOLLM3_SETTINGS if "smollm3" in model_id.lower() else {}
+        self._engine_settings = {**_SETTINGS, **family, "n_threads": default_threads(), **(model_kwargs or {})}
         with loading_errors(model_id):
             source = parse_model_id(model_id)
             self.path = cached_gguf(source, token) if isinstance(source, HubSource) else source

@@ -7,9 +7,12 @@ from pathlib import Path, PurePosixPath
 
 from ferrule.errors import ConfigurationError
 
-SMOLLM2_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 
-_CONVERTIBLE = re.compile(r"(?i)HuggingFaceTB/SmolLM2-[\d.]+[MB]-Instruct")
+_SMOLLM2 = re.compile(r"(?i)HuggingFaceTB/SmolLM2-[\d.]+[MB]-Instruct")
+_CONVERSION_INPUT = re.compile(
+    r"(config|tokenizer|tokenizer_config)\.json|chat_template\.jinja|model[^/]*\.safetensors"
+)
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:[:/](?P<selector>\w[\w./+-]*))?", re.ASCII)
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 _PREFERRED_QUANTISATIONS = ("Q4_K_M", "Q8_0")
@@ -21,13 +24,27 @@ class HubSource:
     selector: str | None
 
     @property
-    def needs_conversion(self) -> bool:
-        return _CONVERTIBLE.fullmatch(self.repository) is not None
+    def converted_to(self) -> str | None:
+        """The quantisation that is made here from the makers' weights. None for a repository of GGUF files."""
+        if self.repository.lower() == SMOLLM3.lower():
+            quantisation = "Q4_0"
+        elif _SMOLLM2.fullmatch(self.repository):
+            quantisation = "Q8_0"
+        else:
+            return None
+        return quantisation if (self.selector or quantisation).upper() == quantisation else None
+
+    @property
+    def ready_made(self) -> "HubSource | None":
+        """The same model as a GGUF file from llama.cpp's makers, which is a third of the download."""
+        if self.repository.lower() == SMOLLM3.lower() and self.selector is None:
+            return HubSource("ggml-org/SmolLM3-3B-GGUF", "SmolLM3-Q4_K_M.gguf")
+        return None
 
     def choose(self, available: Collection[str]) -> list[str]:
         """The files to download: a GGUF file with its other shards, or what the conversion reads."""
-        if self.needs_conversion and (self.selector or "Q8_0").upper() == "Q8_0":
-            return SMOLLM2_FILES
+        if self.converted_to:
+            return sorted(filter(_CONVERSION_INPUT.fullmatch, available))
         models: dict[str, list[str]] = {}
         for file in sorted(available):
             if file.endswith(".gguf") and "mmproj" not in file.lower():
