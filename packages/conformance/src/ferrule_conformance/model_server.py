@@ -103,6 +103,10 @@ class ModelServer:
     def wants_stream(self, request: Request) -> bool:
         return bool(request.body.get("stream"))
 
+    def check(self, request: Request) -> Fault | None:
+        """The provider's answer to a request that breaks one of its rules. Such a request uses up no scripted reply."""
+        return None
+
     def whole(self, reply: Reply, request: Request) -> Any:
         """The JSON body of a reply that is not streamed."""
         raise NotImplementedError
@@ -134,9 +138,10 @@ class ModelServer:
         self._http.server_close()
 
     def _answer(self, request: Request) -> Reply | Fault:
+        refusal = self.check(request)
         with self._arrival:
             self.requests.append(request)
-            scripted = self.script.popleft() if self.script else self.default
+            scripted = refusal or (self.script.popleft() if self.script else self.default)
             self._arrival.notify_all()
         answer = scripted(request) if callable(scripted) else scripted
         return Reply(answer) if isinstance(answer, str) else answer

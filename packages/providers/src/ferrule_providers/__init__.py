@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from ferrule_providers._chat import ChatCompletionsModel
     from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
     from ferrule_providers._chat_requests import chat_messages, with_extra_body
-    from ferrule_providers._failures import Failure
+    from ferrule_providers._failures import Failure, malformed_call
     from ferrule_providers._fallbacks import Fallback
     from ferrule_providers._reply_text import StopCutter, ThinkingSplitter
-    from ferrule_providers._secrets import checked_url, find_key
+    from ferrule_providers._secrets import checked_url, find_key, has_host
     from ferrule_providers._turns import Turn, as_turns
 
 __all__ = [
@@ -31,6 +31,8 @@ __all__ = [
     "chat_messages",
     "checked_url",
     "find_key",
+    "has_host",
+    "malformed_call",
     "read_chat_completion",
     "with_extra_body",
 ]
@@ -53,5 +55,7 @@ __getattr__ = lazy_exports(
         "find_key": "._secrets",
         "read_chat_completion": "._chat_replies",
         "with_extra_body": "._chat_requests",
+        "has_host": "._secrets",
+        "malformed_call": "._failures",
     },
 )

@@ -6,11 +6,13 @@ import time
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing, closing
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
+from ferrule.messages import ChatMessage, ChatMessageStreamDelta, MessageRole, agglomerate_stream_deltas
 from ferrule_providers._api_model import ApiModel
 from ferrule_providers._asynchronous import call_in_thread, iterate_in_thread, overrides_without_twin, pause
+from ferrule_providers._derived import Derived
 from ferrule_providers._exchange import Exchange, broken_off
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._turns import Turn, as_turns
@@ -19,6 +21,11 @@ if TYPE_CHECKING:
     from ferrule.tools import Tool
 
 Messages: TypeAlias = Sequence[ChatMessage | Mapping[str, Any]]
+
+_REQUEST_METHODS = frozenset(
+    {"generate", "generate_stream", "agenerate", "agenerate_stream", "complete", "acomplete", "stream", "astream"}
+    | {"build_request", "turns", "default_parameters", "post", "_prepare_completion_kwargs", "parse_tool_calls"}
+)
 
 
 @dataclass
@@ -55,6 +62,28 @@ class Adapter(ApiModel):
             cls.agenerate = _generate_in_thread  # type: ignore[assignment]
         if overrides_without_twin(cls, "generate_stream", "agenerate_stream"):
             cls.agenerate_stream = _stream_in_thread  # type: ignore[assignment]
+
+    @property
+    def at_vendor(self) -> bool:
+        """Whether requests go to a vendor's own endpoint, whose models are known to take native tools."""
+        return False
+
+    @property
+    def customized(self) -> bool:
+        """Whether a subclass of the class that defines `at_vendor` makes or reads requests in its own way."""
+        scopes = map(vars, (self, *type(self).__mro__))
+        return any(_REQUEST_METHODS & scope.keys() for scope in takewhile(lambda s: "at_vendor" not in s, scopes))
+
+    @Derived
+    def action_format(self) -> str:  # type: ignore[override]
+        calls_as_text = self.flatten_messages_as_text or MessageRole.TOOL_RESPONSE in self.custom_role_conversions
+        # The constructor's keywords would outrank those that native code needs.
+        overruled = self.kwargs.keys() & {"tools", "tool_choice", "response_format"}
+        return "native" if self.at_vendor and not (self.customized or calls_as_text or overruled) else "text"
+
+    def calls_are_optional(self, payload: dict[str, Any]) -> bool:
+        """Whether this request offers native tools without forcing a call, so that plain text is an answer."""
+        return False
 
     def create_client(self) -> Any:
         return None

@@ -1,4 +1,4 @@
-"""A model behind a client: its rate limit, its errors and its settings."""
+"""A model behind a client: its rate limit, its errors, its prices and its settings."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from typing import Any, TypeVar
 
 from ferrule.errors import ConfigurationError, ModelError
 from ferrule.models import REMOVE_PARAMETER, Model, caller_retries
+from ferrule.usage import TokenUsage
 from ferrule.utils import is_secret_name, redact
+from ferrule_providers import _prices
+from ferrule_providers._derived import Derived
 from ferrule_providers._failures import Failure
 from ferrule_providers._rate_limit import RateLimiter
 from ferrule_providers._secrets import public_settings, public_url, secrets_in
@@ -25,12 +28,14 @@ class ApiModel(Model):
     """Subclass this, implement `create_client` and `generate`, and make the request through `retryer`.
 
     Attributes:
-        endpoint: The server's address, for error messages.
+        endpoint: The server's address, for error messages and to find its prices.
+        prices: The user's, in US dollars per million tokens. They outrank any other source.
         key_advice: What to do about rejected credentials.
     """
 
     endpoint: str | None = None
     key_advice = "check the key"
+    prices: Mapping[str, float] | None = None
 
     def __init__(
         self,
@@ -39,6 +44,8 @@ class ApiModel(Model):
         client: Any = None,
         requests_per_minute: float | None = None,
         retry: bool = True,
+        *,
+        prices: Mapping[str, float] | None = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(model_id, str) or not model_id.strip():
@@ -46,6 +53,7 @@ class ApiModel(Model):
         removed: dict[str, Any] = {name: REMOVE_PARAMETER for name, value in kwargs.items() if _means_removed(value)}
         super().__init__(model_id=model_id, **kwargs | removed)
         self.custom_role_conversions = dict(custom_role_conversions or {})
+        self.prices = _prices.checked_prices(prices)
         self.retry = retry
         if not retry:
             self.retry_policy = replace(self.retry_policy, attempts=1)
@@ -65,6 +73,30 @@ class ApiModel(Model):
         """What an exception of the SDK says."""
         return Failure.from_exception(error)
 
+    def price_provider(self) -> str | None:
+        """The name that genai-prices has for whoever bills these requests. None for a server of the user's own."""
+        return _prices.provider_at(self.endpoint)
+
+    def price(
+        self,
+        usage: TokenUsage,
+        *,
+        model: str | None = None,
+        cache_write_tokens: int = 0,
+        cache_write_1h_tokens: int = 0,
+        service_tier: str | None = None,
+    ) -> float | None:
+        """The cost of one reply in US dollars, if it is known. `model` is the name that the reply gives.
+
+        The input includes `cache_write_tokens`, which include those kept for an hour. The output includes reasoning.
+        """
+        prices = self.prices or _prices.listing(self.price_provider(), model, self.model_id)
+        return _prices.cost(usage, prices, cache_write_tokens, cache_write_1h_tokens, service_tier) if prices else None
+
+    @Derived
+    def reports_cost(self) -> bool | None:  # type: ignore[override]
+        return self.price(TokenUsage(0, 0)) is not None
+
     def retryer(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Call the SDK, raise its failure as a `ModelError`, and retry if the caller does not."""
         attempts = count(1)
@@ -80,6 +112,7 @@ class ApiModel(Model):
             "custom_role_conversions": {str(old): str(new) for old, new in self.custom_role_conversions.items()},
             "requests_per_minute": self.rate_limiter.per_minute,
             "flatten_messages_as_text": self.flatten_messages_as_text or None,
+            "prices": self.prices,
             "retry": None if self.retry else False,
         }
         keys = {name: getattr(self, name) for name in ("tool_name_key", "tool_arguments_key")}

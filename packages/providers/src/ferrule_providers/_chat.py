@@ -66,6 +66,9 @@ class ChatCompletionsModel(Adapter):
         payload = {name: value for name, value in payload.items() if name not in needless}
         return {**payload, "stream": True} if prompt.stream else payload
 
+    def calls_are_optional(self, payload: dict[str, Any]) -> bool:
+        return bool(payload.get("tools")) and payload.get("tool_choice") in (None, "auto")
+
     def complete(self, payload: dict[str, Any]) -> ChatMessage:
         return read_chat_completion(self.post(self.client, payload), self.cost_of)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import ConfigurationError, ContextOverflowError, ModelAccessError, TransientModelError
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
+from ferrule.usage import TokenUsage
 from ferrule_providers._failures import Failure
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._reply_text import ReplyFilter
@@ -44,18 +45,18 @@ class Exchange:
     def whole(self, message: ChatMessage) -> ChatMessage:
         message = self._filter.whole(message)
         self._learn()
-        return message
+        return replace(message, token_usage=self._priced(message.token_usage), tool_choice=self._tool_choice())
 
     def piece(self, delta: ChatMessageStreamDelta) -> ChatMessageStreamDelta | None:
         kept = self._filter.feed(delta)
         self._passed_on |= kept is not None
-        return kept
+        return replace(kept, token_usage=self._priced(kept.token_usage)) if kept and kept.token_usage else kept
 
     def last_piece(self) -> ChatMessageStreamDelta:
         if self._filter.finish_reason is None:
             raise broken_off(self._model.model_id)
         self._learn()
-        return self._filter.last()
+        return replace(self._filter.last(), tool_choice=self._tool_choice())
 
     def failed(self, error: Exception) -> None:
         """Prepare another attempt, or raise. A stream cannot start again once the caller has seen part of it."""
@@ -68,6 +69,12 @@ class Exchange:
         self._failures += 1
         self._backoff = self._model._wait_or_raise(explained, self._failures, may_retry=not self._passed_on)
         logger.info("%s Trying again in %.1f s.", explained, self._backoff)
+
+    def _priced(self, usage: TokenUsage | None) -> TokenUsage | None:
+        return replace(usage, cost=self._model.price(usage)) if usage and usage.cost is None else usage
+
+    def _tool_choice(self) -> str | None:
+        return "auto" if self._model.calls_are_optional(self.payload) else None
 
     def _build(self, with_images: bool) -> dict[str, Any]:
         prompt = self._prompt
@@ -107,7 +114,7 @@ class Exchange:
             model.sees_images &= not self._image_refusal.lacks_vision  # or else it was these images: too large, say
             logger.warning("%s refused the images of code and tools, and got a note instead.", model.model_id)
         for fallback in self._on_trial:
-            if fallback not in model.learned_fallbacks:
+            if fallback.lasting and fallback not in model.learned_fallbacks:
                 model.learned_fallbacks = (*model.learned_fallbacks, fallback)
                 level = logging.WARNING if fallback.chosen else logging.INFO
                 logger.log(level, "%s does not take %s, so it is no longer sent.", model.model_id, fallback.name)

@@ -157,7 +157,9 @@ class Failure:
         if self.status == 429:
             pause = f"wait {math.ceil(wait):,} s" if wait else "wait"
             return TransientModelError(
-                f"{server} is limiting requests ({said}): {pause}, or set requests_per_minute.", retry_after=wait
+                f"{server} is limiting requests ({said}): {pause}, or set requests_per_minute.",
+                retry_after=wait,
+                rate_limited=True,
             )
         if self.status == 413 or _OVERFLOW.search(self.text):
             limit = _LIMIT.search(self.text)
@@ -181,6 +183,15 @@ class Failure:
         # An address that has never answered, and lets the connection time out, would cost that time at each attempt.
         kind = ModelError if self.network == "silent" and not ever_answered else TransientModelError
         return kind(f"{server} cannot be reached: check the address, the network and that the server is running.")
+
+
+def malformed_call(model_id: str | None, said: str) -> TransientModelError:
+    """The error for a call that the provider could not read. Nothing has run, so the model may try again at once."""
+    return TransientModelError(
+        f"{model_id} wrote a tool call that its provider could not read ({_quote(said)}): try again, or use a model "
+        "that is better at calling tools.",
+        retry_after=0.0,
+    )
 
 
 def _message_in(body: Any) -> str:

@@ -21,13 +21,15 @@ class Fallback:
     """If a refusal matches the pattern `mention`, the request is sent again as `change` returns it.
 
     `change` must leave its argument as it is. A parameter that is `chosen` by the user is given up only if the
-    provider calls it unsupported, and with a warning: a value that is out of range is for the user to fix.
+    provider calls it unsupported, and with a warning: a value that is out of range is for the user to fix. A change
+    that is not `lasting` cures one request, and is not applied to later ones.
     """
 
     name: str
     mention: str
     change: Callable[[dict[str, Any]], dict[str, Any]]
     chosen: bool = False
+    lasting: bool = True
 
     @classmethod
     def drop(cls, *path: str, mention: str | None = None, chosen: bool = False) -> Fallback:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -34,6 +35,11 @@ def checked_url(url: str | None, name: str = "api_base") -> str | None:
     except (ValueError, AttributeError):
         pass
     raise ConfigurationError(f"{name} is not an HTTP address: write it like http://localhost:11434/v1.")
+
+
+def has_host(url: str | None, *hosts: str) -> bool:
+    """Whether an address is on one of these hosts, which may be patterns like "*.example.com"."""
+    return any(fnmatchcase(urlsplit(url or "").hostname or "", host) for host in hosts)
 
 
 def public_url(url: str) -> str:

@@ -16,12 +16,11 @@ from ferrule.messages import (
     parse_json_if_needed,
     tool_role_conversions,
 )
-from ferrule.utils import encode_image_base64
+from ferrule_providers._images import image_url
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EMPTY = "(empty)"
 _UNSEEN = "[an image, which this model cannot see]"
-_IMAGE_SIGNATURES = {b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}  # with PNG, all that providers take
 
 logger = logging.getLogger("ferrule.providers")
 
@@ -152,7 +151,7 @@ def _parts(parts: Iterable[Any], flatten: bool = False) -> list[dict[str, Any]]:
         elif flatten:
             converted.append(_text(_UNSEEN))
         elif "image" in part:
-            converted.append({"type": "image_url", "image_url": {"url": _image_url(part["image"])}})
+            converted.append({"type": "image_url", "image_url": {"url": image_url(part["image"])}})
         else:
             converted.append(dict(part))
     return converted
@@ -161,17 +160,6 @@ def _parts(parts: Iterable[Any], flatten: bool = False) -> list[dict[str, Any]]:
 def encodable(text: str) -> str:
     """Text without the lone surrogates that undecodable file names bring, and that UTF-8 cannot carry."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
-def _image_url(image: Any) -> str:
-    if isinstance(image, str) and image.startswith(("data:", "http://", "https://")):
-        return image
-    if not isinstance(image, bytes) and not hasattr(image, "save"):
-        raise ConfigurationError(f"An image must be a PIL image, a file's bytes or a URL, not {type(image).__name__}.")
-    kind = "png"
-    if isinstance(image, bytes):
-        kind = next((name for signature, name in _IMAGE_SIGNATURES.items() if image.startswith(signature)), kind)
-    return f"data:image/{kind};base64,{encode_image_base64(image)}"
 
 
 def _text(text: str) -> dict[str, Any]:
