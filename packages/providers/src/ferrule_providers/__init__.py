@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ferrule_providers._fallbacks import Fallback
     from ferrule_providers._reply_text import StopCutter, ThinkingSplitter
     from ferrule_providers._secrets import checked_url, find_key, has_host
-    from ferrule_providers._turns import Turn, as_turns
+    from ferrule_providers._turns import Turn, as_turns, encodable
 
 __all__ = [
     "Adapter",
@@ -30,6 +30,7 @@ __all__ = [
     "as_turns",
     "chat_messages",
     "checked_url",
+    "encodable",
     "find_key",
     "has_host",
     "malformed_call",
@@ -57,5 +58,6 @@ __getattr__ = lazy_exports(
         "with_extra_body": "._chat_requests",
         "has_host": "._secrets",
         "malformed_call": "._failures",
+        "encodable": "._turns",
     },
 )

@@ -69,11 +69,19 @@ class ChatCompletionsModel(Adapter):
     def calls_are_optional(self, payload: dict[str, Any]) -> bool:
         return bool(payload.get("tools")) and payload.get("tool_choice") in (None, "auto")
 
+    def read_reply(self, reply: Any, payload: dict[str, Any]) -> ChatMessage:
+        """Read what `post` gave for a request that is not streamed."""
+        return read_chat_completion(reply, self.cost_of)
+
+    def stream_reader(self, payload: dict[str, Any]) -> Any:
+        """An object with the methods `read` and `last` of a `ChatStreamReader`, for one stream."""
+        return ChatStreamReader(self.cost_of)
+
     def complete(self, payload: dict[str, Any]) -> ChatMessage:
-        return read_chat_completion(self.post(self.client, payload), self.cost_of)
+        return self.read_reply(self.post(self.client, payload), payload)
 
     def stream(self, payload: dict[str, Any]) -> Generator[ChatMessageStreamDelta, None, None]:
-        reader, chunks = ChatStreamReader(self.cost_of), self.post(self.client, payload)
+        reader, chunks = self.stream_reader(payload), self.post(self.client, payload)
         try:
             yield from map(reader.read, chunks)
         finally:
@@ -84,7 +92,7 @@ class ChatCompletionsModel(Adapter):
     async def acomplete(self, payload: dict[str, Any]) -> ChatMessage:
         if (client := await self._async_client()) is None:
             return await super().acomplete(payload)
-        return read_chat_completion(await self.post(client, payload), self.cost_of)
+        return self.read_reply(await self.post(client, payload), payload)
 
     async def astream(self, payload: dict[str, Any]) -> AsyncGenerator[ChatMessageStreamDelta, None]:
         if (client := await self._async_client()) is None:
@@ -92,7 +100,7 @@ class ChatCompletionsModel(Adapter):
                 async for delta in deltas:
                     yield delta
             return
-        reader, chunks = ChatStreamReader(self.cost_of), await self.post(client, payload)
+        reader, chunks = self.stream_reader(payload), await self.post(client, payload)
         try:
             async for chunk in chunks:
                 yield reader.read(chunk)

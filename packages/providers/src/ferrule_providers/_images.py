@@ -71,7 +71,7 @@ def _fitted_file(file: bytes) -> str:
 
 
 def _fitted(original: Image) -> bytes:
-    """PNG, which keeps text and plots sharp, unless that is large. Only the pixels decide, so a resume sends the same."""
+    """PNG, which keeps text sharp, unless that is large. Only the pixels decide, so a resume sends the same."""
     from PIL import Image, ImageOps
 
     image = _with_eight_bits(ImageOps.exif_transpose(original))

@@ -74,8 +74,11 @@ def as_turns(
             turns += (Turn("tool", _parts(result.parts), tool_call_id=result.tool_call_id) for result in results)
             continue
         role = str(roles.get(message.role, message.role))
-        if not turns or turns[-1].role != role:
-            turns.append(Turn(role, []))
+        if turns and turns[-1].role == role:
+            turns[-1].provider_data = {}  # it belongs to one message, as the provider wrote it
+        else:
+            kept = message.provider_data if role == "assistant" and not calls else None
+            turns.append(Turn(role, [], provider_data=kept or {}))
         turns[-1].parts += _parts([_text(message.render_as_markdown())] if calls else message.parts, flatten)
     for turn in turns:
         if not turn.parts and not turn.tool_calls:
