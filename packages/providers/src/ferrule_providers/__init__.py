@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from ferrule_providers._chat_requests import chat_messages, with_extra_body
     from ferrule_providers._failures import Failure, malformed_call
     from ferrule_providers._fallbacks import Fallback
+    from ferrule_providers._prices import provider_at
     from ferrule_providers._reply_text import StopCutter, ThinkingSplitter
     from ferrule_providers._secrets import checked_url, find_key, has_host
+    from ferrule_providers._stream_body import StreamBody
     from ferrule_providers._turns import Turn, as_turns, encodable
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "Fallback",
     "Prompt",
     "StopCutter",
+    "StreamBody",
     "ThinkingSplitter",
     "Turn",
     "as_turns",
@@ -34,6 +37,7 @@ __all__ = [
     "find_key",
     "has_host",
     "malformed_call",
+    "provider_at",
     "read_chat_completion",
     "with_extra_body",
 ]
@@ -59,5 +63,7 @@ __getattr__ = lazy_exports(
         "has_host": "._secrets",
         "malformed_call": "._failures",
         "encodable": "._turns",
+        "StreamBody": "._stream_body",
+        "provider_at": "._prices",
     },
 )

@@ -14,6 +14,7 @@ from ferrule_providers._api_model import ApiModel
 from ferrule_providers._asynchronous import call_in_thread, iterate_in_thread, overrides_without_twin, pause
 from ferrule_providers._derived import Derived
 from ferrule_providers._exchange import Exchange, broken_off
+from ferrule_providers._failures import Failure
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._turns import Turn, as_turns
 
@@ -83,6 +84,10 @@ class Adapter(ApiModel):
 
     def calls_are_optional(self, payload: dict[str, Any]) -> bool:
         """Whether this request offers native tools without forcing a call, so that plain text is an answer."""
+        return False
+
+    def recover(self, failure: Failure, payload: dict[str, Any]) -> bool:
+        """Change this model so that it may get past a failure, and return True to have the request built again."""
         return False
 
     def create_client(self) -> Any:

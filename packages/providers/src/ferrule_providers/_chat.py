@@ -1,16 +1,20 @@
 """An adapter for any SDK that speaks chat completions."""
 
-from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
 from ferrule.models import get_tool_json_schema
+from ferrule.tools import Tool
 from ferrule_providers._adapter import Adapter, Prompt
 from ferrule_providers._asynchronous import LoopClients, close, overrides_without_twin
+from ferrule_providers._chat_fallbacks import CHAT_FALLBACKS
 from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
-from ferrule_providers._chat_requests import CHAT_FALLBACKS, chat_messages
+from ferrule_providers._chat_requests import chat_messages
 from ferrule_providers._fallbacks import Fallback
+from ferrule_providers._schemas import with_explicit_types
+from ferrule_providers._stream_body import StreamBody
 
 _MOST_STOP_SEQUENCES = 4
 
@@ -22,6 +26,7 @@ class ChatCompletionsModel(Adapter):
     """
 
     fallbacks: Sequence[Fallback] = CHAT_FALLBACKS
+    _states_stops = False
 
     def __init__(
         self, model_id: str, custom_role_conversions: Mapping[str, str] | None = None, client: Any = None, **kwargs: Any
@@ -51,8 +56,8 @@ class ChatCompletionsModel(Adapter):
         stop = [stop for stop in prompt.stop_sequences or () if stop] if self.supports_stop_parameter else []
         ours = {
             "model": self.model_id,
-            "messages": chat_messages(self.turns(prompt)),
-            "tools": [get_tool_json_schema(tool) for tool in prompt.tools or ()],
+            "messages": chat_messages(self.turns(prompt), all_reasoning=bool(prompt.tools)),
+            "tools": [_function(tool) for tool in prompt.tools or ()],
             "tool_choice": "required" if prompt.tools else None,
             "response_format": prompt.response_format,
             "stop": stop[:_MOST_STOP_SEQUENCES],
@@ -71,23 +76,24 @@ class ChatCompletionsModel(Adapter):
 
     def read_reply(self, reply: Any, payload: dict[str, Any]) -> ChatMessage:
         """Read what `post` gave for a request that is not streamed."""
-        return read_chat_completion(reply, self.cost_of)
+        return read_chat_completion(reply, self.cost_of, self.price)
 
     def stream_reader(self, payload: dict[str, Any]) -> Any:
         """An object with the methods `read` and `last` of a `ChatStreamReader`, for one stream."""
-        return ChatStreamReader(self.cost_of)
+        return ChatStreamReader(self.cost_of, self.price)
 
     def complete(self, payload: dict[str, Any]) -> ChatMessage:
         return self.read_reply(self.post(self.client, payload), payload)
 
     def stream(self, payload: dict[str, Any]) -> Generator[ChatMessageStreamDelta, None, None]:
         reader, chunks = self.stream_reader(payload), self.post(self.client, payload)
+        body = _watched(chunks)
         try:
             yield from map(reader.read, chunks)
         finally:
             if hasattr(chunks, "close"):
                 chunks.close()
-        yield reader.last()
+        yield from self._last_pieces(reader, body)
 
     async def acomplete(self, payload: dict[str, Any]) -> ChatMessage:
         if (client := await self._async_client()) is None:
@@ -101,14 +107,41 @@ class ChatCompletionsModel(Adapter):
                     yield delta
             return
         reader, chunks = self.stream_reader(payload), await self.post(client, payload)
+        body = _watched(chunks)
         try:
             async for chunk in chunks:
                 yield reader.read(chunk)
         finally:
             await close(chunks)
-        yield reader.last()
+        for delta in self._last_pieces(reader, body):
+            yield delta
+
+    def _last_pieces(self, reader: Any, body: StreamBody) -> Iterator[ChatMessageStreamDelta]:
+        if not isinstance(reader, ChatStreamReader):
+            yield reader.last()
+            return
+        yield from map(reader.read, body.withheld_chunks())
+        last = reader.last()
+        # A gateway may add the end marker to a reply that broke off behind it. Then the reason is unusually missing.
+        if reader.ended_without_reason and self._states_stops:
+            self._states_stops, last.finish_reason = False, None
+        elif last.finish_reason == "stop" and not reader.ended_without_reason:
+            self._states_stops = True
+        yield last
 
     async def _async_client(self) -> Any:
         if self.client is not self._twinned_client:  # it has no twin, or the user has replaced it
             return None
         return await self._async_clients.get(self.create_async_client)
+
+
+def _function(tool: Tool) -> dict[str, Any]:
+    schema = get_tool_json_schema(tool)
+    schema["function"]["parameters"] = with_explicit_types(tool.parameters)
+    return schema
+
+
+def _watched(chunks: Any) -> StreamBody:
+    body = StreamBody()
+    body.watch(getattr(chunks, "response", None))
+    return body

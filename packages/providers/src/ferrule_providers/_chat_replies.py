@@ -1,5 +1,6 @@
 """Reads replies in the chat-completions format, with the fields that providers have added to it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass
 from types import SimpleNamespace
@@ -9,29 +10,28 @@ from ferrule.errors import TransientModelError
 from ferrule.messages import (
     ChatMessage,
     ChatMessageStreamDelta,
-    ChatMessageToolCallFunction,
-    ChatMessageToolCallStreamDelta,
     agglomerate_stream_deltas,
 )
 from ferrule.usage import TokenUsage
+from ferrule_providers._chat_usage import cache_writes, read_usage
+from ferrule_providers._fragments import CallFragments, TextFragments
+from ferrule_providers._stream_body import DONE
 
 Pricer: TypeAlias = Callable[[Any], float | None]
 
 _REASONING_TEXT = ("reasoning_content", "reasoning")
-_REASONING_BLOCKS = ("reasoning_details", "thinking_blocks")
-REASONING_FIELDS = _REASONING_TEXT + _REASONING_BLOCKS
+REASONING_FIELDS = (*_REASONING_TEXT, "reasoning_details", "thinking_blocks", "reasoning_items")
 """Fields of a message that go back to the provider with its calls, under the name that they came with."""
 CALL_EXTRAS = "call_extras"
 """The key, in `provider_data`, of the signatures that came with each call, by its position."""
 
 _FINISH_REASONS = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "content_filter": "refusal",
-    "refusal": "refusal",
-    "tool_calls": "tool_calls",
+    "length": re.compile("length|max_tokens|context_window"),
+    "refusal": re.compile("content_filter|refusal|safety|sensitive|recitation|prohibited|blocklist|guardrail|spii"),
+    "tool_calls": re.compile("tool_(calls?|use)|function_call"),
 }
+_MALFORMED = re.compile("malformed_|unexpected_tool_call")
+_FAILED = re.compile("error|abort|cancel|timeout|insufficient_system_resource")
 
 
 @dataclass
@@ -41,87 +41,135 @@ class ErrorInReply(Exception):
     body: Any
 
 
-def read_chat_completion(completion: Any, cost_of: Pricer | None = None) -> ChatMessage:
-    """Read a whole reply: a mapping, or an SDK's object."""
+def read_chat_completion(
+    completion: Any, cost_of: Pricer | None = None, price: Callable[..., float | None] | None = None
+) -> ChatMessage:
+    """Read a whole reply: a mapping, or an SDK's object. The other arguments are those of `ChatStreamReader`."""
     data = _plain(completion)
-    choices = data.get("choices") or [{}]
-    if not data.get("error") and not choices[0].get("message"):
+    _raise_errors(data)
+    if not _first_choice(data).get("message"):
         raise TransientModelError("The server's reply holds no message: check that the address is that of its API.")
-    message = choices[0].get("message") or {}
-    calls = [{**call, "index": index} for index, call in enumerate(message.get("tool_calls") or ())]
-    reader = ChatStreamReader(cost_of and (lambda _: cost_of(completion)))
-    delta = reader.read({**data, "choices": [{**choices[0], "delta": {**message, "tool_calls": calls}}]})
-    reply = agglomerate_stream_deltas([delta, reader.last()])
+    reader = ChatStreamReader(cost_of and (lambda _: cost_of(completion)), price)
+    reply = agglomerate_stream_deltas([reader.read(data), reader.last()])
     reply.raw = completion
     return reply
 
 
 class ChatStreamReader:
-    """Give `read` each chunk of one stream, then call `last`."""
+    """Give `read` each chunk of one stream, then call `last`.
 
-    def __init__(self, cost_of: Pricer | None = None) -> None:
-        self._cost_of = cost_of
+    `cost_of` prices the SDK's chunk with the usage. `price` has the last word, and is called as `ApiModel.price` is.
+    """
+
+    def __init__(self, cost_of: Pricer | None = None, price: Callable[..., float | None] | None = None) -> None:
+        self._cost_of, self._price = cost_of, price
         self._usage: TokenUsage | None = None
+        self._price_details: dict[str, Any] = {}
         self._finish_reason: str | None = None
-        self._refused = False
+        self._refused = self._has_text = self._done = False
         self._reasoning: dict[str, list[Any]] = {}
-        self._calls = 0
-        self._call_extras: dict[str, Any] = {}
+        self._text, self._calls = TextFragments(), CallFragments()
 
     def read(self, chunk: Any) -> ChatMessageStreamDelta:
+        self._done |= chunk is DONE
         data = _plain(chunk)
-        choice: Mapping[str, Any] = next(
-            (choice for choice in data.get("choices") or () if not choice.get("index")), {}
-        )
-        if data.get("error") or choice.get("finish_reason") == "error":
-            raise ErrorInReply(data.get("error") or choice.get("error") or "the reply ended in an error")
-        # Some servers repeat a running total in every chunk, so only the last count is passed on.
-        if usage := _read_usage(data.get("usage") or {}):
-            self._usage = usage
-            if usage.cost is None and self._cost_of:
-                usage.cost = self._cost_of(chunk)
-        if reason := choice.get("finish_reason"):
-            self._finish_reason = _FINISH_REASONS.get(reason, "stop")
-        delta = choice.get("delta") or {}
+        _raise_errors(data)
+        choice = _first_choice(data)
+        self._read_usage(chunk, data, choice)
+        delta = choice.get("delta") or self._whole_message(choice)
         self._refused |= bool(delta.get("refusal"))
         text, thought = _read_content(delta.get("content"))
-        return ChatMessageStreamDelta(
-            text or delta.get("refusal"),
-            [self._read_call(call) for call in delta.get("tool_calls") or ()] or None,
-            reasoning=self._read_reasoning(delta) or thought or None,
-        )
+        text = text or delta.get("refusal") or ""
+        self._has_text |= bool(text.strip())
+        calls = list(filter(None, map(self._calls.feed, delta.get("tool_calls") or ())))
+        reason = _finish_reason(choice)
+        # Some servers give a reason in every chunk. One that is followed by more of the reply was not the end.
+        if (reason or text.strip() or calls) and self._finish_reason not in ("length", "refusal"):
+            self._finish_reason = reason
+        reasoning = self._read_reasoning(delta) or thought
+        return ChatMessageStreamDelta(self._text.feed(text) or None, calls or None, reasoning=reasoning or None)
 
     def last(self) -> ChatMessageStreamDelta:
         """Usage, the finish reason (None if the stream broke off) and what the provider will need back."""
-        kept: dict[str, Any] = {
-            name: "".join(pieces) if name in _REASONING_TEXT else _joined_blocks(pieces)
-            for name, pieces in self._reasoning.items()
-        }
-        if self._call_extras:
-            kept[CALL_EXTRAS] = self._call_extras
+        reason = self._finish_reason or ("stop" if self.ended_without_reason else None)
+        if reason == "tool_calls" and not (self._calls or self._has_text):
+            raise ErrorInReply({"code": "tool_use_failed", "message": "it announced a call and sent none"})
+        kept: dict[str, Any] = {name: _joined_reasoning(name, pieces) for name, pieces in self._reasoning.items()}
+        if extras := self._calls.extras:
+            kept[CALL_EXTRAS] = extras
+        if self._usage and self._price:
+            self._usage.cost = self._price(self._usage, **self._price_details)
         return ChatMessageStreamDelta(
-            token_usage=self._usage,
-            finish_reason="refusal" if self._refused and self._finish_reason else self._finish_reason,
-            provider_data=kept if kept and self._calls else None,
+            self._text.flush() or None,
+            self._calls.flush() or None,
+            self._usage,
+            finish_reason="refusal" if self._refused and reason else reason,
+            provider_data=kept or None,
         )
 
+    @property
+    def ended_without_reason(self) -> bool:
+        """Whether only the end marker says that the reply is whole, and nothing in the reply says otherwise."""
+        return self._done and not self._finish_reason and (self._calls.are_whole if self._calls else self._has_text)
+
+    def _whole_message(self, choice: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A `message` in place of a delta. After deltas, it only repeats them."""
+        message = {} if self._has_text or self._calls else choice.get("message") or {}
+        calls = [{**call, "index": index} for index, call in enumerate(message.get("tool_calls") or ())]
+        return {**message, "tool_calls": calls}
+
+    def _read_usage(self, chunk: Any, data: Mapping[str, Any], choice: Mapping[str, Any]) -> None:
+        self._price_details |= {name: data[name] for name in ("model", "service_tier") if data.get(name)}
+        counts = data.get("usage") or choice.get("usage") or (data.get("x_groq") or {}).get("usage") or {}
+        # Some servers repeat a running total in every chunk, so only the last count is passed on. Some send zeros.
+        usage = read_usage(counts)
+        if usage and (usage.total_tokens or not self._usage):
+            self._usage = usage
+            self._price_details["cache_write_tokens"] = cache_writes(counts)
+            if usage.cost is None and self._cost_of:
+                usage.cost = self._cost_of(chunk)
+
     def _read_reasoning(self, delta: Mapping[str, Any]) -> str | None:
-        for name in _REASONING_BLOCKS:
-            if blocks := delta.get(name):
+        for name in REASONING_FIELDS:
+            if isinstance(blocks := delta.get(name), list) and blocks:
                 self._reasoning.setdefault(name, []).extend(blocks)
+        if delta.get("reasoning_content") == "":  # DeepSeek wants the field back even so
+            self._reasoning.setdefault("reasoning_content", [])
         for name in _REASONING_TEXT:
             if isinstance(text := delta.get(name), str) and text:
                 self._reasoning.setdefault(name, []).append(text)
                 return text
         return None
 
-    def _read_call(self, call: Mapping[str, Any]) -> ChatMessageToolCallStreamDelta:
-        function = call.get("function") or {}
-        self._calls += bool(function.get("name"))
-        if extra := call.get("extra_content"):
-            self._call_extras[str(self._calls - 1)] = {"extra_content": extra}
-        piece = ChatMessageToolCallFunction(function.get("arguments") or "", function.get("name") or "")
-        return ChatMessageToolCallStreamDelta(call.get("index"), call.get("id"), call.get("type"), piece)
+
+def _first_choice(data: Mapping[str, Any]) -> Mapping[str, Any]:
+    return next((choice for choice in data.get("choices") or () if choice and not choice.get("index")), {})
+
+
+def _stated_reasons(choice: Mapping[str, Any]) -> str:
+    """Gateways that turn a provider's reason into "stop" keep the original beside it."""
+    native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
+    reasons = (str(reason).lower() for reason in (choice.get("finish_reason"), native) if reason)
+    return " ".join(reason for reason in reasons if reason not in ("null", "none"))
+
+
+def _finish_reason(choice: Mapping[str, Any]) -> str | None:
+    stated = _stated_reasons(choice)
+    return next((name for name, known in _FINISH_REASONS.items() if known.search(stated)), "stop") if stated else None
+
+
+def _raise_errors(data: Mapping[str, Any]) -> None:
+    choice = _first_choice(data)
+    reasons = _stated_reasons(choice)
+    if _MALFORMED.search(reasons):
+        raise ErrorInReply({"code": "tool_use_failed", "message": f"the reply ended with {reasons.split()[-1]}"})
+    if error := data.get("error") or choice.get("error"):
+        raise ErrorInReply(error)
+    if _FAILED.search(reasons):
+        raise ErrorInReply(f"the reply ended with {reasons.split()[-1]}")
+    says_error = "error" in (data.get("object"), data.get("type"))
+    if says_error or (not choice and isinstance(data.get("message") or data.get("detail"), str)):
+        raise ErrorInReply(data)
 
 
 def _plain(reply: Any) -> Mapping[str, Any]:
@@ -146,17 +194,10 @@ def _read_content(content: Any) -> tuple[str, str]:
     return "".join(part.get("text") or "" for part in content), "".join(thoughts)
 
 
-def _read_usage(usage: Mapping[str, Any]) -> TokenUsage | None:
-    if usage.get("prompt_tokens") is None:
-        return None
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
-    cost = usage.get("cost")
-    return TokenUsage(
-        usage["prompt_tokens"],
-        usage.get("completion_tokens") or 0,
-        cached_tokens=cached or 0,
-        cost=cost if isinstance(cost, int | float) else None,
-    )
+def _joined_reasoning(name: str, pieces: list[Any]) -> Any:
+    if name == "reasoning_items":  # each comes whole, and perhaps again at the end
+        return list({item.get("id") or position: item for position, item in enumerate(pieces)}.values())
+    return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else _joined_blocks(pieces)
 
 
 def _joined_blocks(fragments: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -5,12 +5,14 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from ferrule_providers._chat_replies import CALL_EXTRAS, REASONING_FIELDS
-from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._turns import Turn, encodable
 
 
-def chat_messages(turns: Iterable[Turn]) -> list[dict[str, Any]]:
-    """Turns as chat-completions messages. Content that is only text is one string, which every server takes."""
+def chat_messages(turns: Iterable[Turn], *, all_reasoning: bool = False) -> list[dict[str, Any]]:
+    """Turns as chat-completions messages. Content that is only text is one string, which every server takes.
+
+    Reasoning goes back with calls. With `all_reasoning`, for a request that offers tools, it goes with any reply.
+    """
     messages: list[dict[str, Any]] = []
     for turn in _with_images_after_results(turns):
         message: dict[str, Any] = {"role": turn.role, "content": _content(turn.parts)}
@@ -18,6 +20,7 @@ def chat_messages(turns: Iterable[Turn]) -> list[dict[str, Any]]:
             message["tool_call_id"] = turn.tool_call_id
         if turn.tool_calls:
             message["tool_calls"] = _calls(turn)
+        if turn.tool_calls or all_reasoning:
             message |= {name: turn.provider_data[name] for name in REASONING_FIELDS if name in turn.provider_data}
         messages.append(message)
     return messages
@@ -65,30 +68,3 @@ def with_extra_body(payload: dict[str, Any], known: Container[str]) -> dict[str,
     if others:
         kept["extra_body"] = others | (kept.get("extra_body") or {})
     return kept
-
-
-def _with_newer_token_limit(payload: dict[str, Any]) -> dict[str, Any]:
-    return {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in payload.items()}
-
-
-def _without_reasoning(payload: dict[str, Any]) -> dict[str, Any]:
-    messages = [
-        {name: value for name, value in message.items() if name not in REASONING_FIELDS}
-        for message in payload["messages"]
-    ]
-    return {**payload, "messages": messages}
-
-
-_TUNING = (
-    "temperature top_p top_k min_p seed presence_penalty frequency_penalty logit_bias logprobs parallel_tool_calls "
-    "reasoning_effort"
-)
-CHAT_FALLBACKS = (
-    Fallback.drop("stop", mention="stop([_ ]?sequences?)?"),
-    Fallback.drop("stream_options", mention="stream_options|include_usage"),
-    Fallback.drop("tool_choice", mention="tool[_ ]?choice"),
-    Fallback("max_tokens", "max_completion_tokens", _with_newer_token_limit),
-    *(Fallback.drop(name, chosen=True) for name in _TUNING.split()),
-    Fallback.drop("response_format", mention="response_format|json_schema", chosen=True),
-    Fallback("earlier reasoning", "|".join(REASONING_FIELDS), _without_reasoning, chosen=True),
-)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ferrule.errors import ConfigurationError, ContextOverflowError, ModelAccessError, TransientModelError
-from ferrule.messages import ChatMessage, ChatMessageStreamDelta
+from ferrule.errors import ConfigurationError, ContextOverflowError, ModelAccessError, ModelRefusal, TransientModelError
+from ferrule.messages import ChatMessage, ChatMessageStreamDelta, MessageRole
 from ferrule.usage import TokenUsage
-from ferrule_providers._failures import Failure
+from ferrule_providers._failures import Failure, MalformedCall
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._reply_text import ReplyFilter
 from ferrule_providers._turns import has_observed_images, without_observed_images
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from ferrule_providers._adapter import Adapter, Prompt
 
 logger = logging.getLogger("ferrule.providers")
+
+_CORRECTION = (
+    "Your reply was discarded, as a tool call in it could not be read ({}). Reply again, in the required form."
+)
 
 
 class Exchange:
@@ -30,6 +34,7 @@ class Exchange:
         self._on_trial: list[Fallback] = []
         self._image_refusal: Failure | None = None
         self.payload = self._build(with_images=model.sees_images)
+        self._corrected = False
         self._failures = 0
         self._backoff = 0.0
         self._passed_on = False
@@ -62,8 +67,8 @@ class Exchange:
         """Prepare another attempt, or raise. A stream cannot start again once the caller has seen part of it."""
         self._filter = ReplyFilter(self._stop_sequences)
         explained = self._model._explain(error, self._prompt.options)
-        final = isinstance(explained, ModelAccessError | ContextOverflowError | ConfigurationError)
-        if not (final or self._passed_on) and self._fall_back(self._model.read_failure(error)):
+        final = isinstance(explained, ModelAccessError | ContextOverflowError | ModelRefusal | ConfigurationError)
+        if not (final or self._passed_on) and self._change_request(error, explained):
             self._backoff = 0.0
             return
         self._failures += 1
@@ -74,7 +79,9 @@ class Exchange:
         return replace(usage, cost=self._model.price(usage)) if usage and usage.cost is None else usage
 
     def _tool_choice(self) -> str | None:
-        return "auto" if self._model.calls_are_optional(self.payload) else None
+        """Text that announces a call, which the server then lost, is not an answer."""
+        lost_call = self._filter.finish_reason == "tool_calls" and not self._filter.has_calls
+        return "auto" if self._model.calls_are_optional(self.payload) and not lost_call else None
 
     def _build(self, with_images: bool) -> dict[str, Any]:
         prompt = self._prompt
@@ -85,8 +92,21 @@ class Exchange:
             payload = fallback.change(payload)
         return payload
 
-    def _fall_back(self, failure: Failure) -> bool:
+    def _change_request(self, error: Exception, explained: Exception) -> bool:
         """Change the payload, if some change may cure this failure."""
+        failure = self._model.read_failure(error)
+        if isinstance(explained, MalformedCall):
+            if self._corrected:
+                return False
+            # The same request would often bring the same mistake.
+            note = ChatMessage(MessageRole.USER, _CORRECTION.format(explained.said))
+            self._corrected, self._prompt = True, replace(self._prompt, messages=[*self._prompt.messages, note])
+        elif not self._model.recover(failure, self.payload):
+            return self._fall_back(failure)
+        self.payload = self._build(with_images=self._model.sees_images and not self._image_refusal)
+        return True
+
+    def _fall_back(self, failure: Failure) -> bool:
         untried = (fallback for fallback in self._model.fallbacks if fallback not in self._on_trial)
         if fallback := next((each for each in untried if each.answers(failure, self.payload)), None):
             self._on_trial.append(fallback)

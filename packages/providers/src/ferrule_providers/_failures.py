@@ -12,13 +12,16 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-from ferrule.errors import ContextOverflowError, ModelAccessError, ModelError, TransientModelError
+from ferrule.errors import ContextOverflowError, ModelAccessError, ModelError, ModelRefusal, TransientModelError
+from ferrule.messages import parse_json_if_needed
 from ferrule.utils import printable
+from ferrule_providers import _wordings as wordings
 
 Network = Literal["untrusted", "silent", "unreachable", "timeout", "broken"]
 
 _LONGEST_READ = 4000
 _LONGEST_QUOTE = 400
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 # SDKs wrap the errors of several HTTP libraries, none of which this package imports, so they are known by name.
 _NETWORK_ERRORS: dict[Network, re.Pattern[str]] = {
@@ -28,32 +31,6 @@ _NETWORK_ERRORS: dict[Network, re.Pattern[str]] = {
     "timeout": re.compile("Timeout"),
     "broken": re.compile("Connection(Error|Closed)|^(Remote)?ProtocolError|(Read|Write|Payload|JSONDecode)Error"),
 }
-_OVERFLOW = re.compile(
-    r"context[_ ]?(length|window|size|limit)|(prompt|input|request)( is)? too long|too many (input )?tokens(?!, please)"
-    r"|input token count.{0,40}exceeds|maximum (prompt|model) length|`inputs` tokens|request_too_large",
-    re.IGNORECASE,
-)
-_LIMIT = re.compile(
-    r"(?:maximum (?:context|prompt|model) length (?:is|of)|context (?:length|window|size) (?:is |of )?(?:only )?\(?"
-    r"|n_ctx\W+|tokens allowed \(|limit of|must be <=|tokens >|\d \+ \d+ >)\s*(\d[\d,]*)|(\d[\d,]*) maximum context",
-    re.IGNORECASE,
-)
-_QUOTA = re.compile(
-    r"insufficient[_ ](quota|credits|balance|funds)|credit balance|billing_hard_limit|budget has been exceeded"
-    r"|exceeded your (current quota|monthly)|ServiceQuotaExceeded",
-    re.IGNORECASE,
-)
-_BAD_KEY = re.compile(
-    r"api[_ ]key[_ ](not valid|invalid|expired)|(invalid|incorrect)[_ ](x-)?api[_ -]key", re.IGNORECASE
-)
-_NO_VISION = re.compile(
-    r"(not|n't) (support|accept) (the )?(images?|vision|multi-?modal)\b(?! (format|size|type))"
-    r"|not an? (multi-?modal|vision)|(images?( inputs?)?|image_url|vision|multi-?modal) (is|are) not (support|enabled)"
-    r"|image_url is only supported|that support image input|unknown variant .image_url|text-only"
-    r"|missing data required for image input|\.content must be a string(?! or|,)",
-    re.IGNORECASE,
-)
-_TRY_AGAIN = re.compile(r"(?:try again|retry) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s)", re.IGNORECASE)
 
 
 @dataclass
@@ -123,7 +100,7 @@ class Failure:
     @property
     def lacks_vision(self) -> bool:
         """Whether the provider says that the model takes no images at all."""
-        return _NO_VISION.search(self.text) is not None
+        return wordings.NO_VISION.search(self.text) is not None
 
     @property
     def retry_after(self) -> float | None:
@@ -135,34 +112,44 @@ class Failure:
                     return max(seconds, 0.0)
         with suppress(KeyError, ValueError):
             return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0.0)
-        asked = _TRY_AGAIN.search(self.text)
-        return float(asked[1]) / (1000 if asked[2].lower() == "ms" else 1) if asked else None
+        asked = wordings.TRY_AGAIN.search(self.text)
+        parts = wordings.DURATION.findall(asked[1]) if asked else ()
+        return sum(float(number) * _SECONDS[unit.lower()] for number, unit in parts) if asked else None
 
     def explain(self, server: str, model_id: str | None, key_advice: str, ever_answered: bool) -> ModelError:
         """The error to raise. `server` starts its sentence."""
         said = _quote(self.message)
         if self.network:
             return self._explain_network(server, said, ever_answered)
+        if wordings.MALFORMED_CALL.search(self.text):  # first, as the error may quote anything that the model wrote
+            return malformed_call(model_id, self.message)
         if self.lacks_vision:
             return ModelError(f"{model_id} cannot see images ({said}): leave them out, or use a model with vision.")
         if self.status is None:
             return ModelError(f"The request to {model_id} failed ({said}).")
         said = f"HTTP {self.status}: {said}" if said else f"HTTP {self.status}"
+        if self.status in (400, 403, 422, 451) and wordings.FILTERED.search(self.text):
+            return ModelRefusal(f"The provider's filter refused the request ({said}): reword the task.")
+        if too_large := wordings.OVER_RATE_LIMIT.search(self.text):
+            return ContextOverflowError(
+                f"The request is over this account's limit for {model_id} ({said}): shorten it or raise the limit.",
+                limit=int(too_large[1]) if too_large[1] else None,
+            )
         wait = self.retry_after
         # Some providers use the words of a spent quota for a limit per minute, but then they name a time.
-        if self.status == 402 or (_QUOTA.search(self.text) and (wait is None or "insufficient" in self.text)):
+        if self.status == 402 or (wordings.QUOTA.search(self.text) and (wait is None or "insufficient" in self.text)):
             return ModelAccessError(f"{server} says that the quota is spent ({said}): add credit or use another key.")
-        if self.status in (401, 403) or _BAD_KEY.search(self.text):
+        if self.status in (401, 403) or wordings.BAD_KEY.search(self.text):
             return ModelAccessError(f"{server} rejected the credentials ({said}): {key_advice}.")
-        if self.status == 429:
+        if self.status == 429 or (self.status >= 500 and wordings.RATE_LIMIT.search(self.text)):
             pause = f"wait {math.ceil(wait):,} s" if wait else "wait"
             return TransientModelError(
                 f"{server} is limiting requests ({said}): {pause}, or set requests_per_minute.",
                 retry_after=wait,
                 rate_limited=True,
             )
-        if self.status == 413 or _OVERFLOW.search(self.text):
-            limit = _LIMIT.search(self.text)
+        if self.status == 413 or wordings.OVERFLOW.search(self.text):
+            limit = wordings.LIMIT.search(self.text)
             return ContextOverflowError(
                 f"The request is too long for {model_id} ({said}): shorten it or use a model with a longer context.",
                 limit=int((limit[1] or limit[2]).replace(",", "")) if limit else None,
@@ -185,19 +172,29 @@ class Failure:
         return kind(f"{server} cannot be reached: check the address, the network and that the server is running.")
 
 
+class MalformedCall(TransientModelError):
+    """The provider could not read the model's call. Nothing has run, so the model may try again at once."""
+
+    said = ""
+
+
 def malformed_call(model_id: str | None, said: str) -> TransientModelError:
-    """The error for a call that the provider could not read. Nothing has run, so the model may try again at once."""
-    return TransientModelError(
+    """The error to raise for a call that the provider could not read. The model is told, and gets another try."""
+    error = MalformedCall(
         f"{model_id} wrote a tool call that its provider could not read ({_quote(said)}): try again, or use a model "
         "that is better at calling tools.",
         retry_after=0.0,
     )
+    error.said = _quote(said)
+    return error
 
 
 def _message_in(body: Any) -> str:
     if isinstance(body, list) and body:
         return _message_in(body[0])
     if isinstance(body, Mapping):
+        if isinstance(passed_on := body.get("metadata"), Mapping) and passed_on.get("raw"):  # by OpenRouter
+            return _message_in(parse_json_if_needed(passed_on["raw"]))
         for name in ("error", "message", "Message", "detail"):
             if body.get(name):
                 return _message_in(body[name])
@@ -207,7 +204,7 @@ def _message_in(body: Any) -> str:
 def _quote(message: str) -> str:
     """A provider's text as part of one line. Of an HTML page, only the title is worth showing."""
     message = message[:_LONGEST_READ]
-    if message.lstrip().startswith("<"):
+    if re.match(r"\s*<[!?a-zA-Z]", message):
         title = re.search(r"<title>([^<]*)", message, re.IGNORECASE)
         message = title[1] if title else "a web page"
     line = printable(" ".join(message.split())).rstrip(".")

@@ -14,6 +14,8 @@ _UNSUPPORTED = re.compile(
     r"|unexpected|unavailable|extra(neous|_forbidden)|deprecated|incompatible|cannot both|only be set|no endpoints",
     re.IGNORECASE,
 )
+# Servers that render a chat template report its complaints as failures of their own.
+_TEMPLATE = re.compile(r"jinja|template|must alternate|must be at the beginning|schema conversion", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Fallback:
         """Whether this failure of this request is one to fall back from."""
         unsupported = _UNSUPPORTED.search(failure.text) is not None
         refused = failure.status in (400, 422) or (unsupported and failure.status in (None, 404, 500, 501))
+        refused |= failure.status == 500 and _TEMPLATE.search(failure.text) is not None
         named = re.search(rf"(?<![a-z_])(?:{self.mention})(?![a-z_])", failure.text, re.IGNORECASE) is not None
         return refused and named and (unsupported or not self.chosen) and self.change(payload) != payload
 

@@ -83,18 +83,19 @@ class ReplyFilter:
 
     Attributes:
         finish_reason: The provider's, once it has sent one.
+        has_calls: Whether the reply has native calls.
     """
 
     def __init__(self, stop_sequences: Iterable[str] | None) -> None:
         self._splitter = ThinkingSplitter()
         self._cutter = StopCutter(stop_sequences)
-        self._has_calls = self._has_text = self._has_reasoning = False
+        self.has_calls = self._has_text = self._has_reasoning = False
         self.finish_reason: str | None = None
 
     def feed(self, delta: ChatMessageStreamDelta) -> ChatMessageStreamDelta | None:
         """The piece to pass on, if anything is left of it. The finish reason is kept for the last one."""
         self.finish_reason = delta.finish_reason or self.finish_reason
-        self._has_calls |= bool(delta.tool_calls)
+        self.has_calls |= bool(delta.tool_calls)
         thought, text = self._splitter.feed(delta.content or "")
         reasoning = (delta.reasoning or "") + thought
         self._has_text |= bool(text.strip())
@@ -108,14 +109,14 @@ class ReplyFilter:
         thought, text = self._splitter.flush()
         text = self._cutter.feed(text) + self._cutter.flush()
         reason = self.finish_reason or "stop"
-        if self._has_calls and reason == "stop":
+        if self.has_calls and reason == "stop":
             reason = "tool_calls"
-        elif self._cutter.stopped and not self._has_calls and reason == "length":
+        elif self._cutter.stopped and not self.has_calls and reason == "length":
             reason = "stop"  # the limit cut off only what came after the stop sequence
         return ChatMessageStreamDelta(text or None, reasoning=thought or None, finish_reason=reason)
 
     def whole(self, message: ChatMessage) -> ChatMessage:
-        self._has_calls = bool(message.tool_calls)
+        self.has_calls = bool(message.tool_calls)
         fed = ChatMessageStreamDelta(message.text, reasoning=message.reasoning, finish_reason=message.finish_reason)
         first, last = self.feed(fed) or ChatMessageStreamDelta(), self.last()
         return replace(
@@ -127,4 +128,4 @@ class ReplyFilter:
 
     @property
     def stopped_while_thinking(self) -> bool:
-        return self._has_reasoning and not (self._has_text or self._has_calls) and self.finish_reason == "stop"
+        return self._has_reasoning and not (self._has_text or self.has_calls) and self.finish_reason == "stop"
