@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from ferrule_providers._chat import ChatCompletionsModel
     from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
     from ferrule_providers._chat_requests import chat_messages, with_extra_body
+    from ferrule_providers._derived import Derived
     from ferrule_providers._failures import Failure, malformed_call
     from ferrule_providers._fallbacks import Fallback
     from ferrule_providers._prices import provider_at
     from ferrule_providers._reply_text import StopCutter, ThinkingSplitter
+    from ferrule_providers._sdk_adapter import SdkAdapter
     from ferrule_providers._secrets import checked_url, find_key, has_host
     from ferrule_providers._stream_body import StreamBody
     from ferrule_providers._turns import Turn, as_turns, encodable
@@ -23,9 +25,11 @@ __all__ = [
     "ApiModel",
     "ChatCompletionsModel",
     "ChatStreamReader",
+    "Derived",
     "Failure",
     "Fallback",
     "Prompt",
+    "SdkAdapter",
     "StopCutter",
     "StreamBody",
     "ThinkingSplitter",
@@ -65,5 +69,7 @@ __getattr__ = lazy_exports(
         "encodable": "._turns",
         "StreamBody": "._stream_body",
         "provider_at": "._prices",
+        "Derived": "._derived",
+        "SdkAdapter": "._sdk_adapter",
     },
 )

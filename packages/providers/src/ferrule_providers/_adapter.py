@@ -26,6 +26,7 @@ Messages: TypeAlias = Sequence[ChatMessage | Mapping[str, Any]]
 _REQUEST_METHODS = frozenset(
     {"generate", "generate_stream", "agenerate", "agenerate_stream", "complete", "acomplete", "stream", "astream"}
     | {"build_request", "turns", "default_parameters", "post", "_prepare_completion_kwargs", "parse_tool_calls"}
+    | {"merge_parameters", "cost_of"}
 )
 
 
@@ -76,7 +77,7 @@ class Adapter(ApiModel):
         return any(_REQUEST_METHODS & scope.keys() for scope in takewhile(lambda s: "at_vendor" not in s, scopes))
 
     @Derived
-    def action_format(self) -> str:  # type: ignore[override]
+    def action_format(self) -> str:
         calls_as_text = self.flatten_messages_as_text or MessageRole.TOOL_RESPONSE in self.custom_role_conversions
         # The constructor's keywords would outrank those that native code needs.
         overruled = self.kwargs.keys() & {"tools", "tool_choice", "response_format"}

@@ -56,7 +56,7 @@ class ApiModel(Model):
         self.prices = _prices.checked_prices(prices)
         self.retry = retry
         if not retry:
-            self.retry_policy = replace(self.retry_policy, attempts=1)
+            self.retry_policy = replace(self.retry_policy, attempts=1, rate_limit_attempts=None)
         self.rate_limiter = RateLimiter(requests_per_minute)
         self.ever_answered = False
         self.client = self.create_client() if client is None else client
@@ -97,7 +97,7 @@ class ApiModel(Model):
         return _prices.cost(usage, prices, cache_write_tokens, cache_write_1h_tokens, service_tier) if prices else None
 
     @Derived
-    def reports_cost(self) -> bool | None:  # type: ignore[override]
+    def reports_cost(self) -> bool | None:
         return self.price(TokenUsage(0, 0)) is not None
 
     def retryer(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

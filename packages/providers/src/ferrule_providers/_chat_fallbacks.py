@@ -17,7 +17,8 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 
 _ORDER = (
     r"(invalid_request_)?message[_ ]order|after role|expected last role|alternat\w+|assistant (message )?prefill"
-    r"|(system|first|last|final) (message|role|turn)s?\b.{0,30}(must|should|only)|(start|begin|end) with (an? |the )?.?user"
+    r"|(system|first|last|final) (message|role|turn)s?\b.{0,30}(must|should|only)"
+    r"|(start|begin|end) with (an? |the )?.?user"
     r"|(user|assistant|tool|system).{0,30}(cannot|can't|must|may) (not |only )?(directly |immediately )?(follow|come)"
     r"|(successive|consecutive) \w+|comes immediately after|only (one|a single) system|role sequence"
 )
@@ -28,7 +29,8 @@ _NEEDS_REASONING = (
 )
 _SCHEMA = (
     r"function_?declarations?|invalid (json )?schema|(tool|function|parameters?|input)[_ ]schemas?"
-    r"|tools\W+\d+\W+(function\W+)?parameters|function\.parameters|json schema conversion|(any|one|all)_?Of|additionalProperties"
+    r"|tools\W+\d+\W+(function\W+)?parameters|function\.parameters"
+    r"|json schema conversion|(any|one|all)_?Of|additionalProperties"
 )
 
 

@@ -5,21 +5,24 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ferrule.errors import ConfigurationError, ContextOverflowError, ModelAccessError, ModelRefusal, TransientModelError
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, MessageRole
-from ferrule.usage import TokenUsage
 from ferrule_providers._failures import Failure, MalformedCall
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._reply_text import ReplyFilter
+from ferrule_providers._thinking import REFUSED_THINKING, with_binding, without_stale_thinking, without_thinking
 from ferrule_providers._turns import has_observed_images, without_observed_images
 
 if TYPE_CHECKING:
     from ferrule_providers._adapter import Adapter, Prompt
 
+Reply = TypeVar("Reply", ChatMessage, ChatMessageStreamDelta)
+
 logger = logging.getLogger("ferrule.providers")
 
+_WITHOUT_THINKING = Fallback("earlier thinking", REFUSED_THINKING, without_thinking, lasting=False)
 _CORRECTION = (
     "Your reply was discarded, as a tool call in it could not be read ({}). Reply again, in the required form."
 )
@@ -33,7 +36,7 @@ class Exchange:
         self._stop_sequences = prompt.stop_sequences
         self._on_trial: list[Fallback] = []
         self._image_refusal: Failure | None = None
-        self.payload = self._build(with_images=model.sees_images)
+        self.payload = self._build()
         self._corrected = False
         self._failures = 0
         self._backoff = 0.0
@@ -50,12 +53,12 @@ class Exchange:
     def whole(self, message: ChatMessage) -> ChatMessage:
         message = self._filter.whole(message)
         self._learn()
-        return replace(message, token_usage=self._priced(message.token_usage), tool_choice=self._tool_choice())
+        return replace(self._completed(message), tool_choice=self._tool_choice())
 
     def piece(self, delta: ChatMessageStreamDelta) -> ChatMessageStreamDelta | None:
         kept = self._filter.feed(delta)
         self._passed_on |= kept is not None
-        return replace(kept, token_usage=self._priced(kept.token_usage)) if kept and kept.token_usage else kept
+        return self._completed(kept) if kept and (kept.token_usage or kept.provider_data) else kept
 
     def last_piece(self) -> ChatMessageStreamDelta:
         if self._filter.finish_reason is None:
@@ -75,22 +78,25 @@ class Exchange:
         self._backoff = self._model._wait_or_raise(explained, self._failures, may_retry=not self._passed_on)
         logger.info("%s Trying again in %.1f s.", explained, self._backoff)
 
-    def _priced(self, usage: TokenUsage | None) -> TokenUsage | None:
-        return replace(usage, cost=self._model.price(usage)) if usage and usage.cost is None else usage
+    def _completed(self, reply: Reply) -> Reply:
+        """With its price, and with its thinking bound to the request that it answers."""
+        if (usage := reply.token_usage) and usage.cost is None:
+            usage = replace(usage, cost=self._model.price(usage))
+        return replace(reply, token_usage=usage, provider_data=with_binding(reply.provider_data, self.payload))
 
     def _tool_choice(self) -> str | None:
         """Text that announces a call, which the server then lost, is not an answer."""
         lost_call = self._filter.finish_reason == "tool_calls" and not self._filter.has_calls
         return "auto" if self._model.calls_are_optional(self.payload) and not lost_call else None
 
-    def _build(self, with_images: bool) -> dict[str, Any]:
+    def _build(self) -> dict[str, Any]:
         prompt = self._prompt
-        if not with_images:
+        if self._image_refusal or not self._model.sees_images:
             prompt = replace(prompt, messages=without_observed_images(prompt.messages))
         payload = self._model.build_request(prompt)
         for fallback in (*self._model.learned_fallbacks, *self._on_trial):
             payload = fallback.change(payload)
-        return payload
+        return without_stale_thinking(payload, prompt.messages)
 
     def _change_request(self, error: Exception, explained: Exception) -> bool:
         """Change the payload, if some change may cure this failure."""
@@ -101,16 +107,17 @@ class Exchange:
             # The same request would often bring the same mistake.
             note = ChatMessage(MessageRole.USER, _CORRECTION.format(explained.said))
             self._corrected, self._prompt = True, replace(self._prompt, messages=[*self._prompt.messages, note])
-        elif not self._model.recover(failure, self.payload):
-            return self._fall_back(failure)
-        self.payload = self._build(with_images=self._model.sees_images and not self._image_refusal)
+        elif not (self._model.recover(failure, self.payload) or self._fall_back(failure)):
+            return False
+        self.payload = self._build()
         return True
 
     def _fall_back(self, failure: Failure) -> bool:
-        untried = (fallback for fallback in self._model.fallbacks if fallback not in self._on_trial)
+        untried = (
+            fallback for fallback in (_WITHOUT_THINKING, *self._model.fallbacks) if fallback not in self._on_trial
+        )
         if fallback := next((each for each in untried if each.answers(failure, self.payload)), None):
             self._on_trial.append(fallback)
-            self.payload = fallback.change(self.payload)
             return True
         # Servers refuse an image in too many ways to list, so any refusal is worth one attempt without.
         refused = failure.lacks_vision or failure.status in (400, 415, 422)
@@ -120,7 +127,7 @@ class Exchange:
             and self._model.sees_images
             and has_observed_images(self._prompt.messages)
         ):
-            self._image_refusal, self.payload = failure, self._build(with_images=False)
+            self._image_refusal = failure
             return True
         return False
 

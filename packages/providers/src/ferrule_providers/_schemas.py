@@ -79,17 +79,19 @@ def _explicit(schema: Schema) -> Schema:
 def _basic(schema: Schema) -> Schema:
     if "const" in schema:
         schema = schema | {"enum": [schema["const"]]}
-    nested = schema.get("anyOf") or [_basic_of_type(kind, schema) for kind in _types(schema) or ["string"]]
-    flat = [option for each in nested for option in each.get("anyOf", [each])]
-    options = [option for option in flat if option["type"] != "null"] or [{"type": "string"}]
-    result = options[0] if len(options) == 1 else {"anyOf": options}
-    unsaid = [
-        f"{key}: {json.dumps(schema[key], default=str)}" for key in _WORTH_SAYING if key in schema.keys() - result
+    nested: list[Schema] = schema.get("anyOf") or [
+        _basic_of_type(kind, schema) for kind in _types(schema) or ["string"]
     ]
-    words = [schema.get("description"), result.get("description"), f"({', '.join(unsaid)})" if unsaid else None]
-    if flat == [{"type": "null"}]:
-        return flat[0]  # for the union that it is part of to leave out
-    return result | ({"description": " ".join(filter(None, words))} if any(words) else {})
+    options: list[Schema] = [
+        option for each in nested for option in each.get("anyOf", [each]) if option["type"] != "null"
+    ]
+    if not options:
+        return {"type": "null"}  # for the union that it is part of to leave out
+    result = options[0] if len(options) == 1 else {"anyOf": options}
+    unsaid = (key for key in _WORTH_SAYING if key in schema and key not in result)
+    rules = [f"({key}: {json.dumps(schema[key], ensure_ascii=False, default=str)})" for key in unsaid]
+    description = " ".join(filter(None, [schema.get("description"), result.get("description"), *rules]))
+    return {**result, "description": description} if description else result
 
 
 def _basic_of_type(kind: str, schema: Schema) -> Schema:

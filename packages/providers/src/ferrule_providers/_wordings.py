@@ -10,7 +10,8 @@ OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 LIMIT = re.compile(
-    r"(?:maximum (?:context|prompt|model|input) length (?:is|of)|context (?:length|window|size) (?:is |of )?(?:only )?\(?"
+    r"(?:maximum (?:context|prompt|model|input) length (?:is|of)"
+    r"|context (?:length|window|size) (?:is |of )?(?:only )?\(?"
     r"|token limit:|input length should be \[1,|(?:while|tokens,) limit is"
     r"|n_ctx\W+|tokens allowed \(|limit of|must be <=|tokens >|\d \+ \d+ >)\s*(\d[\d,]*)|(\d[\d,]*) maximum context",
     re.IGNORECASE,
