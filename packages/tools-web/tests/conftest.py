@@ -28,7 +28,7 @@ def hosts(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
     monkeypatch.setattr(socket.socket, "connect", connect_on_loopback)
     for name in list(os.environ):
-        if name.upper().endswith(("_PROXY", "_API_KEY", "FERRULE_WEB_ALLOW")):
+        if name.upper().endswith(("_PROXY", "_API_KEY", "FERRULE_WEB_ALLOW", "FERRULE_WEB_CONTACT")):
             monkeypatch.delenv(name)
     yield table
     assert strays == []

@@ -3,12 +3,14 @@
 import pickle
 import re
 import runpy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from web_site import feed, pdf, reply
 
-from ferrule import CodeAgent, ToolCallingAgent, WebSearchTool, WikipediaSearchTool, load_agent
+from ferrule import CodeAgent, ToolCallingAgent, VisitWebpageTool, WebSearchTool, WikipediaSearchTool, load_agent
 from ferrule.errors import MissingPluginError
 from ferrule.testing import ScriptedModel, ToolConformance, code, tool_call
 from ferrule.tools import as_tools
@@ -30,6 +32,28 @@ def test_each_name_gives_a_tool_that_can_be_pickled(monkeypatch, registered, nam
     monkeypatch.setenv("BRAVE_API_KEY", "key")
     (tool,) = as_tools(registered)
     assert pickle.loads(pickle.dumps(tool)).name == name
+    assert (tool.concurrent, tool.read_only) == (True, True)
+
+
+def test_browser_tools_take_turns_and_only_looking_is_read_only():
+    tools = list(as_tools("browser"))
+    assert {tool.concurrent for tool in tools} == {False}
+    assert [tool.name for tool in tools if tool.read_only] == ["browser_read", "browser_screenshot"]
+
+
+def test_overlapping_visits_each_keep_their_document(site):
+    together = threading.Barrier(8, timeout=60)
+
+    def page(request):
+        together.wait()
+        return reply(f"{request.query['n']} " * 200, "text/plain")
+
+    visit = VisitWebpageTool(200, allow=[site.address])
+    urls = [f"{site.add('/', page)}?n={number}" for number in range(8)]
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(visit, urls))
+    assert [visit(url, page=2)[0] for url in urls] == list("01234567")
+    assert len(site.requests) == 8
 
 
 class TestConformance(ToolConformance):

@@ -98,6 +98,71 @@ def test_ddgs(site, duckduckgo, monkeypatch, closed_port, make):
         make()("tides")
 
 
+@pytest.fixture
+def spare_engine(site, duckduckgo, monkeypatch):
+    """A second engine of ddgs, which answers in DuckDuckGo's format."""
+    from ddgs.engines import ENGINES
+
+    monkeypatch.setitem(ENGINES["text"], "spare", type("Spare", (duckduckgo,), {"search_url": site.url + "/spare"}))
+
+
+@pytest.mark.parametrize("make", [WebSearchTool, DuckDuckGoSearchTool])
+@pytest.mark.parametrize("status", [202, 403, 429, 503])
+def test_a_refused_search_goes_to_another_engine_or_is_an_error(site, spare_engine, make, status):
+    site.add("/html/", reply("Prove that you are human", status=status))
+    site.add("/spare", DUCKDUCKGO)
+    assert make()(QUERY) == LISTING.rpartition("\n\n")[0]
+    site.add("/spare", "<p>Prove that you are human</p>")
+    with pytest.raises(WebError, match=r"duckduckgo: refused\)\. Other words will not help"):
+        make()(QUERY)
+
+
+def test_other_engines_see_only_what_duckduckgo_refuses_and_only_by_leave(site, spare_engine):
+    for page in DUCKDUCKGO, "<div class='no-results'></div>":
+        site.add("/html/", page)
+        WebSearchTool()(QUERY)
+    site.add("/html/", reply(status=202))
+    with pytest.raises(WebError, match="refused"):
+        WebSearchTool(fallback=False)(QUERY)
+    assert [request.path for request in site.requests] == ["/html/"] * 3
+
+
+def test_several_engines_fill_the_list_and_a_later_refusal_is_no_failure(site, spare_engine):
+    site.add("/html/", DUCKDUCKGO)
+    site.add("/spare", DUCKDUCKGO + DUCKDUCKGO.replace("a.test", "b.test"))
+    assert DuckDuckGoSearchTool()(QUERY).count("[Tides]") == 2
+    site.add("/html/", "<div class='no-results'></div>")
+    site.add("/spare", reply(status=429))
+    assert DuckDuckGoSearchTool()("zzz").startswith("No results")
+
+
+def test_ddgs_goes_through_the_proxy_of_its_variable(site, private_site, duckduckgo, monkeypatch):
+    private_site.add("/html/", DUCKDUCKGO)
+    monkeypatch.setenv("DDGS_PROXY", private_site.url)
+    assert "[Tides]" in WebSearchTool()(QUERY)
+    assert (site.requests, len(private_site.requests)) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("query", "missing"),
+    [
+        ("saffron cake", "saffron, cake"),
+        ("tides table Cuxhaven", "table, cuxhaven"),
+        ("潮汐", "潮, 汐"),
+        ("Tides in May", ""),
+    ],
+)
+def test_bings_results_for_another_query_are_marked(site, query, missing):
+    note = f"\n\n[Bing may have ignored the query: no result mentions {missing}. Try another source.]"
+    assert service(site, "bing")(query) == LISTING + (note if missing else "")
+
+
+@pytest.mark.parametrize("status", [202, 403])
+def test_a_refusal_of_programs_is_not_blamed_on_the_query(site, status):
+    with pytest.raises(WebError, match="refuses programs"):
+        service(site, "bing", reply(status=status))("tides")
+
+
 def test_each_key_travels_where_its_service_expects_it(site, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     for variable in "SERPAPI_API_KEY", "SERPER_API_KEY", "BRAVE_API_KEY", "OTHER_KEY":
@@ -159,13 +224,30 @@ def test_a_search_that_failed_is_not_an_empty_one(site):
         service(site, "serpapi", {"search_metadata": {"status": "Error"}, "error": "Upstream is down."})("tides")
 
 
-def test_a_short_retry_after_is_waited_for_once(site, waits):
+def test_a_short_retry_after_is_waited_for(site, waits):
     replies = [reply(status=429, Retry_After="3"), SERVICES["brave"][1]]
     assert service(site, "brave", lambda _: replies.pop(0), rate_limit=None)("tides") == LISTING
     assert waits == [3]
     with pytest.raises(WebError, match="rate limit or quota is spent"):
         service(site, "brave", reply(status=429, Retry_After="3600"), rate_limit=None)("tides")
     assert waits == [3]
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [("39", [39]), ("25", [25, 25]), ("soon", [1] * 3), ("Mon, 01 Jan 2024 00:00:00 GMT", [0] * 3)],
+)
+def test_a_limit_is_waited_out_for_up_to_a_minute(site, waits, asked, expected):
+    with pytest.raises(WebError, match="rate limit"):
+        service(site, "brave", reply(status=429, Retry_After=asked), rate_limit=None)("tides")
+    assert (waits, len(site.requests)) == (expected, len(expected) + 1)
+
+
+def test_other_queries_wait_for_the_limit_too(site, waits):
+    replies = [reply(status=429, Retry_After="30"), *[SERVICES["brave"][1]] * 2]
+    search = service(site, "brave", lambda _: replies.pop(0))
+    assert [search("tides"), search("moons")] == [LISTING] * 2
+    assert waits == [0, 30, 30]
 
 
 @pytest.mark.parametrize("name", SERVICES)

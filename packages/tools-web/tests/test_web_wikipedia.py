@@ -1,4 +1,5 @@
 import pytest
+from web_site import reply
 
 from ferrule import WikipediaSearchTool
 from ferrule.errors import ConfigurationError
@@ -49,6 +50,29 @@ def test_other_words_are_searched_for(wikipedia, query):
 def test_html_and_pages(wikipedia):
     assert wikipedia(extract_format="HTML")("Rhine").endswith("<p>Another river.</p>")
     assert wikipedia(max_output_length=400)("Elbe", page=2).endswith("The sea.\n\n[Page 2 of 2. This is the end.]")
+
+
+def test_later_pages_cost_no_request(site, wikipedia):
+    search = wikipedia(max_output_length=400)
+    search("a long river")
+    assert "The sea." in search("a long river", page=2)
+    assert len(site.requests) == 3
+
+
+def test_the_users_contact_is_sent(site, wikipedia, visit, monkeypatch):
+    monkeypatch.setenv("FERRULE_WEB_CONTACT", "me@example.com")
+    wikipedia()("Elbe")
+    visit(site.add("/", "Hello"))
+    assert [request.headers["User-Agent"].endswith("; me@example.com)") for request in site.requests] == [True] * 2
+    monkeypatch.setenv("FERRULE_WEB_CONTACT", "me\r\nCookie: x")
+    with pytest.raises(ConfigurationError, match="FERRULE_WEB_CONTACT must be one line"):
+        wikipedia()
+
+
+@pytest.mark.parametrize("answer", [reply(status=429, Retry_After="600"), {"error": {"code": "ratelimited"}}])
+def test_the_rate_limit_names_its_cure(site, answer):
+    with pytest.raises(WebError, match="FERRULE_WEB_CONTACT"):
+        WikipediaSearchTool(endpoint=site.add("/", answer))("Elbe")
 
 
 def test_no_article_is_a_message(wikipedia):

@@ -125,12 +125,14 @@ class Browser(ToolPack):
 
     def __iter__(self) -> Iterator[Tool]:
         actions: list[Callable[..., str]] = [self.open, self.read, self.click, self.type, self.scroll, self.back]
+        # Each call works on the page as the one before has left it, so none is concurrent.
         for action in actions:
-            repeats_safely = action.__name__ in ("open", "read")
-            yield FunctionTool(action, name=f"browser_{action.__name__}", idempotent=repeats_safely)
+            name = action.__name__
+            effects = {"idempotent": name in ("open", "read"), "read_only": name == "read"}
+            yield FunctionTool(action, name=f"browser_{name}", concurrent=False, **effects)
         if self.screenshots:
-            options = {"output_type": "image", "shown_images": self.screenshots, "idempotent": True}
-            yield FunctionTool(self.screenshot, name="browser_screenshot", **options)
+            options = {"output_type": "image", "shown_images": self.screenshots, "idempotent": True, "read_only": True}
+            yield FunctionTool(self.screenshot, name="browser_screenshot", concurrent=False, **options)
 
     def __enter__(self) -> Self:
         return self

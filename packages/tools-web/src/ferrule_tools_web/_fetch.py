@@ -1,5 +1,6 @@
 """One HTTP request, within limits of size, time and redirects."""
 
+import os
 import ssl
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,6 +13,7 @@ from anyio.from_thread import start_blocking_portal
 
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._guard import AddressGuard, port_of, web_url
+from ferrule_tools_web._settings import header_value
 from ferrule_tools_web._waiting import result_of
 
 MAX_BYTES = 20_000_000
@@ -20,6 +22,12 @@ TIMEOUT = 30.0
 USER_AGENT = f"Mozilla/5.0 (compatible; Ferrule/{version('ferrule-tools-web')})"
 
 _CONNECT_SECONDS = 10  # for each address of a host, so that a dead one leaves time for the next
+
+
+def default_user_agent() -> str:
+    """With the user's contact, if there is one: Wikimedia allows a program without one ten requests a minute."""
+    contact = header_value(os.environ.get("FERRULE_WEB_CONTACT", ""), "FERRULE_WEB_CONTACT")
+    return f"{USER_AGENT.removesuffix(')')}; {contact})" if contact else USER_AGENT
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class Fetcher:
 
     async def _fetch(self, url: httpx2.URL, method: str, **options: Any) -> Download:
         transport = _GuardedTransport(self.guard) if self.guard and not self.guard.permits_all else None
-        headers, patience = {"User-Agent": USER_AGENT}, httpx2.Timeout(None, connect=_CONNECT_SECONDS)
+        headers, patience = {"User-Agent": default_user_agent()}, httpx2.Timeout(None, connect=_CONNECT_SECONDS)
         try:
             with anyio.fail_after(self.timeout):
                 client = httpx2.AsyncClient(transport=transport, verify=_tls(), headers=headers, timeout=patience)

@@ -12,7 +12,7 @@ from ferrule.errors import ConfigurationError
 from ferrule.utils import is_secret_name, redact
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._search import Hit, SearchTool
-from ferrule_tools_web._settings import checked_endpoint, require_choice
+from ferrule_tools_web._settings import checked_endpoint, header_value, require_choice
 
 BRAVE = "https://api.search.brave.com/res/v1/web/search"
 GOOGLE_PROVIDERS = {"serpapi": "https://serpapi.com/search.json", "serper": "https://google.serper.dev/search"}
@@ -95,7 +95,7 @@ class ApiWebSearchTool(SearchTool):
         self.endpoint = checked_endpoint(endpoint or BRAVE)
         self.service = "The search API" if endpoint else "Brave"
         self.api_key_name = api_key_name or "BRAVE_API_KEY"
-        self.headers = {name: _header_value(value, f"The header {name!r}") for name, value in (headers or {}).items()}
+        self.headers = {name: header_value(value, f"The header {name!r}") for name, value in (headers or {}).items()}
         self.api_key = api_key if headers else _find_key(api_key, self.api_key_name)
 
     def _search(self, query: str) -> Iterator[Hit]:
@@ -113,15 +113,9 @@ class ApiWebSearchTool(SearchTool):
 
 
 def _find_key(given: str, variable: str) -> str:
-    if key := _header_value(given or os.environ.get(variable, ""), "The search key"):
+    if key := header_value(given or os.environ.get(variable, ""), "The search key"):
         return key
     raise ConfigurationError(f"This search needs a key: set {variable} or pass api_key=. web_search needs none.")
-
-
-def _header_value(value: object, subject: str) -> str:
-    if not ((text := str(value).strip()).isascii() and text.isprintable()):
-        raise ConfigurationError(f"{subject} must be one line of ASCII: copy it again.")
-    return text
 
 
 def _hide_key(record: logging.LogRecord) -> bool:

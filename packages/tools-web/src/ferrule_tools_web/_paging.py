@@ -1,9 +1,12 @@
 """Long texts, a page at a time."""
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from ferrule_tools_web._errors import WebError
 
+KEPT_TEXTS = 8
 MIN_PAGE_LENGTH = 200
 PAGE_INPUT: dict[str, Any] = {
     "type": "integer",
@@ -12,6 +15,25 @@ PAGE_INPUT: dict[str, Any] = {
 }
 
 _ROOM_FOR_FOOTER = 100
+
+_keeping = threading.Lock()  # not a tool's own, so that a tool can be copied and pickled
+
+
+class LongTexts:
+    """Keeps the latest long texts, so that later pages come from the same download as the first and fit together."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def page(self, key: str, fetch: Callable[[], str], number: int | None, length: int, tool: str) -> str:
+        """As `page_of`. Asking for the first page fetches the text anew."""
+        text = None if number in (None, 1) else self._texts.get(key)
+        if text is None:
+            text = fetch()
+            with _keeping:
+                others = [item for item in self._texts.items() if item[0] != key]
+                self._texts = dict([*others, (key, text)][-KEPT_TEXTS:] if len(text) > length else others)
+        return page_of(text, number, length, tool)
 
 
 def page_of(text: str, number: int | None, length: int, tool: str) -> str:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from ferrule.utils import require_count
 from ferrule_tools_web._service import ServiceTool
 
+HEADING = "## Search Results"
 MAX_SNIPPET_LENGTH = 1000
 
 _ESCAPED_IN_TITLES = str.maketrans({sign: "\\" + sign for sign in "\\[]"})
@@ -48,4 +49,4 @@ class SearchTool(ServiceTool):
                     by_url.setdefault(hit.url, hit.as_markdown())
         if not by_url:
             return f"No results for {subject}. Try fewer or other words."
-        return "\n\n".join(["## Search Results", *list(by_url.values())[: self.max_results]])
+        return "\n\n".join([HEADING, *list(by_url.values())[: self.max_results]])

@@ -21,6 +21,12 @@ def require_choice(name: str, value: str, choices: Collection[str]) -> str:
     return value.lower()
 
 
+def header_value(value: object, subject: str) -> str:
+    if not ((text := str(value).strip()).isascii() and text.isprintable()):
+        raise ConfigurationError(f"{subject} must be one line of ASCII: copy it again.")
+    return text
+
+
 def checked_endpoint(endpoint: str) -> str:
     try:
         return str(web_url(str(endpoint)))

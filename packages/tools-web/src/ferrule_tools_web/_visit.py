@@ -8,10 +8,8 @@ from ferrule_tools_web._documents import as_text
 from ferrule_tools_web._errors import WebError
 from ferrule_tools_web._fetch import MAX_BYTES, TIMEOUT, Download, Fetcher
 from ferrule_tools_web._guard import AddressGuard
-from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, page_of
+from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, LongTexts
 from ferrule_tools_web._settings import require_finite
-
-KEPT_DOCUMENTS = 8
 
 _ACCEPT = "text/html,application/xhtml+xml,*/*;q=0.8"
 
@@ -34,7 +32,7 @@ class VisitWebpageTool(Tool):
         "whole": {"type": "boolean", "description": "Include menus, sidebars and the footer.", "nullable": True},
     }
     output_type = "string"
-    idempotent = True
+    idempotent = read_only = concurrent = True
 
     def __init__(
         self,
@@ -48,22 +46,13 @@ class VisitWebpageTool(Tool):
         self.max_output_length = require_count("max_output_length", max_output_length, MIN_PAGE_LENGTH)
         self.timeout, self.max_bytes = require_finite("timeout", timeout), require_count("max_bytes", max_bytes)
         self.allow, self._guard = allow, AddressGuard(allow)
-        self._long_documents: dict[str, str] = {}
+        self._long_texts = LongTexts()
 
     def forward(self, url: str, page: int | None = None, whole: bool | None = None) -> str:
-        # Later pages come from the same download as the first, so that they fit together.
-        text = self._long_documents.get(url) if page not in (None, 1) else None
-        if text is None:
-            reply = _get(Fetcher(self._guard, self.timeout, self.max_bytes), url)
-            text = as_text(reply, self.timeout, bool(whole))
-            self._keep(url, text)
-        return page_of(text, page, self.max_output_length, self.name)
+        def read() -> str:
+            return as_text(_get(Fetcher(self._guard, self.timeout, self.max_bytes), url), self.timeout, bool(whole))
 
-    def _keep(self, url: str, text: str) -> None:
-        """The table is replaced whole, so that threads need no lock."""
-        kept = [item for item in self._long_documents.items() if item[0] != url]
-        latest = [(url, text)] if len(text) > self.max_output_length else []
-        self._long_documents = dict([*kept, *latest][-KEPT_DOCUMENTS:])
+        return self._long_texts.page(url, read, page, self.max_output_length, self.name)
 
 
 def download(

@@ -7,8 +7,8 @@ from typing import Any
 from ferrule.errors import ConfigurationError
 from ferrule.utils import require_count
 from ferrule_tools_web._errors import WebError
-from ferrule_tools_web._fetch import USER_AGENT
-from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, page_of
+from ferrule_tools_web._fetch import USER_AGENT, default_user_agent
+from ferrule_tools_web._paging import MIN_PAGE_LENGTH, PAGE_INPUT, LongTexts
 from ferrule_tools_web._service import ServiceTool
 from ferrule_tools_web._settings import checked_endpoint, require_choice
 
@@ -20,7 +20,7 @@ class WikipediaSearchTool(ServiceTool):
     """Gives the article with the query as its title, or else the best match and the titles of others.
 
     Args:
-        user_agent: Wikimedia asks for one that says how to reach you.
+        user_agent: Wikimedia asks for one that says how to reach you. The default has FERRULE_WEB_CONTACT, if set.
         content_type: "text" for the whole article, or "summary" for its opening.
         extract_format: "WIKI" for plain text, or "HTML".
         endpoint: The api.php of another MediaWiki site that has the TextExtracts extension.
@@ -30,6 +30,7 @@ class WikipediaSearchTool(ServiceTool):
     description = "Find a Wikipedia article and read it. A long one comes in pages."
     inputs = {"query": {"type": "string", "description": "Its title, or words to search for."}, "page": PAGE_INPUT}
     service = "Wikipedia"
+    _limit_advice = "wait a minute. The user can raise the limit with an email address in FERRULE_WEB_CONTACT"
 
     def __init__(
         self,
@@ -49,19 +50,22 @@ class WikipediaSearchTool(ServiceTool):
             raise ConfigurationError('user_agent must be one line of ASCII, such as "MyBot (me@example.com)".')
         if not (isinstance(language, str) and re.fullmatch(r"[a-zA-Z]+(-[a-zA-Z]+)*", language)):
             raise ConfigurationError(f'language must be the code of a Wikipedia, such as "en", not {language!r}.')
-        self.user_agent, self.language = user_agent.strip(), language.lower()
+        self.user_agent = default_user_agent() if user_agent == USER_AGENT else user_agent.strip()
+        self.language = language.lower()
         self.content_type = require_choice("content_type", content_type, ("text", "summary"))
         self.extract_format = require_choice("extract_format", extract_format, ("wiki", "html")).upper()
         self.max_output_length = require_count("max_output_length", max_output_length, MIN_PAGE_LENGTH)
         self.endpoint = checked_endpoint(endpoint or f"https://{self.language}.wikipedia.org/w/api.php")
+        self._long_texts = LongTexts()
 
     def forward(self, query: str, page: int | None = None) -> str:
+        return self._long_texts.page(query, lambda: self._find(query), page, self.max_output_length, self.name)
+
+    def _find(self, query: str) -> str:
         query = self._admit(query)
         with self._reading_reply():
             text = self._article(query) or self._best_match(query)
-        if text is None:
-            return f"Wikipedia has no article on {query!r}. Try fewer or other words."
-        return page_of(text, page, self.max_output_length, self.name)
+        return text or f"Wikipedia has no article on {query!r}. Try fewer or other words."
 
     def _best_match(self, query: str) -> str | None:
         matches = self._ask(list="search", srsearch=query, srlimit=_MATCHES, srprop="").get("search", ())
@@ -84,6 +88,7 @@ class WikipediaSearchTool(ServiceTool):
         params = {"action": "query", "format": "json", "formatversion": 2, **options}
         reply = json.loads(self._request(self.endpoint, params=params, headers={"User-Agent": self.user_agent}))
         if error := reply.get("error"):
-            raise WebError(f"Wikipedia refused the query ({str(error.get('info'))[:200].rstrip('.')}): try another.")
+            advice = self._limit_advice if error.get("code") == "ratelimited" else "try another"
+            raise WebError(f"Wikipedia refused the query ({str(error.get('info'))[:200].rstrip('.')}): {advice}.")
         found: dict[str, Any] = reply.get("query", {})
         return found
