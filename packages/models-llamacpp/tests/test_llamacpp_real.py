@@ -113,6 +113,16 @@ def test_thinking_is_off_by_default_only_for_smollm3(model, tmp_path, name, by_d
         assert prompt_tokens() != prompt_tokens(enable_thinking=not by_default)
 
 
+def test_the_reading_of_a_long_prompt_is_reported_before_the_text(model):
+    question = ask("hello " * 300 + "Capital of France?")
+    *reading, first, _ = model.generate_stream(question, max_tokens=1)
+    shares = [delta.prompt_progress for delta in reading]
+    assert shares == sorted(set(shares))
+    assert shares[0] < 0.2 < shares[1] < shares[-1] == 1
+    assert first.content
+    assert not any(delta.prompt_progress for delta in model.generate_stream(question, max_tokens=1))
+
+
 def test_a_crash_costs_one_request(model):
     stream = model.generate_stream(ask("Hi"), max_tokens=8000, ignore_eos=True)
     next(stream)

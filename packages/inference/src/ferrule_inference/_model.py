@@ -42,6 +42,7 @@ class LocalModel(Model):
         control_tokens: Matches the text of the model's control tokens, which messages must not be able to forge.
     """
 
+    reports_cost = False
     default_parameters: Mapping[str, Any] = {}
     control_tokens: re.Pattern[str] | None = None
 

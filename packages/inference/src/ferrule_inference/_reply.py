@@ -42,6 +42,10 @@ class Reply:
         if prompt.rstrip().endswith("<think>") and not self._constrained:
             self.add_text("<think>")
 
+    def report_progress(self, share: float) -> None:
+        """Tell whoever waits for the first token how much of the prompt has been read, from 0 to 1."""
+        self._deliver(ChatMessageStreamDelta(prompt_progress=share))
+
     def add_text(self, text: str) -> None:
         self._add(*self._splitter.feed(text))
 

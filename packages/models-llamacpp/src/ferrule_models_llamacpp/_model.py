@@ -14,10 +14,11 @@ from ferrule_models_llamacpp._source import HubSource, parse_model_id
 
 DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
+_BATCH_TOKENS = 128  # progress is reported, and a cancelled request is noticed, between batches
 _SETTINGS = {
     "n_ctx": 8192,
     "n_parallel": 1,
-    "n_batch": 128,  # progress is reported, and a cancelled request is noticed, between batches
+    "n_batch": _BATCH_TOKENS,
     "cache_ram_mib": 1024,  # llama.cpp's default lets old prompts pile up to 8 GB
     "prefill_assistant": False,
 }
@@ -94,6 +95,8 @@ def _read_chunk(chunk: Mapping[str, Any], reply: Reply) -> bool:
         if error.get("type") == "exceed_context_size_error":
             raise context_overflow(error["n_prompt_tokens"], error["n_ctx"])
         raise ModelError(f"llama.cpp refused the request: {' '.join(error['message'].split())[:400]}")
+    if (prompt := chunk.get("prompt_progress")) and prompt["total"] - prompt["cache"] > _BATCH_TOKENS:
+        reply.report_progress(prompt["processed"] / prompt["total"])
     for choice in chunk["choices"]:
         reply.add_reasoning(choice["delta"].get("reasoning_content") or "")
         reply.add_text(choice["delta"].get("content") or "")
