@@ -105,6 +105,11 @@ def _thinking_faults(body: Mapping[str, Any]) -> Iterator[str]:
         if not (in_order and signature.startswith(_digest(prefix, block.get("thinking")))):
             yield f"{place}: Invalid `signature` in `thinking` block. The block is bound to a different conversation."
         previous = signature
+    # build-with-claude/extended-thinking
+    *earlier, last = (_blocks(message["content"]) or [{"type": "text"}] for message in body["messages"])
+    is_missing = earlier and last[0]["type"] == "tool_result" and earlier[-1][0]["type"] not in _THINKING
+    if is_missing and body.get("thinking", {}).get("type") == "enabled":
+        yield "Expected `thinking` or `redacted_thinking`, but found `tool_use`."
 
 
 def _thinking(body: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]:

@@ -7,6 +7,7 @@ from ferrule.utils import lazy_exports
 if TYPE_CHECKING:
     from ferrule_providers._adapter import Adapter, Prompt
     from ferrule_providers._api_model import ApiModel
+    from ferrule_providers._blocks import block_messages, with_plain_call_ids
     from ferrule_providers._chat import ChatCompletionsModel
     from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
     from ferrule_providers._chat_requests import chat_messages, with_extra_body
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from ferrule_providers._sdk_adapter import SdkAdapter
     from ferrule_providers._secrets import checked_url, find_key, has_host
     from ferrule_providers._stream_body import StreamBody
+    from ferrule_providers._thinking import thinking_to_keep, with_thinking
     from ferrule_providers._turns import Turn, as_turns, encodable
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "ThinkingSplitter",
     "Turn",
     "as_turns",
+    "block_messages",
     "chat_messages",
     "checked_url",
     "encodable",
@@ -43,7 +46,10 @@ __all__ = [
     "malformed_call",
     "provider_at",
     "read_chat_completion",
+    "thinking_to_keep",
     "with_extra_body",
+    "with_plain_call_ids",
+    "with_thinking",
 ]
 __getattr__ = lazy_exports(
     __name__,
@@ -52,24 +58,28 @@ __getattr__ = lazy_exports(
         "ApiModel": "._api_model",
         "ChatCompletionsModel": "._chat",
         "ChatStreamReader": "._chat_replies",
+        "Derived": "._derived",
         "Failure": "._failures",
         "Fallback": "._fallbacks",
         "Prompt": "._adapter",
+        "SdkAdapter": "._sdk_adapter",
         "StopCutter": "._reply_text",
+        "StreamBody": "._stream_body",
         "ThinkingSplitter": "._reply_text",
         "Turn": "._turns",
         "as_turns": "._turns",
+        "block_messages": "._blocks",
         "chat_messages": "._chat_requests",
         "checked_url": "._secrets",
+        "encodable": "._turns",
         "find_key": "._secrets",
-        "read_chat_completion": "._chat_replies",
-        "with_extra_body": "._chat_requests",
         "has_host": "._secrets",
         "malformed_call": "._failures",
-        "encodable": "._turns",
-        "StreamBody": "._stream_body",
         "provider_at": "._prices",
-        "Derived": "._derived",
-        "SdkAdapter": "._sdk_adapter",
+        "read_chat_completion": "._chat_replies",
+        "thinking_to_keep": "._thinking",
+        "with_extra_body": "._chat_requests",
+        "with_plain_call_ids": "._blocks",
+        "with_thinking": "._thinking",
     },
 )

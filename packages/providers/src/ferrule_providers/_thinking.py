@@ -16,6 +16,7 @@ from itertools import takewhile
 from typing import Any, TypeAlias
 
 from ferrule.messages import ChatMessage
+from ferrule_providers._fallbacks import Fallback
 
 Block: TypeAlias = dict[str, Any]
 
@@ -59,6 +60,19 @@ def without_stale_thinking(
 def without_thinking(payload: dict[str, Any]) -> dict[str, Any]:
     """`payload` with no signed thinking. The reply then follows none, so later requests leave the same blocks out."""
     return without_stale_thinking(payload, ())
+
+
+def _without_budget(payload: dict[str, Any]) -> dict[str, Any]:
+    for path in (["thinking"], ["reasoning_effort"], ["additionalModelRequestFields", "thinking"]):
+        payload = Fallback.drop(*path).change(payload)
+    return payload
+
+
+THINKING_FALLBACKS = (
+    Fallback("earlier thinking", REFUSED_THINKING, without_thinking, lasting=False),
+    # With a budget for thinking, older models cannot go on with a turn that has lost its blocks.
+    Fallback("thinking", r"expected\W+thinking\W+or\W+redacted_thinking", _without_budget, lasting=False),
+)
 
 
 def thinking_to_keep(content: Sequence[Block]) -> list[Block]:
