@@ -1,13 +1,15 @@
 import json
 import os
+import random
 import subprocess
 import sys
 
 import boto3
 import pytest
 from bedrock_standin import SIGNATURE, BedrockServer
+from PIL import Image
 
-from ferrule import tool
+from ferrule import ToolCallingAgent, tool
 from ferrule.errors import ConfigurationError, ModelAccessError, ModelError, TransientModelError
 from ferrule.models import ChatMessage, MessageRole, agglomerate_stream_deltas, load_model
 from ferrule_conformance.model_server import Call, Fault, Reply
@@ -15,6 +17,7 @@ from ferrule_models_bedrock import AmazonBedrockModel
 
 HELLO = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
 CACHE_POINT = {"cachePoint": {"type": "default"}}
+CLAUDE = "us.anthropic.claude-sonnet-5-5"
 
 
 @tool
@@ -180,3 +183,116 @@ def test_a_plot_that_the_model_refuses_becomes_a_note(server, build):
     model, plot = build(), ChatMessage.of(MessageRole.TOOL_RESPONSE, "Observation:", [b"plot"])
     assert [streamed(model, [*HELLO, plot]).text for _ in range(2)] == ["Hi", "Hi"]
     assert [b"cannot see" in request.raw for request in server.requests] == [False, True, True]
+
+
+@pytest.fixture
+def named(server):
+    return lambda model_id, **options: AmazonBedrockModel(model_id, api_base=server.url, api_key="key", **options)
+
+
+def step(call_id="a", name="clock", **fields):
+    call = {"id": call_id, "function": {"name": name, "arguments": {}}}
+    result = ChatMessage.of(MessageRole.TOOL_RESPONSE, "noon", tool_call_id=call_id)
+    return [ChatMessage(MessageRole.ASSISTANT, None, [call], **fields), result]
+
+
+@pytest.mark.parametrize(
+    ("model_id", "options", "limits"),
+    [
+        (CLAUDE, {}, [32_000]),
+        (CLAUDE, {"max_tokens": 500}, [500]),
+        (CLAUDE, {"inferenceConfig": {"maxTokens": 500}}, [500]),
+        (CLAUDE, {"additionalModelRequestFields": {"thinking": {"budget_tokens": 40_000}}}, [44_096]),
+        ("anthropic.claude-3-haiku-20240307-v1:0", {}, [32_000, None]),
+        ("us.amazon.nova-pro-v1:0", {}, [None]),
+    ],
+)
+def test_claude_has_room_to_think(server, named, model_id, options, limits):
+    assert named(model_id, **options)(HELLO).text == "Hi"
+    assert [request.body.get("inferenceConfig", {}).get("maxTokens") for request in server.requests] == limits
+
+
+@pytest.mark.parametrize("ask", [AmazonBedrockModel.generate, streamed])
+def test_a_reply_says_whether_a_call_was_forced(build, named, ask):
+    models = [build(), build(tool_choice="auto"), named(CLAUDE)]
+    assert [ask(model, HELLO, tools_to_call_from=[clock]).tool_choice for model in models] == [None, "auto", "auto"]
+    assert ask(models[1], HELLO).tool_choice is None
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("reason", ["malformed_tool_use", "malformed_model_output"])
+def test_a_malformed_reply_is_no_answer(server, build, reason, stream):
+    server.queue(Reply("I shall ask the", extra={"stop": reason}), "It is noon.")
+    agent = ToolCallingAgent([clock], build(tool_choice="auto"), stream_outputs=stream, verbosity_level=-1)
+    assert agent.run("When?") == "It is noon."
+
+
+@pytest.mark.parametrize("ask", [AmazonBedrockModel.generate, streamed])
+def test_interleaved_thinking_keeps_its_place(server, named, ask):
+    thought = {"reasoningContent": {"reasoningText": {"text": ""}}}
+    call = {"toolUse": {"toolUseId": "a", "name": "clock", "input": {}}}
+    content = [{"reasoningContent": {"redactedContent": ""}}, {"text": "Asking."}, thought, call]
+    server.queue(Reply(extra={"content": content}))
+    model = named(CLAUDE, tool_choice="auto")
+    reply = ChatMessage.from_dict(json.loads(ask(model, HELLO, tools_to_call_from=[clock]).model_dump_json()))
+    model([*HELLO, reply, step()[1]], tools_to_call_from=[clock])
+    _, request = server.requests
+    assert list(map(list, request.body["messages"][1]["content"])) == list(map(list, content))
+
+
+def test_of_the_reasoning_in_an_old_run_only_the_unsigned_goes_back(server, build):
+    signed = [{"reasoningText": {"text": "Signed.", "signature": SIGNATURE}}, {"redacted": "c2VhbGVk"}]
+    unsigned = {"reasoningText": {"text": "Unsigned."}}
+    first, second = (step(provider_data={"bedrock_reasoning": blocks}) for blocks in (signed, [unsigned]))
+    build()([*HELLO, *first, *second], tools_to_call_from=[clock])
+    blocks = [block for message in server.requests[0].body["messages"] for block in message["content"]]
+    assert [block for block in blocks if "reasoningContent" in block] == [{"reasoningContent": unsigned}]
+
+
+def test_names_and_ids_that_claude_would_refuse_are_rewritten(server, named):
+    history = [*HELLO, *step("functions.clock:0", "the clock"), *step("functions.clock:0")]
+    assert named(CLAUDE, tool_choice="auto")(history, tools_to_call_from=[clock]).text == "Hi"
+    assert len(server.requests) == 1
+
+
+def test_a_model_that_wants_results_alone_gets_a_turn_between(server, named):
+    history = [*HELLO, *step(), {"role": "user", "content": "And now?"}]
+    assert named("mistral.mistral-large-3-675b-instruct")(history, tools_to_call_from=[clock]).text == "Hi"
+    assert [len(request.body["messages"]) for request in server.requests] == [3, 5]
+
+
+def test_a_photo_is_made_to_fit(server, build):
+    noise = Image.frombytes("RGB", (8100, 200), random.Random(0).randbytes(8100 * 200 * 3))
+    assert build()([ChatMessage.of(MessageRole.USER, "See.", [noise])]).text == "Hi"
+    assert "image" in server.requests[0].body["messages"][0]["content"][1]
+
+
+def test_throttling_is_a_rate_limit_and_no_overflow(server, build):
+    server.queue(Fault(429, "Too many tokens, please wait before trying again."))
+    with pytest.raises(TransientModelError) as caught:
+        build(retry=False)(HELLO)
+    assert caught.value.rate_limited
+
+
+@pytest.mark.parametrize("ask", [AmazonBedrockModel.generate, streamed])
+def test_cache_writes_are_counted_and_priced(server, build, ask):
+    written = {"cacheWriteInputTokens": 500, "cacheDetails": [{"ttl": "1h", "inputTokens": 200}]}
+    server.queue(Reply("Hi", input_tokens=1100, cached_tokens=1000, output_tokens=50, extra={"usage": written}))
+    prices = {"input": 1, "output": 10, "cached_input": 0.1, "cache_write": 2, "cache_write_1h": 4}
+    usage = ask(build(prices=prices), HELLO).token_usage
+    assert (usage.input_tokens, usage.cost) == (1600, pytest.approx((100 + 100 + 600 + 800 + 500) / 1e6))
+
+
+@pytest.mark.parametrize(
+    ("model_id", "action_format", "priced"),
+    [
+        (CLAUDE, "native", True),
+        (f"arn:aws:bedrock:us-east-1:123456789012:inference-profile/{CLAUDE}", "native", True),
+        ("us.amazon.nova-pro-v1:0", "native", True),
+        ("arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/abc123", "text", False),
+    ],
+)
+def test_native_code_and_prices_are_for_known_models_at_aws(named, model_id, action_format, priced):
+    at_aws, elsewhere = AmazonBedrockModel(model_id, api_key="key"), named(model_id)
+    assert (at_aws.action_format, at_aws.reports_cost) == (action_format, priced)
+    assert (elsewhere.action_format, elsewhere.reports_cost) == ("text", False)

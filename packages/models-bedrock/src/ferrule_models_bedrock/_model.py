@@ -1,6 +1,7 @@
 """Converse and ConverseStream through boto3."""
 
 import os
+import re
 import threading
 from collections.abc import Generator, Mapping
 from contextlib import closing
@@ -8,14 +9,22 @@ from typing import Any
 
 from ferrule.errors import ConfigurationError, TransientModelError
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
+from ferrule.usage import TokenUsage
 from ferrule_models_bedrock._replies import as_events, read_events
-from ferrule_models_bedrock._requests import FALLBACKS, conversation, from_chat_parameters
-from ferrule_providers import Adapter, Failure, Prompt, checked_url, find_key
+from ferrule_models_bedrock._requests import CLAUDE_MAX_TOKENS, FALLBACKS, conversation, from_chat_parameters
+from ferrule_providers import Adapter, Failure, Prompt, checked_url, find_key, has_host, with_plain_call_ids
 
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 600
 _CONNECTIONS = 64
+_ROOM_TO_ANSWER = 4096
 _KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
+_HOSTS = ("*bedrock-runtime*.amazonaws.com", "*bedrock-runtime*.api.aws")
+# The families that take tools in Converse. Of the others, some refuse them and some ignore them.
+_TAKES_TOOLS = re.compile(
+    r"anthropic\.claude|amazon\.nova|openai\.|deepseek\.v|mistral\.(mistral-large|devstral)"
+    r"|(minimax|moonshot(ai)?|qwen|xai|zai)\."
+)
 
 # Errors inside a stream have no status of their own, and 424 stands for a model that failed.
 _STATUSES = {
@@ -60,6 +69,10 @@ class AmazonBedrockModel(Adapter):
         address = getattr(getattr(self.client, "meta", None), "endpoint_url", None)
         self.endpoint = address if isinstance(address, str) else None
 
+    @property
+    def at_vendor(self) -> bool:
+        return has_host(self.endpoint, *_HOSTS) and _TAKES_TOOLS.search(str(self.model_id)) is not None
+
     def create_client(self) -> Any:
         import boto3  # type: ignore[import-untyped]
         from botocore import UNSIGNED  # type: ignore[import-untyped]
@@ -93,31 +106,45 @@ class AmazonBedrockModel(Adapter):
 
     def build_request(self, prompt: Prompt) -> dict[str, Any]:
         stop = [stop for stop in prompt.stop_sequences or () if stop.strip()] if self.supports_stop_parameter else []
+        is_claude, turns = "anthropic.claude" in str(self.model_id), self.turns(prompt)
+        own_fields = self.merge_parameters({}, prompt.options).get("additionalModelRequestFields") or {}
+        thinking = own_fields.get("thinking") or {"type": "disabled"}
         ours = {
             "modelId": self.model_id,
-            **conversation(self.turns(prompt), self.prompt_caching),
+            **conversation(with_plain_call_ids(turns) if is_claude else turns, self.prompt_caching),
+            "max_tokens": is_claude and max(CLAUDE_MAX_TOKENS, thinking.get("budget_tokens", 0) + _ROOM_TO_ANSWER),
             "stop": stop,
-            "tool_choice": "required",
+            "tool_choice": "required" if thinking == {"type": "disabled"} else "auto",  # forcing skips thinking
             "response_format": prompt.response_format,
             "stream": prompt.stream,
         }
         defaults = {name: value for name, value in ours.items() if value}
         return from_chat_parameters(self.merge_parameters(defaults, prompt.options), prompt)
 
+    def calls_are_optional(self, payload: dict[str, Any]) -> bool:
+        return "toolConfig" in payload and "auto" in payload["toolConfig"].get("toolChoice", ["auto"])
+
     def complete(self, payload: dict[str, Any]) -> ChatMessage:
         response = self._call(self.client.converse, payload)
         if "output" not in response:
             raise TransientModelError("The server's reply holds no message: check that the address is Bedrock's.")
-        message = agglomerate_stream_deltas(list(read_events(as_events(response))))
+        message = agglomerate_stream_deltas(list(read_events(as_events(response), self.model_id, self.price)))
         message.raw = response
         return message
 
     def stream(self, payload: dict[str, Any]) -> Generator[ChatMessageStreamDelta, None, None]:
         if not payload.get("stream"):  # some models cannot stream tool calls
-            yield from read_events(as_events(self.complete(payload).raw))
+            yield from read_events(as_events(self.complete(payload).raw), self.model_id, self.price)
             return
         with closing(self._call(self.client.converse_stream, payload)["stream"]) as events:
-            yield from read_events(events)
+            yield from read_events(events, self.model_id, self.price)
+
+    def price_provider(self) -> str | None:
+        return "aws" if has_host(self.endpoint, *_HOSTS) else None
+
+    def price(self, usage: TokenUsage, *, model: str | None = None, **counts: Any) -> float | None:
+        """The ARN of a model, or of one of AWS's own profiles, ends in the id that has a price."""
+        return super().price(usage, model=model or str(self.model_id).rpartition("/")[2], **counts)
 
     def read_failure(self, error: Exception) -> Failure:
         from botocore.exceptions import ClientError

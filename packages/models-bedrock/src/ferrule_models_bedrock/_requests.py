@@ -1,6 +1,7 @@
 """Writes Converse requests, and what to change in one that a model refuses."""
 
 import json
+import re
 from base64 import b64decode
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,30 +9,23 @@ from typing import Any
 from ferrule.errors import ConfigurationError
 from ferrule.tools import Tool
 from ferrule_models_bedrock._replies import REASONING
-from ferrule_providers import Fallback, Prompt, Turn
+from ferrule_providers import Fallback, Prompt, Turn, block_messages, with_thinking
 
+# Left unset, Claude's limit is 4,096, which thinking can use up. Each request reserves this much of the account's quota.
+CLAUDE_MAX_TOKENS = 32_000
+
+_LONGEST_NAME = 64
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
 _INFERENCE_NAMES = {"max_tokens": "maxTokens", "temperature": "temperature", "top_p": "topP", "stop": "stopSequences"}
 
 
 def conversation(turns: Iterable[Turn], cache: bool) -> dict[str, Any]:
-    """`system` and `messages`, whose roles alternate. Cache points follow the system prompt and the last message."""
-    system: list[dict[str, Any]] = []
-    messages: list[dict[str, Any]] = []
-    for turn in turns:
-        if turn.role == "system" and not messages:
-            system += _blocks(turn)
-            continue
-        role = "assistant" if turn.role == "assistant" else "user"
-        if not messages or messages[-1]["role"] != role:
-            messages.append({"role": role, "content": []})
-        messages[-1]["content"] += _blocks(turn)
-    if not messages:
-        system, messages = [], [{"role": "user", "content": system}]
+    """`system` and `messages`. Cache points follow the system prompt and the last message."""
+    request = block_messages(turns, _blocks)
     if cache:
-        for blocks in filter(None, [system, messages[-1]["content"]]):
+        for blocks in filter(None, [request.get("system"), request["messages"][-1]["content"]]):
             blocks.append(_CACHE_POINT)
-    return {"system": system, "messages": messages} if system else {"messages": messages}
+    return request
 
 
 def from_chat_parameters(parameters: dict[str, Any], prompt: Prompt) -> dict[str, Any]:
@@ -52,15 +46,23 @@ def _blocks(turn: Turn) -> list[dict[str, Any]]:
     content = [{"text": part["text"]} if part["type"] == "text" else _image(part) for part in turn.parts]
     if turn.role == "tool":
         return [{"toolResult": {"toolUseId": turn.tool_call_id, "content": content}}]
-    thinking = [
-        {"reasoningContent": {"redactedContent": b64decode(block["redacted"])} if "redacted" in block else block}
-        for block in turn.provider_data.get(REASONING, ())
-    ]
     calls = [
-        {"toolUse": {"toolUseId": call.id, "name": call.function.name, "input": call.function.arguments}}
+        # A name that a model made up may be one that Converse refuses to be reminded of.
+        {"toolUse": {"toolUseId": call.id, "name": _plain(call.function.name), "input": call.function.arguments}}
         for call in turn.tool_calls
     ]
-    return thinking + content + calls
+    return with_thinking(content + calls, [_restored(block) for block in turn.provider_data.get(REASONING, ())])
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name[:_LONGEST_NAME], flags=re.ASCII) or "_"
+
+
+def _restored(block: dict[str, Any]) -> dict[str, Any]:
+    if "reasoningText" in block:  # as version 0.1 stored it, like "redacted"
+        return {"reasoningContent": block}
+    redacted = block.get("redacted") or block.get("reasoningContent", {}).get("redactedContent")
+    return {"reasoningContent": {"redactedContent": b64decode(redacted)}} if redacted else block
 
 
 def _image(part: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,6 +116,24 @@ def _with_system_as_user(request: dict[str, Any]) -> dict[str, Any]:
     return changed
 
 
+def _with_results_apart(request: dict[str, Any]) -> dict[str, Any]:
+    """Some models want a turn of their own between the results and whatever else the user says."""
+    messages = []
+    for message in request["messages"]:
+        results = [block for block in message["content"] if "toolResult" in block]
+        rest = message["content"][len(results) :]
+        if results and rest not in ([], [_CACHE_POINT]):
+            messages += [{"role": "user", "content": results}, {"role": "assistant", "content": [{"text": "Noted."}]}]
+            message = {"role": "user", "content": rest}
+        messages.append(message)
+    return {**request, "messages": messages}
+
+
+def _without_default_limit(request: dict[str, Any]) -> dict[str, Any]:
+    is_ours = request.get("inferenceConfig", {}).get("maxTokens") == CLAUDE_MAX_TOKENS
+    return Fallback.drop("inferenceConfig", "maxTokens").change(request) if is_ours else request
+
+
 FALLBACKS = (
     Fallback(
         "cache points", "cache_?(point|control)s?|caching", lambda request: _without_blocks("cachePoint", request)
@@ -121,6 +141,10 @@ FALLBACKS = (
     Fallback.drop("inferenceConfig", "stopSequences", mention="stop([_ ]?sequences?)?"),
     Fallback.drop("toolConfig", "toolChoice", mention="tool_?choice"),
     Fallback("a system prompt", "system messages?", _with_system_as_user),
+    Fallback("text beside results", "tool result blocks cannot be provided in the same turn", _with_results_apart),
+    Fallback(
+        f"maxTokens={CLAUDE_MAX_TOKENS}", r"maximum tokens you requested|max_tokens: \d+ >", _without_default_limit
+    ),
     Fallback.drop("stream", mention="streaming"),
     Fallback("earlier reasoning", "reasoning ?content", lambda request: _without_blocks("reasoningContent", request)),
     Fallback.drop("inferenceConfig", "topP", mention="top_?p", chosen=True),
