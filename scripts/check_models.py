@@ -29,7 +29,7 @@ _VENDORS_OWN = re.compile(r"gpt-\d|claude-\w+-\d|gemini-\d")
 
 def shutdowns() -> Shutdowns:
     """Every listed model, with its last day if one is announced. A vendor's own word outranks LiteLLM's."""
-    from anthropic.resources.messages.messages import DEPRECATED_MODELS
+    from anthropic._data import DEPRECATED_MODELS
     from anthropic.types import Model
     from openai.types import ChatModel
 
@@ -70,7 +70,7 @@ def files_in(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def _installed(package: str, file: str) -> str:
-    return distribution(package).locate_file(file).read_text(encoding="utf-8")
+    return Path(str(distribution(package).locate_file(file))).read_text(encoding="utf-8")
 
 
 def main(arguments: list[str]) -> int:

@@ -3,7 +3,7 @@
 from concurrent.futures import CancelledError, Future
 from typing import TypeVar
 
-from ferrule.flow import CancelToken
+from ferrule.flow import CancelToken, current_stop
 from ferrule.runs import current_run
 
 T = TypeVar("T")
@@ -27,5 +27,6 @@ def sleep(seconds: float) -> None:
 
 
 def _stop() -> CancelToken:
+    """A call with a time limit has a token of its own, which also ends with the run."""
     run = current_run.get()
-    return run.stop if run else CancelToken()
+    return current_stop.get() or (run.stop if run else CancelToken())
