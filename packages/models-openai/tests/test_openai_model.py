@@ -13,19 +13,13 @@ from ferrule_models_openai import AzureOpenAIModel, OpenAIModel
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
+pytestmark = pytest.mark.usefixtures("no_settings")
+
 
 @tool
 def clock() -> str:
     """Tell the time."""
     return "noon"
-
-
-@pytest.fixture(autouse=True)
-def _no_settings(monkeypatch):
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_VERSION"):
-        monkeypatch.delenv(name, raising=False)
-    for name in ("API_KEY", "ENDPOINT", "AD_TOKEN"):
-        monkeypatch.delenv(f"AZURE_OPENAI_{name}", raising=False)
 
 
 @pytest.fixture

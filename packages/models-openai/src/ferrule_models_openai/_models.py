@@ -1,63 +1,23 @@
-"""Chat completions through the `openai` SDK."""
+"""The models of OpenAI and Azure, and how each finds its address and its key."""
 
 import os
 from collections.abc import Mapping
-from functools import cache
-from inspect import signature
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule_providers import ChatCompletionsModel, checked_url, find_key, with_extra_body
+from ferrule_models_openai._sdk_model import SdkModel
+from ferrule_providers import checked_url, find_key
 
-_CONNECT_SECONDS = 5.0
-_REPLY_SECONDS = 600.0
-_AZURE_API_VERSION = "2024-10-21"
-
-
-class _SdkModel(ChatCompletionsModel):
-    """`settings` are the constructor's keywords as given; `connection` is what they mean for the SDK's client."""
-
-    client_classes: tuple[str, str]
-
-    def __init__(self, model_id: str, settings: dict[str, Any], connection: dict[str, Any], **kwargs: Any) -> None:
-        self._settings = settings
-        self.client_kwargs = {**connection, "max_retries": 0, **(settings["client_kwargs"] or {})}
-        super().__init__(model_id, **kwargs)
-        self.endpoint = str(getattr(self.client, "base_url", "")).rstrip("/")
-
-    def create_client(self) -> Any:
-        self.check_connection()
-        return self._build_client(self.client_classes[0])
-
-    def create_async_client(self) -> Any:
-        if "http_client" in self.client_kwargs or callable(self.client_kwargs["api_key"]):
-            return None  # the async client takes neither in its sync form
-        return self._build_client(self.client_classes[1])
-
-    def check_connection(self) -> None:
-        """Raise `ConfigurationError` if `client_kwargs` lack an address or a key."""
-        raise NotImplementedError
-
-    def post(self, client: Any, payload: dict[str, Any]) -> Any:
-        return client.chat.completions.create(**with_extra_body(payload, _sdk_parameters()))
-
-    def settings(self) -> dict[str, Any]:
-        return self._settings
-
-    def _build_client(self, name: str) -> Any:
-        import openai
-
-        timeout = openai.Timeout(_REPLY_SECONDS, connect=_CONNECT_SECONDS)
-        try:
-            return getattr(openai, name)(**{"timeout": timeout, **self.client_kwargs})
-        except (TypeError, ValueError, openai.OpenAIError) as error:
-            raise ConfigurationError(f"The {name} client cannot be built ({error}): check client_kwargs.") from error
+# The latest dated version, and so the one that serves both APIs and reasoning models.
+_AZURE_API_VERSION = "2025-04-01-preview"
 
 
-class OpenAIModel(_SdkModel):
+class OpenAIModel(SdkModel):
     """A model of OpenAI's, or of the compatible server at `api_base`, which needs no key unless it asks for one.
 
-    `client_kwargs` go to the SDK's client. Other keywords go into every request.
+    `api` is "responses" or "chat". By default it is "responses" at OpenAI's and Azure's own endpoints, unless a keyword
+    or a subclass relies on Chat Completions. `client_kwargs` go to the SDK's client. Other keywords go into every
+    request.
     """
 
     key_advice = "check api_key or OPENAI_API_KEY"
@@ -73,6 +33,8 @@ class OpenAIModel(_SdkModel):
         client_kwargs: Mapping[str, Any] | None = None,
         custom_role_conversions: Mapping[str, str] | None = None,
         flatten_messages_as_text: bool = False,
+        *,
+        api: str | None = None,
         **kwargs: Any,
     ) -> None:
         # `base_url` is the SDK's name, and would otherwise be sent to OpenAI as a parameter of each request.
@@ -86,6 +48,7 @@ class OpenAIModel(_SdkModel):
             model_id,
             {"api_base": api_base, **account, "client_kwargs": client_kwargs},
             {"base_url": address, "api_key": key, **account},
+            api,
             custom_role_conversions=custom_role_conversions,
             flatten_messages_as_text=flatten_messages_as_text,
             **kwargs,
@@ -96,8 +59,11 @@ class OpenAIModel(_SdkModel):
             raise ConfigurationError("There is no key for OpenAI: set OPENAI_API_KEY, or pass api_key.")
 
 
-class AzureOpenAIModel(_SdkModel):
-    """A deployment on Azure, whose name is `model_id`. `api_base` is another name for `azure_endpoint`."""
+class AzureOpenAIModel(SdkModel):
+    """A deployment on Azure, whose name is `model_id`. `api_base` is another name for `azure_endpoint`.
+
+    `api` and other keywords are as for `OpenAIModel`.
+    """
 
     key_advice = "check api_key or AZURE_OPENAI_API_KEY"
     client_classes = "AzureOpenAI", "AsyncAzureOpenAI"
@@ -112,6 +78,7 @@ class AzureOpenAIModel(_SdkModel):
         custom_role_conversions: Mapping[str, str] | None = None,
         *,
         api_base: str | None = None,
+        api: str | None = None,
         **kwargs: Any,
     ) -> None:
         azure_endpoint = azure_endpoint or api_base
@@ -121,7 +88,7 @@ class AzureOpenAIModel(_SdkModel):
             "api_key": find_key(api_key, "AZURE_OPENAI_API_KEY"),
             "api_version": api_version or os.environ.get("OPENAI_API_VERSION") or _AZURE_API_VERSION,
         }
-        super().__init__(model_id, settings, connection, custom_role_conversions=custom_role_conversions, **kwargs)
+        super().__init__(model_id, settings, connection, api, custom_role_conversions=custom_role_conversions, **kwargs)
 
     def check_connection(self) -> None:
         given = {name for name, value in self.client_kwargs.items() if value}
@@ -139,10 +106,3 @@ AzureOpenAIServerModel = AzureOpenAIModel
 
 def _address(given: str | None, name: str, variable: str) -> str | None:
     return checked_url(given, name) or checked_url(os.environ.get(variable), variable)
-
-
-@cache
-def _sdk_parameters() -> frozenset[str]:
-    from openai.resources.chat import Completions
-
-    return frozenset(signature(Completions.create).parameters)
