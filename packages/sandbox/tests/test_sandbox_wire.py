@@ -75,8 +75,9 @@ def test_a_failed_start_is_explained_and_closes_the_stream():
         b"\xff\n",
         pack("result", 1),
         pack("tape", [1]),
-        pack("call", [["tool", "unknown"], [[], {}], []]),
-        pack("call", [["get", "0", "x"], [[], {}], []]),
+        pack("calls", [[[0, ["tool", "unknown"], [[], {}]]], [], False, 0]),
+        pack("calls", [[[0, ["get", "0", "x"], [[], {}]]], [], False, 0]),
+        pack("calls", [[], [], True, 0]),
     ],
 )
 def test_a_worker_that_talks_rubbish_loses_its_step(frame):

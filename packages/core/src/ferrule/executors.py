@@ -11,10 +11,11 @@ from ferrule.snapshots import Blobs, FileState, Snapshot
 
 __all__ = [
     "BASE_BUILTIN_MODULES",
-    "CallTooEarly",
+    "CallsPending",
     "CodeOutput",
     "Execution",
     "HostCall",
+    "PendingResult",
     "Printed",
     "PythonExecutor",
     "ReplayEntries",
@@ -65,8 +66,23 @@ class HostCall:
     has_threads: bool = False
 
 
-class CallTooEarly(Exception):
-    """The answer to a call from code that `has_threads`: let the others go on, and make it again in a moment."""
+@dataclass
+class PendingResult:
+    """May answer a call from code that `has_threads`: the others go on, and the host settles this later."""
+
+    is_done: bool = False
+    value: Any = None
+    error: BaseException | None = None
+
+    def settle(self, value: Any, error: BaseException | None) -> None:
+        self.is_done, self.value, self.error = True, value, error
+
+
+@dataclass
+class CallsPending:
+    """The host is to work on the calls that have a `PendingResult`, and to wait up to `seconds` for one of them."""
+
+    seconds: float
 
 
 @dataclass
@@ -104,7 +120,7 @@ class ReplayLog:
     finished: bool = False
 
 
-Execution: TypeAlias = Generator[HostCall | ReplayEntries | Snapshot | Printed, Any, CodeOutput]
+Execution: TypeAlias = Generator[HostCall | CallsPending | ReplayEntries | Snapshot | Printed, Any, CodeOutput]
 
 # Released names
 Tape = ReplayLog

@@ -13,7 +13,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from ferrule.approvals import ActionRequest, Verdict
-    from ferrule.events import Event
+    from ferrule.events import Event, ToolCall
     from ferrule.executors import PythonExecutor
     from ferrule.memory import ActionStep
     from ferrule.messages import ChatMessage
@@ -101,6 +101,11 @@ def provide_instructions(step_number: int, agent: Any, run: Any) -> str | None:
 @hookspec
 def defer_tools(tools: Mapping[str, Tool], agent: Any, run: Any) -> Iterable[str] | None:
     """Return the names of those tools that the model may call, but is not told of."""
+
+
+@hookspec
+def resolve_tool_call(call: ToolCall, agent: Any, run: Any) -> ToolCall | None:
+    """Return the call that a tool-calling agent is to make in its place. Chained. The history keeps the model's."""
 
 
 @hookspec

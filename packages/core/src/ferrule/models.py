@@ -109,10 +109,14 @@ class RetryPolicy:
             return None
         if attempt >= ((self.rate_limit_attempts if error.rate_limited else None) or self.attempts):
             return None
-        if error.retry_after is not None:
-            return error.retry_after if error.retry_after <= self.longest_wait else None
         ceiling = min(self.first_wait * 2.0 ** (attempt - 1), self.longest_wait)
-        return random.SystemRandom().uniform(ceiling / 2, ceiling)
+        backoff = random.SystemRandom().uniform(ceiling / 2, ceiling)
+        if error.retry_after is None:
+            return backoff
+        if error.retry_after > self.longest_wait:
+            return None
+        # A provider may keep asking for a second while its limit lasts a minute.
+        return max(error.retry_after, backoff) if error.rate_limited and attempt > 2 else error.retry_after
 
 
 DEFAULT_RETRY_POLICY = RetryPolicy(rate_limit_attempts=9)  # at least 63 s of waiting, which outlasts a limit per minute

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ from ferrule.errors import (
     ExecutorError,
     InterpreterError,
 )
-from ferrule.executors import CodeOutput, PythonExecutor
+from ferrule.executors import CodeOutput, PythonExecutor, SandboxCall
 from ferrule.snapshots import Blobs, Snapshot
 from ferrule_executor_local._capture import capturing, print_to
 from ferrule_executor_local._watchdog import Watchdog
@@ -56,7 +57,7 @@ class InProcessExecutor(PythonExecutor):
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         for name, tool in options.tools(tools).items():
-            self._interpreter.add_tool(name, self._stub(name, tool))
+            self._interpreter.add_tool(name, self._stub(name, tool), options.describe_tool(tool))
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
         self.state.update(variables)
@@ -82,6 +83,14 @@ class InProcessExecutor(PythonExecutor):
         finally:
             self._block = None
             self._busy.release()
+
+    def grant_read(self, paths: Iterable[str]) -> None:
+        """It can read them already."""
+
+    def call(self, request: SandboxCall) -> Any:
+        module: dict[str, Any] = {"__name__": "tool"}
+        exec(compile(request.source, "<tool>", "exec"), module)
+        return module[request.function](**request.arguments)
 
     def attach(self, blobs: Blobs, *, is_stored: bool) -> None:
         self._written.blobs = blobs
@@ -115,10 +124,9 @@ class InProcessExecutor(PythonExecutor):
         def stub(*args: Any, **kwargs: Any) -> Any:
             if (block := self._block) is None:
                 raise RuntimeError(f"{name} can be called only while a block is running.")
-            return block.call(name, partial(tool, *args, **kwargs))
+            with nullcontext() if hasattr(tool, "tool") else block.one_call_at_a_time:  # an agent limits its own
+                return block.call(name, partial(tool, *args, **kwargs))
 
-        stub.__name__ = stub.__qualname__ = name
-        stub.__doc__ = options.description(tool)
         return stub
 
 
@@ -128,7 +136,7 @@ class _Block:
         late = ExecutionTimeoutError(f"The code ran past its time limit of {seconds} seconds.")
         self.watchdog = Watchdog(seconds, late, interpreter.mark_ended)
         self._caller: Context = copy_context()
-        self._one_call_at_a_time = threading.RLock()
+        self.one_call_at_a_time = threading.RLock()
         self._answer: list[Any] = []
         self._fatal: BaseException | None = None
 
@@ -155,7 +163,7 @@ class _Block:
 
     def call(self, name: str, function: Callable[[], Any]) -> Any:
         """Tools run in the caller's context, from whichever thread, so that they pass its gate and print as usual."""
-        with self._one_call_at_a_time, self.watchdog.paused():
+        with self.watchdog.paused():
             if self._answer or self._fatal or self.watchdog.reason:
                 self._end()
             try:

@@ -6,7 +6,7 @@ from ferrule.utils import lazy_exports
 
 if TYPE_CHECKING:
     from ferrule_sandbox._bundle import WORKER_ENV, guest_command, worker_command
-    from ferrule_sandbox._exchange import exception_for_code
+    from ferrule_sandbox._calls import exception_for_code
     from ferrule_sandbox._executor import WorkerExecutor
     from ferrule_sandbox._lending import HandleWarning, handle
     from ferrule_sandbox._remote import RemotePythonExecutor
@@ -66,7 +66,7 @@ __getattr__ = lazy_exports(
         "WorkerStream": "._streams",
         "can_confine": ".guest.confinement",
         "dump_json": ".guest.wire",
-        "exception_for_code": "._exchange",
+        "exception_for_code": "._calls",
         "guest_command": "._bundle",
         "handle": "._lending",
         "load_json": ".guest.wire",

@@ -16,9 +16,10 @@ from ferrule.executors import CodeOutput, Execution, ReplayLog, SandboxCall
 from ferrule.snapshots import Snapshot
 from ferrule_sandbox import options
 from ferrule_sandbox._channel import Channel, WorkerLost
-from ferrule_sandbox._exchange import Exchange, News, Reply, Step, Stopped
+from ferrule_sandbox._exchange import Exchange, News
 from ferrule_sandbox._handles import HostCodec
 from ferrule_sandbox._snapshots import Snapshots
+from ferrule_sandbox._steps import Reply, Step, Stopped
 from ferrule_sandbox.guest.codec import Placeholder
 from ferrule_sandbox.guest.interpreter.proxies import host_exception
 from ferrule_sandbox.guest.interpreter.services import FILE_CHUNK_BYTES
@@ -233,7 +234,7 @@ class WorkerClient:
         if self._must_restart:
             self._restart(channel)
         # Definitions travel with the command, and again with the next one if this one is undone.
-        tools = {name: options.description(self._tools[name]) for name in self._unsent_tools}
+        tools = {name: options.describe_tool(self._tools[name]) for name in self._unsent_tools}
         variables = dict(self._unsent_variables)
         if tools or variables:
             step.command.update(tools=tools, variables=variables)
@@ -287,7 +288,7 @@ class WorkerClient:
             return
         if not channel.abort("restart").get("kept"):
             raise WorkerLost("it could not be restarted")
-        tools = {name: options.description(tool) for name, tool in self._tools.items()}
+        tools = {name: options.describe_tool(tool) for name, tool in self._tools.items()}
         command = {
             "service": ["load_checkpoint", rescue.checkpoint, True],
             "tools": tools,

@@ -1,69 +1,42 @@
 """One command's conversation with a worker."""
 
-import builtins
-import re
 import threading
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from hashlib import blake2b
 from typing import Any, TypeAlias
 
-from ferrule.errors import AgentToolExecutionError, ExecutionTimeoutError, InterpreterError, ReplayStopped
-from ferrule.executors import CallTooEarly, HostCall, Printed, ReplayEntries, ReplayLog
-from ferrule.utils import truncate_content
+from ferrule.errors import ExecutionTimeoutError, InterpreterError, ReplayStopped
+from ferrule.executors import CallsPending, HostCall, Printed, ReplayEntries
+from ferrule_sandbox._calls import FINISH, Calls, raise_frame
 from ferrule_sandbox._channel import Channel, WorkerLost
 from ferrule_sandbox._handles import HostCodec
 from ferrule_sandbox._snapshots import Snapshots
-from ferrule_sandbox.guest.interpreter.proxies import host_exception
+from ferrule_sandbox._steps import Step, Stopped, rubbish
 from ferrule_sandbox.guest.replay.recorder import DIVERGED
-from ferrule_sandbox.guest.wire import Attached, SerializationError, pack
+from ferrule_sandbox.guest.wire import SerializationError, pack
 
-# Each sandbox has its own, and a path there means the same file in any of them.
-SCRATCH_FOLDER = re.compile(r"/ferrule-\w{1,40}/scratch\b")
-
-News: TypeAlias = HostCall | ReplayEntries | Printed
+News: TypeAlias = HostCall | CallsPending | ReplayEntries | Printed
 
 _UNWIND_SECONDS = 2.0
 _MAX_TAPE_BYTES = 32 << 20
-_FINISH, _LATER = pack("finish"), pack("later")
 
 
-@dataclass
-class Step:
-    """A command, and all that is needed to repeat it without the host's help."""
+class _Clock:
+    """The time that a command has left. While it waits for calls, only its computing counts."""
 
-    command: dict[str, Any]
-    timeout: float | None
-    tape: ReplayLog | None = None
-    yields_tape: bool = False
-    has_blobs: bool = False
-    transfer_seconds: float = 0.0  # for large values, beside `timeout`
-    replies: list["Reply"] | None = None  # None if they are not kept
-    answer: list[Any] = field(default_factory=list)
-    logs: str = ""
-    recorded: list[Any] = field(default_factory=list)  # replay entries since, if `replies` are kept
-    seconds: float = 0.0  # that the worker has spent on it
+    def __init__(self, seconds: float) -> None:
+        self.remaining = seconds
+        self._mark: tuple[float, float, float] | None = None
 
-
-@dataclass
-class Reply:
-    """To the call with this digest. `services` are those that the tool used in the sandbox meanwhile."""
-
-    digest: bytes
-    services: list[tuple[list[Any], float]]
-    frame: bytes
-
-
-class Stopped(Exception):
-    """The command did not reach its end. `report` is the supervisor's, if it has already undone the command."""
-
-    def __init__(
-        self, reason: str, kind: type[InterpreterError] = InterpreterError, report: dict[str, Any] | None = None
-    ) -> None:
-        super().__init__(reason)
-        self.kind = kind
-        self.report = report
+    def note_calls(self, cpu_seconds: float, were_open: bool) -> None:
+        """`cpu_seconds` is on the worker's word, which can gain it time only while the host is at work for it."""
+        now = time.monotonic()
+        if self._mark:
+            remaining, then, cpu_then = self._mark
+            computed = min(max(cpu_seconds - cpu_then, 0), now - then)
+            self.remaining = remaining - computed if were_open else min(self.remaining, remaining - computed)
+        self._mark = self.remaining, now, cpu_seconds
 
 
 @dataclass
@@ -77,11 +50,10 @@ class Exchange:
     snapshots: Snapshots
     interrupted: Callable[[], bool]
     is_waiting: bool = False
-    _calls: int = 0
     _tape_bytes: int = 0
-    _services: list[tuple[list[Any], float]] = field(default_factory=list)
     _serving: threading.Lock = field(default_factory=threading.Lock)
     _failure: BaseException | None = None
+    _calls: Calls = field(init=False)
 
     def run(self) -> Generator[News, Any, dict[str, Any]]:
         """Returns the result frame's body. Raises `Stopped` or `WorkerLost`."""
@@ -92,14 +64,17 @@ class Exchange:
         except SerializationError as error:
             raise Stopped(f"The block and its variables cannot be sent. {error}", report={"kept": True}) from error
         self.snapshots.note_command()
-        remaining, allowance = step.timeout or float("inf"), step.transfer_seconds
+        self._calls = Calls(step, self.codec, self.tools, self.snapshots, self._converse)
+        clock, allowance = _Clock(step.timeout or float("inf")), step.transfer_seconds
         while True:
             started = time.monotonic()
             if frame:
                 self.channel.send(frame)
-            verb, body = self._receive(started + remaining, step.timeout)
-            remaining -= (spent := time.monotonic() - started)
+            verb, body = self._receive(started + clock.remaining, step.timeout)
+            clock.remaining -= (spent := time.monotonic() - started)
             step.seconds += spent
+            if verb in ("tape", "ask"):
+                self._calls.note_news()
             match verb, body:
                 case "result", dict():
                     return dict(body)
@@ -113,22 +88,23 @@ class Exchange:
                 case "ask", [topic, question]:
                     if topic == "bulk" and not _begins_transfer(question):  # so no code ran since the last frame
                         refund = min(spent, allowance)
-                        remaining, allowance = remaining + refund, allowance - refund
+                        clock.remaining, allowance = clock.remaining + refund, allowance - refund
                     frame = self._answer(topic, question)
-                case "call", [target, arguments, entries, has_threads]:
+                case "calls", [list(new), entries, bool(has_threads), int() | float() as cpu_seconds]:
+                    if has_threads:
+                        clock.note_calls(cpu_seconds, bool(self._calls.open))
                     yield from self.store(entries)
-                    frame = yield from self._reply(target, arguments, bool(has_threads))
-                    if frame == _FINISH:
-                        remaining = min(remaining, _UNWIND_SECONDS)
+                    if (frame := (yield from self._serve_calls(new, has_threads))) == FINISH:
+                        clock = _Clock(min(clock.remaining, _UNWIND_SECONDS))
                 case _:
-                    raise _rubbish()
+                    raise rubbish()
 
     def serve(self, service: list[Any], seconds: float, repeat: bool) -> dict[str, Any]:
         """Call a service in the middle of the block. If that has to be stopped, so is the block, once it goes on."""
         with self._serving:
             try:
                 if self.is_waiting and not self._failure:
-                    self._services += [(service, seconds)] if repeat else []
+                    self._calls.services += [(service, seconds)] if repeat else []
                     return self._converse(service, seconds)
             except BaseException as error:
                 self._failure = error
@@ -148,11 +124,11 @@ class Exchange:
                 case "printed", _:
                     pass
                 case _:
-                    raise _rubbish()
+                    raise rubbish()
 
     def store(self, entries: Any) -> Generator[ReplayEntries, Any, None]:
         if not (isinstance(entries, list) and all(isinstance(entry, list) and entry for entry in entries)):
-            raise _rubbish()
+            raise rubbish()
         self._tape_bytes += len(repr(entries)) if entries else 0
         if self._tape_bytes > _MAX_TAPE_BYTES:
             raise Stopped("The code read or changed too many files for one block of a stored run: do less at a time.")
@@ -169,7 +145,7 @@ class Exchange:
                 self.step.logs = str(frame[1])
                 frame = self.channel.receive(deadline + 1, self.interrupted)
         except SerializationError as error:
-            raise _rubbish() from error
+            raise rubbish() from error
         if self.interrupted():
             raise Stopped("The code was interrupted.")
         if frame is None:
@@ -181,46 +157,16 @@ class Exchange:
 
     def _answer(self, topic: Any, question: Any) -> bytes:
         if topic not in ("bulk", "blobs"):
-            raise _rubbish()
+            raise rubbish()
         try:
             return pack("return", (self.codec if topic == "bulk" else self.snapshots).answer(question))
         except SerializationError as error:
-            return _raise_frame(error)
+            return raise_frame(error)
 
-    def _reply(self, target: Any, arguments: Any, has_threads: bool) -> Generator[HostCall, Any, bytes]:
-        replies = self.step.replies
-        if replies is None:
-            return (yield from self._call(target, arguments, has_threads))
-        call = SCRATCH_FOLDER.sub("/scratch", repr((target, arguments)))
-        digest = blake2b(call.encode(errors="replace"), digest_size=16).digest()
-        if self._calls == len(replies) and not self.step.command.get("replayed"):
-            frame = yield from self._call(target, arguments, has_threads)
-            if frame != _LATER:
-                replies.append(Reply(digest, self._services, frame))
-                self._calls += 1
-            return frame
-        if self._calls == len(replies) or (reply := replies[self._calls]).digest != digest:
-            raise Stopped("When the code was run again in a new sandbox, it made a different call than before.")
-        for service, seconds in reply.services:
-            self._converse(service, seconds)
-        self._calls += 1
-        return reply.frame
-
-    def _call(self, target: Any, arguments: Any, has_threads: bool) -> Generator[HostCall, Any, bytes]:
-        self._services = []
-        if self.step.answer:
-            return _FINISH
+    def _serve_calls(self, new: list[Any], has_threads: bool) -> Generator[News, Any, bytes]:
+        self.is_waiting = True
         try:
-            call = self._host_call(target, arguments)
-        except (SerializationError, AttributeError) as error:
-            return _raise_frame(error)
-        call.has_threads, self.is_waiting = has_threads, True
-        try:
-            frame = self._returned(call, (yield call))
-        except CallTooEarly:
-            frame = _LATER
-        except Exception as error:
-            frame = _raise_frame(error)
+            frame = yield from self._calls.answer(new, has_threads)
         finally:
             with self._serving:
                 self.is_waiting = False
@@ -228,44 +174,6 @@ class Exchange:
             raise self._failure
         return frame
 
-    def _returned(self, call: HostCall, result: Any) -> bytes:
-        if call.is_tool and call.name == "final_answer":
-            self.step.answer.append(result)
-            return _FINISH
-        if isinstance(tree := self.codec.encode(result), Attached):  # perhaps too large for a record
-            self.snapshots.require_checkpoint()
-        return pack("return", tree)
-
-    def _host_call(self, target: Any, arguments: Any) -> HostCall:
-        match target, self.codec.decode(arguments):
-            case ["tool", str(name)], [list(args), dict(kwargs)] if name in self.tools:
-                return HostCall(name, self.tools[name], tuple(args), kwargs)
-            case ["call" | "get" | "set" as kind, int(number), str(name)], [list(args), dict(kwargs)]:
-                return self.codec.operation(kind, number, name, tuple(args), kwargs)
-        raise _rubbish()
-
 
 def _begins_transfer(question: Any) -> bool:
     return isinstance(question, list) and question[:1] == ["begin"]
-
-
-def _rubbish() -> Stopped:
-    return Stopped("The code wrote something to the sandbox's wire that is not a valid frame.")
-
-
-def exception_for_code(error: BaseException) -> BaseException:
-    """What a tool's failure looks like inside code: the gate's message, under the name and base of its cause."""
-    return host_exception(*_describe(error))
-
-
-def _raise_frame(error: BaseException) -> bytes:
-    return pack("raise", _describe(error))
-
-
-def _describe(error: BaseException) -> tuple[str, str, str]:
-    original = error.__cause__ if isinstance(error, AgentToolExecutionError) and error.__cause__ else error
-    kinds = type(original).__mro__
-    base = next(kind for kind in kinds if getattr(builtins, kind.__name__, None) is kind)
-    name = base.__name__ if issubclass(base, Exception) and not issubclass(base, BaseExceptionGroup) else "Exception"
-    message = str(error).replace(f" failed with {kinds[0].__name__}:", " failed:", 1)  # a traceback names the type
-    return kinds[0].__name__, name, truncate_content(message)

@@ -9,7 +9,7 @@ from typing import Any
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError
 from ferrule.executors import CodeOutput, Execution, ReplayLog
 from ferrule_sandbox._bundle import bundle
-from ferrule_sandbox._exchange import SCRATCH_FOLDER
+from ferrule_sandbox._calls import SCRATCH_FOLDER
 from ferrule_sandbox._executor import WorkerExecutor
 from ferrule_sandbox.options import as_list
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ferrule.errors import ConfigurationError
 from ferrule.executors import BASE_BUILTIN_MODULES
+from ferrule.tools import Tool
 
 __all__ = [
     "as_list",
@@ -104,6 +105,14 @@ def tools(given: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., An
 def description(tool: Callable[..., Any]) -> str | None:
     text = getattr(tool, "description", None) or tool.__doc__
     return text[:2000] if isinstance(text, str) else None
+
+
+def describe_tool(tool: Callable[..., Any]) -> dict[str, str | None]:
+    """What an interpreter is told of a tool. An agent's stubs have the tool that they stand for."""
+    source = getattr(tool, "tool", tool)
+    if not isinstance(source, Tool):
+        return {"doc": description(tool)}
+    return {"doc": description(tool), "help": source.to_code_prompt(), "wrapper": source.code_wrapper}
 
 
 def final_answer(answer: Any) -> Any:

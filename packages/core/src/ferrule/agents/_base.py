@@ -104,6 +104,7 @@ class BaseAgent:
             [self.store.close] if self.store and self.store is not store else []
         )
         self._sessions = Sessions()
+        self._hints: dict[str, object] = {}
 
     # What a subclass supplies.
 
@@ -142,6 +143,10 @@ class BaseAgent:
     def report(self, run: Run) -> Any:
         """Format the result that this sub-agent hands back to its manager."""
         return run.output
+
+    def restore_output(self, run: Run, stored: Any) -> Any:
+        """The answer of a finished run, from the form in which the store gives it back."""
+        return stored
 
     @property
     def system_prompt(self) -> str:
@@ -331,6 +336,13 @@ class BaseAgent:
     def _session(self) -> Session:
         run = self._run
         return run.session if run else self._sessions.current(self._new_session).session
+
+    def _tools_are_thread_safe(self) -> bool:
+        """What is presumed of a sync tool that does not say."""
+        return True
+
+    def _is_first_hint(self, topic: str) -> bool:
+        return self._hints.setdefault(topic, mine := object()) is mine
 
     def _plugins_of_parts(self) -> list[object]:
         """Those that its model and its tools bring along. Sub-agents have their own."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ferrule._parsing.code import DEFAULT_TAGS, MARKDOWN_TAGS, CodeReply
+from ferrule._util.checks import require_count
 from ferrule._util.objects import is_overridden, overridable
 from ferrule._util.text import text_of, truncate_content
 from ferrule.agents._action_formats import NativeFormat, StructuredFormat, TextFormat
@@ -22,10 +23,11 @@ from ferrule.models import Model
 from ferrule.policy import site_policy
 from ferrule.prompts import default_templates
 from ferrule.runs import Run
-from ferrule.runs._code_execution import Block, UnavailableTool, stubs_of
+from ferrule.runs._code_execution import Block, UnavailableTool
 from ferrule.runs._journal import Journal
 from ferrule.runs._review import review_code
 from ferrule.runs._setup import Setup
+from ferrule.runs._stubs import stubs_of
 from ferrule.runs._task import text_answer
 from ferrule.stores._records import BlockRecord, ProvidedRecord
 from ferrule.tools import Tool
@@ -45,6 +47,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         review_code: Each block needs approval before it runs.
         action_format: "native" for code as a tool call, or "text". By default the model chooses, unless the agent has
             its own system prompt, code tags or structured code.
+        max_tool_threads: How many calls from code may overlap (32). Giving it declares all tools thread-safe.
     """
 
     prompt_file = "code"
@@ -67,6 +70,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         *,
         review_code: bool = False,
         action_format: str | None = None,
+        max_tool_threads: int | None = None,
         **kwargs: Any,
     ) -> None:
         if isinstance(additional_authorized_imports, str):
@@ -78,7 +82,9 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         self.use_structured_outputs_internally = use_structured_outputs_internally
         self._action_format = "structured_code" if use_structured_outputs_internally else "code"
         self.code_block_tags, self._has_own_tags = _as_tags(code_block_tags), code_block_tags is not None
-        self.action_format = action_format
+        self.action_format, self.max_tool_threads = action_format, max_tool_threads
+        if max_tool_threads is not None:
+            require_count("max_tool_threads", max_tool_threads)
         kwargs |= {"executor": executor, "executor_type": executor_type, "executor_kwargs": executor_kwargs}
         super().__init__(
             tools, model, prompt_templates, planning_interval=planning_interval, stream_outputs=stream_outputs, **kwargs
@@ -120,11 +126,12 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         return executor
 
     def prompt_variables(self) -> dict[str, Any]:
+        imports = self._describe_imports()
         return super().prompt_variables() | {
             "action_format": self._format_in(self._run),
             "environment": self._describe_environment(),
-            "calls_can_overlap": len(self.callables()) > 1,
-            "authorized_imports": self._describe_imports(),
+            "calls_can_overlap": len(self.callables()) > 1 and ("any module" in imports or "asyncio" in imports),
+            "authorized_imports": imports,
             "code_block_opening_tag": self.code_block_tags[0],
             "code_block_closing_tag": self.code_block_tags[1],
         }
@@ -205,6 +212,9 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         is_listed = self.additional_authorized_imports or self.imports_are_listed or self.executor is not None
         is_open = not is_listed and getattr(self._sample_executor, "imports_anything", False)
         return "any module that is installed" if is_open else ", ".join(self.authorized_imports)
+
+    def _tools_are_thread_safe(self) -> bool:
+        return self.max_tool_threads is not None
 
     def _needs_executor(self) -> bool:
         return True

@@ -76,7 +76,7 @@ class Loop:
         with run.within(started.span, step):
             yield from run.publish(started)
             try:
-                outcome = yield from self.act(step)
+                outcome = yield from self.act_or_hand_over(step)
                 if outcome.is_final_answer:
                     yield from self.check_answer(outcome.output)
                 step.action_output, step.is_final_answer = outcome.output, outcome.is_final_answer
@@ -89,6 +89,18 @@ class Loop:
         self.add_notes(step)
         yield from self.finish(step, {name: value for name, value in self.session.state.items() if name not in known})
         return step
+
+    def act_or_hand_over(self, step: ActionStep) -> Flow[ActionOutput]:
+        """A `return_direct` tool's result is the answer, whatever else the action came to."""
+        try:
+            outcome = yield from self.act(step)
+        except AgentExecutionError as error:
+            if not (direct := self.run.take_direct_answers()):
+                raise
+            self.keep_error(step, error)
+        else:
+            direct = self.run.take_direct_answers()
+        return ActionOutput(direct[0], True) if direct else outcome
 
     def act(self, step: ActionStep) -> Flow[ActionOutput]:
         """The agent's `act`, unless a subclass written for smolagents has its own `step` or `_step_stream`."""

@@ -59,7 +59,6 @@ class MultiStepAgent(BaseAgent, SharedAgent):
 
     prompt_file = "common"
     _action_format = ""  # what stored runs call it, whichever file its prompt is in
-    _has_hinted = False
     base_tools: Iterable[str] = TOOL_MAPPING
 
     def __init__(
@@ -168,7 +167,7 @@ class MultiStepAgent(BaseAgent, SharedAgent):
         return self.tools | super().callables()
 
     def outline(self) -> dict[str, Any]:
-        parameters = {name: fingerprint(tool.parameters) for name, tool in self.tools.items()}
+        parameters = {name: None if tool.dynamic else fingerprint(tool.parameters) for name, tool in self.tools.items()}
         return {"the action format": self._action_format or self.prompt_file, **parameters, **super().outline()}
 
     def brief(self, task: str) -> str:
@@ -234,8 +233,7 @@ class MultiStepAgent(BaseAgent, SharedAgent):
         return Setup(model_id=str(getattr(model, "model_id", "")), api=getattr(model, "api", None))
 
     def _hint_at_tool_search(self, run: Run) -> Flow[None]:
-        if len(self.tools) > MANY_TOOLS and "defer_tools" not in run.hooks and not self._has_hinted:
-            self._has_hinted = True
+        if len(self.tools) > MANY_TOOLS and "defer_tools" not in run.hooks and self._is_first_hint("search"):
             message = (
                 f"Every request describes all {len(self.tools):,} tools, which is costly and makes models choose "
                 f'worse: {install_hint("tools-search")} and add plugins=["tool_search"].'

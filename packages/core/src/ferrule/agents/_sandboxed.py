@@ -92,7 +92,12 @@ class SandboxedAgent(MultiStepAgent):
             yield from save_snapshot(run, copied, "workspace")
 
     def _needs_executor(self) -> bool:
-        return bool(self._workspace) or any(tool.in_sandbox for tool in self.tools.values())
+        plugins = self._run.hooks.plugins if self._run else self.plugins
+        return (
+            bool(self._workspace)
+            or any(tool.in_sandbox for tool in self.tools.values())
+            or any(getattr(plugin, "needs_sandbox", False) for plugin in plugins)
+        )
 
     def _create_executor(self, **options: Any) -> PythonExecutor:
         options |= site_policy().executor_options(self.executor_type, self.executor_kwargs)

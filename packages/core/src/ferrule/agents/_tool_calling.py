@@ -21,7 +21,9 @@ from ferrule.memory import ActionStep
 from ferrule.messages import ChatMessage, ChatMessageToolCall, ChatMessageToolCallFunction
 from ferrule.models import Model
 from ferrule.runs import Run
+from ferrule.runs._overlap import DEFAULT_THREADS
 from ferrule.runs._task import text_answer
+from ferrule.tools._json_schema import with_json_decoded
 
 MAX_CALLS = 200
 MAX_RESULT_LENGTH = 50_000
@@ -109,11 +111,14 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
             raise AgentParsingError(
                 f"Your reply has {len(requested)} calls, so none was made. Make at most {MAX_CALLS}."
             )
-        step.tool_calls = calls = with_unique_ids(requested, run.journal.position)
-        for call in calls:
+        step.tool_calls, calls = with_unique_ids(requested, run.journal.position), []
+        for written in step.tool_calls:
+            calls.append(call := (yield from run.hooks.chain("resolve_tool_call", run, "call", call=written)))
             yield from run.emit(call)
         flows = [self._make_call(run, step, call, f"call{number}") for number, call in enumerate(calls, 1)]
-        branches = yield from Gather(flows, self.max_tool_threads or 32)
+        tools = run.tools
+        in_turn = sum(call.name in tools and tools[call.name].concurrent is False for call in calls) > 1
+        branches = yield from Gather(flows, 1 if in_turn else self.max_tool_threads or DEFAULT_THREADS)
         errors = [branch.error for branch in branches if isinstance(branch.error, AgentExecutionError)]
         if fatal := [branch.error for branch in branches if branch.error and branch.error not in errors]:
             raise min(fatal, key=lambda error: isinstance(error, RunPaused))
@@ -158,6 +163,7 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
         if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
             raise AgentToolCallError(f"The arguments of {name} are not valid JSON. It takes {tools[name].signature()}.")
         if isinstance(arguments, dict):
+            arguments = with_json_decoded(arguments, tools[name].parameters)
             named = {parameter: resolve(value) for parameter, value in arguments.items()}
             if name in self.managed_agents and isinstance(handed := named.get("additional_args"), dict):
                 named["additional_args"] = {variable: resolve(value) for variable, value in handed.items()}

@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from ferrule.events import Event
 
-__all__ = ["Branch", "Call", "CancelToken", "Flow", "Gather", "Stop", "maybe_await", "settle"]
+__all__ = ["Branch", "Call", "CancelToken", "Flow", "Gather", "Start", "Stop", "maybe_await", "settle"]
 
 T = TypeVar("T")
 Flow: TypeAlias = Generator["Effect[Any] | Event", None, T]
@@ -159,6 +159,15 @@ class Gather(Effect[list[Branch[T]]]):
         self.value = [Branch(flow) for flow in flows]
         self.width = min(limit, len(self.value))
         self.stop = current_stop.get() or CancelToken()
+
+
+class Start(Effect[None]):
+    """Begin a branch and go on at once. `report` gets its events and at last the branch itself, on any thread."""
+
+    value = None
+
+    def __init__(self, branch: Branch[Any], report: Callable[[Event | Branch[Any]], object]) -> None:
+        self.branch, self.report = branch, report
 
 
 def maybe_await(result: Any) -> Flow[Any]:

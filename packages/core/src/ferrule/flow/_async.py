@@ -3,12 +3,12 @@
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Awaitable
-from contextlib import aclosing, closing, suppress
+from contextlib import ExitStack, aclosing, closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from ferrule.events import Event
-from ferrule.flow import Branch, Call, Flow, Gather
+from ferrule.flow import Branch, Call, Flow, Gather, Start
 from ferrule.flow._threads import Outcome, ThreadPool
 
 T = TypeVar("T")
@@ -24,7 +24,9 @@ async def complete(flow: Flow[T]) -> T:
 
 async def serve(flow: Flow[Any]) -> AsyncGenerator[Event, None]:
     """Run a flow, passing on its events."""
-    with closing(ThreadPool()) as threads, closing(flow):
+    started: set[asyncio.Task[None]] = set()
+    with closing(ThreadPool()) as threads, closing(flow), ExitStack() as cleanup:
+        cleanup.callback(lambda: [task.cancel() for task in started])
         for effect in flow:
             if isinstance(effect, Event):
                 yield effect
@@ -36,6 +38,9 @@ async def serve(flow: Flow[Any]) -> AsyncGenerator[Event, None]:
                     async with aclosing(_gather(effect)) as events:
                         async for event in events:
                             yield event
+                elif isinstance(effect, Start):
+                    started.add(task := asyncio.create_task(_report(effect)))
+                    task.add_done_callback(started.discard)
             except GeneratorExit:
                 raise
             except BaseException as error:  # cancellation too: the flow winds down, then raises it
@@ -97,6 +102,14 @@ async def _unless_stopped(call: Call, future: "asyncio.Future[T]", reason: Any =
         raise
     finally:
         call.stop.ignore(cancel)
+
+
+async def _report(start: Start) -> None:
+    try:
+        async for event in serve(start.branch.steps()):
+            start.report(event)
+    finally:
+        start.report(start.branch)
 
 
 async def _gather(gather: Gather[Any]) -> AsyncGenerator[Event, None]:

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from ferrule.events import Event
-from ferrule.flow import Branch, Call, Flow, Gather
+from ferrule.flow import Branch, Call, Flow, Gather, Start
 from ferrule.flow._threads import Outcome, ThreadPool, background_loop
 
 T = TypeVar("T")
@@ -34,6 +34,8 @@ def serve(flow: Flow[Any]) -> Generator[Event, None, None]:
                     effect.value = _call(effect, threads)
                 elif isinstance(effect, Gather):
                     yield from _gather(effect, threads)
+                elif isinstance(effect, Start):
+                    threads.submit(partial(_report, effect), lambda _: None)
             except GeneratorExit:
                 raise
             except BaseException as error:  # Ctrl-C too: the flow winds down, then raises it
@@ -86,6 +88,14 @@ def _wait(call: Call, outcomes: "SimpleQueue[Outcome]") -> Any:
     if error:
         raise error
     return value
+
+
+def _report(start: Start) -> None:
+    try:
+        for event in serve(start.branch.steps()):
+            start.report(event)
+    finally:
+        start.report(start.branch)
 
 
 def _gather(gather: Gather[Any], threads: ThreadPool) -> Iterator[Event]:

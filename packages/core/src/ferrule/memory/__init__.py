@@ -142,7 +142,13 @@ class ActionStep(MemoryStep):
         elif reply and (calls := self._native_calls(reply)):
             return self._native_messages(reply, calls, feedback)
         else:
-            said = [ChatMessage.of(MessageRole.ASSISTANT, self.model_output)] if self.model_output else []
+            is_as_it_came = reply and not (reply.tool_calls or self.code_action) and self.model_output == reply.text
+            data = reply.provider_data if reply and is_as_it_came else None
+            said = (
+                [ChatMessage.of(MessageRole.ASSISTANT, self.model_output, provider_data=data)]
+                if self.model_output
+                else []
+            )
         if not feedback and not self.observations_images:
             return said
         return [*said, ChatMessage.of(MessageRole.TOOL_RESPONSE, feedback or "Observation:", self.observations_images)]

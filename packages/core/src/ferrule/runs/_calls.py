@@ -4,49 +4,57 @@ import time
 from collections import OrderedDict, deque
 from itertools import count
 
-from ferrule.executors import CallTooEarly, HostCall
+from ferrule.executors import HostCall
 from ferrule.runs._journal import Journal
-from ferrule.stores._records import CallRecord, PauseRecord, ResultRecord, StartRecord
+from ferrule.stores._records import CallRecord, DecisionRecord, PauseRecord, ResultRecord, StartRecord
 
 PATIENCE_SECONDS = 10
 
 
 class CallKeys:
+    """Calls that overlapped may have left gaps among the recorded numbers, which new calls fill."""
+
     def __init__(self, journal: Journal) -> None:
         self._unmatched: dict[tuple[str, str], deque[int]] = {}
         self._left: OrderedDict[int, None] = OrderedDict()  # their numbers, in order
+        self._finished: set[int] = set()  # those of them that have a result
         self._last_match = time.monotonic()
-        for number in count(1):
-            if not (call := _recorded(journal, f"call{number}")):
-                break
-            self._unmatched.setdefault((call.tool, call.digest), deque()).append(number)
-            self._left[number] = None
-        self._new_numbers = count(number)
+        for number in journal.call_numbers():
+            if call := _recorded(journal, f"call{number}"):
+                self._unmatched.setdefault((call.tool, call.digest), deque()).append(number)
+                self._left[number] = None
+                if journal.get(ResultRecord.kind, f"call{number}"):
+                    self._finished.add(number)
+        taken = set(self._left)
+        self._new_numbers = (number for number in count(1) if number not in taken)
 
     @property
     def have_skipped_one(self) -> bool:
         return bool(self._left)
 
-    def key_for(self, call: HostCall, journal: Journal) -> str:
-        """A call that matches none, while some are left, gets the key of one of those: the block has diverged."""
+    def key_for(self, call: HostCall, digest: str) -> str | None:
+        """None if a call from a thread has to wait for those that other threads made first.
+
+        A call that matches none, while some are left, gets the key of one of those: the block has diverged.
+        """
         if not self._left:
             return f"call{next(self._new_numbers)}"
-        identity = call.name, journal.digest([list(call.args), dict(call.kwargs)])
-        first, numbers = next(iter(self._left)), self._unmatched.get(identity)
-        # A call that has yet to be made must wait until the replay has caught up.
-        if numbers and (
-            numbers[0] == first or (call.has_threads and journal.get(ResultRecord.kind, f"call{numbers[0]}"))
-        ):
-            self._last_match = time.monotonic()
-            del self._left[numbers[0]]
-            return f"call{numbers.popleft()}"
-        if call.has_threads and time.monotonic() - self._last_match < PATIENCE_SECONDS:
-            raise CallTooEarly
-        return f"call{first}"
+        first, numbers = next(iter(self._left)), self._unmatched.get((call.name, digest))
+        is_patient = call.has_threads and time.monotonic() - self._last_match < PATIENCE_SECONDS
+        if not numbers or not (call.has_threads or first in numbers):
+            return None if is_patient else f"call{first}"
+        number = next((each for each in numbers if each in self._finished), numbers[0]) if call.has_threads else first
+        if is_patient and self._finished and number not in self._finished:  # it has yet to be made
+            return None
+        self._last_match = time.monotonic()
+        numbers.remove(number)
+        del self._left[number]
+        self._finished.discard(number)
+        return f"call{number}"
 
 
 def _recorded(journal: Journal, key: str) -> CallRecord | None:
-    places = [(kind.kind, key) for kind in (ResultRecord, StartRecord, PauseRecord)]
-    places.append((PauseRecord.kind, f"{key}.answer"))
+    places = [(kind.kind, key) for kind in (ResultRecord, StartRecord, PauseRecord, DecisionRecord)]
+    places += [(kind.kind, f"{key}.answer") for kind in (PauseRecord, DecisionRecord)]
     data = next(filter(None, (journal.get(kind, name) for kind, name in places)), None)
     return CallRecord.load(data) if data else None

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,16 +11,15 @@ from typing import TYPE_CHECKING, Any
 from ferrule._util.objects import is_overridden
 from ferrule.errors import (
     AgentError,
-    AgentExecutionError,
     AgentToolCallError,
     InexactResume,
     InterpreterError,
     ReplayStopped,
     RunPaused,
 )
-from ferrule.events import CodePrinted, Event, Notice
+from ferrule.events import CodePrinted, Notice
 from ferrule.executors import (
-    CallTooEarly,
+    CallsPending,
     CodeOutput,
     Execution,
     HostCall,
@@ -30,12 +28,14 @@ from ferrule.executors import (
     ReplayEntries,
     ReplayLog,
 )
-from ferrule.flow import Branch, Call, Flow, _sync
+from ferrule.flow import Call, Flow
 from ferrule.runs._calls import CallKeys
 from ferrule.runs._journal import Journal
+from ferrule.runs._overlap import AbortBlock, CallQueue, QueuedCall
 from ferrule.runs._resume import calls_made
 from ferrule.runs._sandbox import note_snapshot, save_snapshot
-from ferrule.runs._tool_call import AbortBlock, Diverged, call_host_object, identify
+from ferrule.runs._stubs import DirectCalls
+from ferrule.runs._tool_call import Diverged, call_host_object, call_tool, digest_of, identify
 from ferrule.snapshots import Snapshot
 from ferrule.stores._records import RanRecord, ReplayRecord, ResultRecord, SnapshotRecord
 from ferrule.tools import Tool
@@ -43,11 +43,7 @@ from ferrule.tools import Tool
 if TYPE_CHECKING:
     from ferrule.runs._run import Run
 
-_running: ContextVar[Block | None] = ContextVar("running_block", default=None)
-
-
-class _Abandoned(BaseException):
-    """Unwinds code that runs in the host, past its `except Exception`."""
+_Resumption = tuple[Callable[[Any], Any], Any]
 
 
 class UnavailableTool(Tool):
@@ -62,32 +58,13 @@ class UnavailableTool(Tool):
         raise AgentToolCallError(f"{self.name} is not available in this step.")
 
 
-def stubs_of(tools: Mapping[str, Tool]) -> dict[str, Callable[..., Any]]:
-    """Functions for an executor that calls tools itself. During a block, such calls are still served by `Block`."""
-
-    def stub_of(tool: Tool) -> Callable[..., Any]:
-        def stub(*args: Any, **kwargs: Any) -> Any:
-            block = _running.get()
-            if block is None:
-                if tool.requires_approval:
-                    raise AgentExecutionError(f"{tool.name} needs approval, so it can be called only within a step.")
-                return tool(*args, **kwargs)
-            return block.serve_in_place(HostCall(tool.name, tool, args, kwargs))
-
-        stub.__name__, stub.__doc__ = tool.name, tool.description
-        return stub
-
-    return {name: stub_of(tool) for name, tool in tools.items()}
-
-
 @dataclass
 class Suspended:
-    """A block that waits, alive, at the call `key`, for which its run has paused."""
+    """A block that waits, alive, at the calls for which its run has paused. `news` is the last that it yielded."""
 
     execution: Execution
-    call: HostCall
-    key: str
-    keys: CallKeys
+    queue: CallQueue
+    news: QueuedCall | CallsPending
 
 
 class Block:
@@ -99,8 +76,6 @@ class Block:
         self.tools = run.tools
         self._replay_records = list(journal.numbered(ReplayRecord, "tape"))
         self._sandbox, self._keys = run.session.sandbox, CallKeys(journal)
-        self._fatal: BaseException | None = None
-        self._events: list[Event] = []
 
     def execute(self) -> Flow[CodeOutput]:
         """Raises `InterpreterError` if the code fails."""
@@ -136,15 +111,28 @@ class Block:
             return None
         return "gave another result, so its variables may have other values"
 
-    def serve_in_place(self, call: HostCall) -> Any:
-        """Serve a call from an executor that cannot hand it to the loop. Its events reach the stream afterwards."""
-        if not self._fatal:
-            branch = Branch(self._serve(call, self._keys.key_for(call, self.journal)))
-            self._events += _sync.serve(branch.steps())
-            if branch.error is None or _reaches_code(branch.error):
-                return branch.result()
-            self._fatal = branch.error
-        raise _Abandoned
+    def tool_for(self, call: HostCall) -> Tool | None:
+        """None for an operation on a handle, or a function that was given to the executor itself."""
+        if call.is_tool and call.name in self.tools:
+            return self.tools[call.name]
+        return UnavailableTool(call.name) if call.is_tool and call.name in self._sandbox.sent_tools else None
+
+    def before_serving(self, key: str) -> Flow[None]:
+        """Have the files as they were when the run paused at this call, and as its tool left them."""
+        for name in (f"{key}.pause", key):
+            if (left := self.journal.find(SnapshotRecord, name)) and not left.snapshot.lost:
+                yield from self._restore_files(left.snapshot)
+
+    def serve(self, call: HostCall, key: str, digest: str) -> Flow[Any]:
+        identity = identify(self.journal, key, call.name, digest)
+        if self.earlier:
+            if (record := self.journal.find(ResultRecord, key)) is None:
+                raise Diverged(f"When run again after a restart, it made a new call of {call.name}.")
+            return record.result()
+        if tool := self.tool_for(call):
+            return (yield from call_tool(self.run, tool, call.args, call.kwargs, key, identity))
+        operation = partial(call.function, *call.args, **call.kwargs)
+        return (yield from call_host_object(self.run, call.name, operation, key, identity))
 
     def _run_code(self) -> Flow[CodeOutput]:
         self.run.stop.check()
@@ -165,45 +153,53 @@ class Block:
         """For an executor that hands each call of the code to the loop."""
         waiting = self._sandbox.take_suspended()
         execution = waiting.execution if waiting else self.executor.execute(self.code, self._replay_log())
-        step: tuple[Callable[[Any], Any], Any] = execution.send, None
+        queue = waiting.queue if waiting else CallQueue(self._keys)
+        step: _Resumption = execution.send, None
         try:
             if waiting:
-                self._keys = waiting.keys
-                step = yield from self._answer(execution, waiting.call, waiting.key)
+                self._keys = queue.keys
+                queue.resume()
+                step = yield from self._answer(waiting)
             while True:
-                request = yield from Call(_advance, *step, cancel=self.executor.interrupt)
-                if isinstance(request, CodeOutput):
-                    return request
-                if isinstance(request, HostCall):
-                    step = yield from self._answer(execution, request)
+                news = yield from Call(_advance, *step, cancel=self.executor.interrupt)
+                if isinstance(news, CodeOutput):
+                    break
+                if isinstance(news, HostCall):
+                    queue.add(news := QueuedCall(news, digest_of(self.journal, news.args, news.kwargs)))
+                if isinstance(news, QueuedCall | CallsPending):
+                    step = yield from self._answer(Suspended(execution, queue, news))
                 else:
-                    yield from self._note(request)
+                    yield from self._note(news)
                     step = execution.send, None
+        except Exception:
+            yield from queue.finish()
+            raise
         finally:
             if not self._sandbox.suspended:
                 execution.close()
+        yield from queue.finish()
+        return news
 
     def _replay_log(self) -> ReplayLog | None:
         entries = [entry for record in self._replay_records for entry in record.entries]
         return ReplayLog(entries, finished=self.earlier is not None) if self.journal.log else None
 
-    def _answer(self, execution: Execution, call: HostCall, key: str = "") -> Flow[tuple[Callable[[Any], Any], Any]]:
+    def _answer(self, block: Suspended) -> Flow[_Resumption]:
+        news, execution = block.news, block.execution
+        if isinstance(news, QueuedCall) and news.call.has_threads:
+            return execution.send, news.result
         try:
-            if not key:
-                key = self._keys.key_for(call, self.journal)
-                yield from self._restore_files_at(key)
-            step: tuple[Callable[[Any], Any], Any] = execution.send, (yield from self._serve(call, key))
+            yield from block.queue.work(self, news.seconds if isinstance(news, CallsPending) else 0)
         except RunPaused:
-            if self._sandbox.is_stored and not self.journal.find(SnapshotRecord, f"{key}.pause"):
-                yield from save_snapshot(self.run, (yield from Call(self.executor.snapshot)), f"{key}.pause")
-            self._sandbox.suspend(Suspended(execution, call, key, self._keys))
+            name = f"{next(iter(block.queue.paused)).key}.pause"
+            if self._sandbox.is_stored and not self.journal.find(SnapshotRecord, name):
+                yield from save_snapshot(self.run, (yield from Call(self.executor.snapshot)), name)
+            self._sandbox.suspend(block)
             raise
-        except BaseException as error:
-            if not _reaches_code(error):
-                raise
-            step = execution.throw, error
         self.run.stop.check()
-        return step
+        if isinstance(news, CallsPending):
+            return execution.send, None
+        return (execution.throw, news.result.error) if news.result.error else (execution.send, news.result.value)
 
     def _note(self, news: ReplayEntries | Snapshot | Printed) -> Flow[None]:
         if self.earlier:
@@ -217,38 +213,17 @@ class Block:
             yield from self.run.emit(CodePrinted(news.text))
 
     def _in_one_call(self) -> Flow[CodeOutput]:
-        """For an executor that calls the stubs itself, which find this block through `_running`."""
-        call = Call(self.executor, self.code, cancel=getattr(self.executor, "interrupt", lambda: None))
-        call.context.run(_running.set, self)
+        """For an executor that calls the stubs itself."""
+        calls = DirectCalls(self, self._keys, self.journal)
+        call = Call(calls.around, self.executor, self.code, cancel=getattr(self.executor, "interrupt", lambda: None))
         yield call
-        yield from self._events
-        if self._fatal:
-            raise self._fatal
+        yield from calls.events
+        if calls.fatal:
+            raise calls.fatal
         if isinstance(call.error, Exception) and not isinstance(call.error, InterpreterError | AgentError):
             raise InterpreterError(f"{type(call.error).__name__}: {call.error}") from call.error
         output: CodeOutput = call.result()
         return output
-
-    def _serve(self, call: HostCall, key: str) -> Flow[Any]:
-        tool = self._tool_for(call)
-        if self.earlier:
-            identify(self.journal, key, call.name, call.args, call.kwargs)
-            if (record := self.journal.find(ResultRecord, key)) is None:
-                raise Diverged(f"When run again after a restart, it made a new call of {call.name}.")
-            result = record.result()
-        elif tool:
-            result = yield from self.run.call_tool(tool, call.kwargs, key, call.args)
-        else:
-            identity = identify(self.journal, key, call.name, call.args, call.kwargs)
-            operation = partial(call.function, *call.args, **call.kwargs)
-            result = yield from call_host_object(self.run, call.name, operation, key, identity)
-        return result
-
-    def _tool_for(self, call: HostCall) -> Tool | None:
-        """None for an operation on a handle, or a function that was given to the executor itself."""
-        if call.is_tool and call.name in self.tools:
-            return self.tools[call.name]
-        return UnavailableTool(call.name) if call.is_tool and call.name in self._sandbox.sent_tools else None
 
     def _report_skipped_calls(self, outcome: CodeOutput | InterpreterError) -> Flow[None]:
         if not self.earlier and self._keys.have_skipped_one:
@@ -268,12 +243,6 @@ class Block:
             ran.output = vars(output) if output and ran.snapshot and ran.snapshot.checkpoint else None
         yield from self.journal.write(ran)
         yield from note_snapshot(self.run, ran.snapshot)
-
-    def _restore_files_at(self, key: str) -> Flow[None]:
-        """As they were when the run paused at this call, and as its tool left them if it works in the sandbox."""
-        for name in (f"{key}.pause", key):
-            if (left := self.journal.find(SnapshotRecord, name)) and not left.snapshot.lost:
-                yield from self._restore_files(left.snapshot)
 
     def _restore_files(self, snapshot: Snapshot) -> Flow[None]:
         self._sandbox.state.add(snapshot)
@@ -303,7 +272,3 @@ def _same_prints(now: str, before: str) -> bool:
     """An object's address, which its default `repr` shows, is another in every process."""
     address = re.compile(r" at 0x[0-9a-fA-F]+")
     return address.sub("", now) == address.sub("", before)
-
-
-def _reaches_code(error: BaseException) -> bool:
-    return isinstance(error, AgentExecutionError | CallTooEarly) and not isinstance(error, AbortBlock)

@@ -121,6 +121,20 @@ class ContextWindow:
         return [message for turn in (*kept[:first], Turn([note]), *kept[first:]) for message in turn.messages]
 
 
+class FixedWindow(ContextWindow):
+    """For a request that would mean something else if it were shortened."""
+
+    def fit(self, run: Run, request: ModelRequest) -> Flow[list[ChatMessage]]:
+        yield from ()
+        limit = run.agent.context_tokens if request.model is getattr(run.agent, "model", None) else None
+        if limit and (tokens := estimate_tokens(request.messages)) > limit:
+            raise ContextOverflowError(
+                f"The request has about {tokens:,} tokens, and the limit is {limit:,}: send less at a time.",
+                limit=limit,
+            )
+        return request.messages
+
+
 def _turns(run: Run, messages: list[ChatMessage]) -> list[Turn]:
     """Pinned are the system prompt, the latest task, plan and notes from plugins, and a closing instruction."""
     pinned = [message for message in messages[-1:] if message.role == MessageRole.USER]

@@ -1,5 +1,6 @@
 """A run's view of its stored records. Without a store it finds nothing and writes nothing."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,6 +16,8 @@ from ferrule.stores import Record, RunLog
 from ferrule.stores._records import DecisionRecord, PauseRecord, RecordData, ReplyRecord, StepRecord, TaskRecord
 
 R = TypeVar("R", bound=RecordData)
+
+_CALL = re.compile(r"((?:.*/)?\d+)\.call(\d+)(?:\.answer)?")
 
 
 class Bookmark(NamedTuple):
@@ -45,6 +48,9 @@ class Journal:
         self._marks = [(record.key, record.time) for record in self.records if record.kind != "blob"]
         self._decisions: dict[str, DecisionRecord] = {}
         self._earlier = {(record.kind, record.key): record for record in self.records}
+        self._call_numbers: dict[str, set[int]] = {}
+        for call in filter(None, (_CALL.fullmatch(record.key) for record in self.records)):
+            self._call_numbers.setdefault(call[1], set()).add(int(call[2]))
         self._writing = threading.Lock()
         self.scope = ""
         self.position = after.position if after else len(self.history())
@@ -88,6 +94,10 @@ class Journal:
         numbers = count(1)
         while (record := self.find(kind, f"{name}{next(numbers)}")) is not None:
             yield record
+
+    def call_numbers(self) -> list[int]:
+        """Those of this step's calls that have a record."""
+        return sorted(self._call_numbers.get(self.key(), ()))
 
     def write(self, record: RecordData, name: str = "") -> Flow[None]:
         if self.log:

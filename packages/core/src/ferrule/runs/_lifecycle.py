@@ -152,7 +152,7 @@ def _run_or_resume(run: Run) -> Flow[FinalAnswerStep]:
     try:
         if resuming and (end := run.journal.find(EndRecord)) and end.error is None:
             run.set_state(end.state)
-            run.set_output(typed_answer(run, end.output))
+            run.set_output(typed_answer(run, run.agent.restore_output(run, end.output)))
             run.session.sandbox.set_state(_resume.stored_files(run))
         else:
             yield from _run_agent(run, resuming)

@@ -30,7 +30,7 @@ from ferrule.messages import (
 )
 from ferrule.models import DEFAULT_RETRY_POLICY, ModelRequest, RetryPolicy, caller_retries
 from ferrule.policy import site_policy
-from ferrule.runs._context_window import ContextWindow
+from ferrule.runs._context_window import ContextWindow, FixedWindow
 from ferrule.stores._records import ReplyRecord
 from ferrule.usage import TokenUsage
 
@@ -40,8 +40,11 @@ if TYPE_CHECKING:
 MAX_FALLBACKS = 8  # shorter histories, and requests from on_model_error
 
 
-def call_model(run: Run, request: ModelRequest, key: str, window: ContextWindow, stream: bool) -> Flow[ChatMessage]:
-    """Afterwards `request.messages` are those that were sent."""
+def call_model(
+    run: Run, request: ModelRequest, key: str, window: ContextWindow | None, stream: bool
+) -> Flow[ChatMessage]:
+    """Afterwards `request.messages` are those that were sent. Without a `window` they are never shortened."""
+    window = window or FixedWindow()
     if run.session.setup and request.model is getattr(run.agent, "model", None):
         request.model = run.session.setup.applied_to(request.model)
     record = yield from run.journal.once(ReplyRecord, key, _with_fallbacks(run, request, key, window, stream))

@@ -33,6 +33,7 @@ class RunOptions:
     answer: str | None = None
     decisions: Mapping[str, bool | Verdict] | None = None
     allow_inexact: bool = False
+    name: str | None = None  # of a sub-agent's run in `path`, in place of the agent's
 
     def __post_init__(self) -> None:
         # Compiled at once, while the caller's local classes are in scope.

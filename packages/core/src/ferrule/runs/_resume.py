@@ -138,7 +138,7 @@ def _show_images_again(run: Run, journal: Journal, step: MemoryStep) -> None:
     if not (isinstance(step, ActionStep) and step.observations_images):
         return
     tools = run.tools
-    for result in journal.numbered(ResultRecord, "call"):
+    for result in filter(None, (journal.find(ResultRecord, f"call{number}") for number in journal.call_numbers())):
         if (tool := tools.get(result.tool)) and tool.shown_images and (value := result.value) is not None:
             images = list(filter(is_image, value if isinstance(value, list | tuple) else [value]))
             step.observations_images = [each for each in step.observations_images if each not in images]
@@ -168,8 +168,18 @@ def _loaded_type(name: str | None) -> Any:
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
-    changes = [f"{name} is missing" for name in before if name not in now]
-    changes += [f"{name} is new" for name in now if name not in before]
-    return ", ".join(
-        changes + [f"{name} has changed" for name in before if now.get(name, before[name]) != before[name]]
-    )
+    """None stands for a tool that a server defines, and is free to change."""
+    has_a_server = None in now.values()
+    changes = [
+        f"{name} is missing" for name in before if name not in now and not (has_a_server and before[name] is None)
+    ]
+    for name, part in now.items():
+        if part is not None and name not in before:
+            changes.append(f"{name} is new")
+        elif part is not None and _has_changed(before[name], part):
+            changes.append(f"{name} has changed")
+    return ", ".join(changes)
+
+
+def _has_changed(before: Any, now: Any) -> bool:
+    return bool(_differences(before, now)) if isinstance(before, dict) and isinstance(now, dict) else before != now

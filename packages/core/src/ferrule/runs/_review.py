@@ -42,13 +42,17 @@ def review_code(run: Run, code: str, required: bool) -> Flow[BlockRecord]:
     return BlockRecord(code)
 
 
-def ask_question(run: Run, tool: Tool, question: str, key: str, identity: CallRecord) -> Flow[str]:
+def ask_question(run: Run, question: str, key: str, identity: CallRecord) -> Flow[str]:
     """The user's answer. Raises `ToolDenied` or `RunPaused`."""
-    request = ActionRequest(tool.name, {"question": question}, "question", run.path, run.id)
+    request = ActionRequest(identity.tool, {"question": question}, "question", run.path, run.id)
     verdict = yield from _decision(run, request, f"{key}.answer", identity)
     if verdict.answer is None:
         raise ToolDenied(f"The user gave no answer{f': {verdict.reason}' if verdict.reason else '.'}")
     return verdict.answer
+
+
+def request_approval(run: Run, request: ActionRequest, key: str) -> Flow[Verdict]:
+    return _decision(run, replace(request, run_id=run.id), key, CallRecord(request.tool_name))
 
 
 def _review(run: Run, request: ActionRequest, required: bool, key: str, identity: CallRecord | None) -> Flow[Arguments]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ferrule._util.objects import Forwarded, call_with_accepted
 from ferrule.agent_types import handle_agent_output_types
-from ferrule.approvals import Approver
+from ferrule.approvals import ActionRequest, Approver, Verdict
 from ferrule.errors import BudgetExceeded
 from ferrule.events import Event, Lifecycle, Notice
 from ferrule.flow import Branch, Call, CancelToken, Flow, current_stop
@@ -26,9 +27,11 @@ from ferrule.runs._journal import Journal
 from ferrule.runs._meter import Meter
 from ferrule.runs._model_call import call_model
 from ferrule.runs._options import RunOptions, RunResult
+from ferrule.runs._review import request_approval
 from ferrule.runs._session import Session
 from ferrule.runs._tool_call import call_tool
-from ferrule.stores._records import RecordData, TaskRecord, ValueRecord
+from ferrule.runs._tool_context import ToolContext
+from ferrule.stores._records import CallRecord, RecordData, ResultRecord, StepRecord, TaskRecord, ValueRecord
 from ferrule.tools import Tool
 from ferrule.usage import Budget, Timing, TokenUsage
 
@@ -85,7 +88,7 @@ class Run:
         is_managed = self.outer and agent in self.outer.agent.managed_agents.values()
         self.manager: Run | None = parent or (self.outer if is_managed else None)
         self.id: str = parent.id if parent else order.run_id or ""
-        self.path: tuple[str, ...] = (*parent.path, agent.name or agent.agent_name) if parent else ()
+        self.path: tuple[str, ...] = (*parent.path, order.name or agent.name or agent.agent_name) if parent else ()
         manager = self.manager
         self._inherited_plugins: list[object] = [*(manager._inherited_plugins if manager else ()), *agent.plugins]
         self.hooks: Hooks = agent._hooks.of([*self._inherited_plugins, *agent._plugins_of_parts()])
@@ -101,6 +104,7 @@ class Run:
         self.parent_span = journal.scope + "run"
         self._used_keys: set[str] = set()
         self.provided_tools: dict[str, Tool] = {}
+        self.direct_answers: list[Any] = []  # what this step's `return_direct` tools gave
         self.deferred_tools: set[str] = set()
         self.earlier_steps: list[MemoryStep] = []  # those of this task from before a restart
         self.resume_notes: list[str] = []  # what the model must hear about a restart, with its next request
@@ -139,6 +143,24 @@ class Run:
         self._used_keys.add(self.call_id(key))
         return result.value if isinstance(result, ValueRecord) else result
 
+    def call_function(self, function: Callable[[], Any], key: str) -> Flow[Any]:
+        """Call a sync or async function that may use `ask_user`, `ask_model` and `idempotency_key`, as a tool can.
+
+        Nothing else is recorded or reviewed.
+        """
+        native = function if inspect.iscoroutinefunction(function) else None
+        context = ToolContext(self, _checked(key), CallRecord("ask_user"))
+        return context.call(Call(function, abandon_on=BudgetExceeded, native=native))
+
+    def request_approval(self, request: ActionRequest, key: str) -> Flow[Verdict]:
+        """The approver's verdict. Without an approver a stored run pauses, and any other raises `ToolDenied`."""
+        return request_approval(self, request, _checked(key))
+
+    def record_step(self, step: ActionStep) -> Flow[None]:
+        """Add a finished step to memory and to the store, where `fork` can branch from it. Keys start afresh."""
+        yield from self.journal.advance(lambda: StepRecord(step, {}))
+        self.memory.steps.append(step)
+
     def recorded(self, key: str, record: type[R]) -> R | None:
         """What `once` or `call_tool` recorded under this key before a restart."""
         return self.journal.find(record, key)
@@ -174,14 +196,15 @@ class Run:
 
     # Events.
 
-    def emit(self, event: Event) -> Flow[None]:
-        """Send an event to the logger, the plugins and the caller's stream."""
-        yield from self.publish(event)
+    def emit(self, event: Event, name: str | None = None) -> Flow[None]:
+        """Send an event to the logger, the plugins and the caller's stream. `name` is added to its path."""
+        yield from self.publish(event, name)
         yield event
 
-    def publish(self, event: Event) -> Flow[None]:
+    def publish(self, event: Event, name: str | None = None) -> Flow[None]:
         """Send an event to the logger and the plugins, but not to the stream."""
-        vars(event).update(path=self.path, run_id=self.id)  # assigning would count as editing a step
+        path = self.path if name is None else (*self.path, name)
+        vars(event).update(path=path, run_id=self.id)  # assigning would count as editing a step
         self.agent.logger.on_event(event)
         if "on_event" in self.hooks:
             yield from self.hooks.notify(self, event)
@@ -266,6 +289,16 @@ class Run:
 
     def defer_tools(self, names: Iterable[str]) -> None:
         self.deferred_tools.update(names)
+
+    def note_direct_answer(self, result: Any) -> None:
+        self.direct_answers.append(result)
+
+    def take_direct_answers(self) -> list[Any]:
+        """With those of calls from before a restart, which a restored block does not make again."""
+        results = (self.journal.find(ResultRecord, f"call{number}") for number in self.journal.call_numbers())
+        earlier = [each for each in results if each and not each.error and each.tool in self.tools]
+        answers, self.direct_answers = self.direct_answers, []
+        return [each.value for each in earlier if self.tools[each.tool].return_direct] + answers
 
     def note_on_resume(self, note: str) -> None:
         self.resume_notes.append(note)

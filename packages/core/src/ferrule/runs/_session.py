@@ -118,6 +118,10 @@ class Session:
 
     def show_images(self, tool: Tool, result: Any, step: ActionStep) -> None:
         """Put a result's images in the model's view, and take out this tool's oldest."""
+        with self.monitor.lock:  # calls may overlap
+            self._show_images(tool, result, step)
+
+    def _show_images(self, tool: Tool, result: Any, step: ActionStep) -> None:
         shown = self._shown[tool.name]
         for image in filter(is_image, result if isinstance(result, list | tuple) else [result]):
             step.observations_images = [*(step.observations_images or ()), image]

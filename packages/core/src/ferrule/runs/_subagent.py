@@ -23,6 +23,7 @@ class AgentTool(Tool):
         self.agent, self.name, self.description = agent, agent.name, agent.description
         # A call that a crash cut short resumes from the sub-agent's own records.
         self.idempotent = not is_overridden(agent, "__call__", "run")
+        self.concurrent = getattr(agent, "executor", None) is None  # which serves one run at a time
 
     def forward(self, task: str, additional_args: dict[str, Any] | None = None) -> Any:
         return self.agent(task, **({"additional_args": additional_args} if additional_args else {}))

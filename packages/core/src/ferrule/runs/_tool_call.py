@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, count
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from ferrule._util.text import truncate_content
@@ -27,10 +28,11 @@ from ferrule.executors import SandboxCall
 from ferrule.flow import Call, Flow, _sync, current_stop
 from ferrule.policy import site_policy
 from ferrule.runs._journal import Journal
+from ferrule.runs._overlap import AbortBlock, may_overlap, note_queue, one_at_a_time
 from ferrule.runs._review import ask_question, review_call
 from ferrule.runs._sandbox import save_snapshot
 from ferrule.runs._subagent import AgentTool
-from ferrule.runs._tool_context import ToolContext, current_call, waits_for_an_answer
+from ferrule.runs._tool_context import ToolContext, waits_for_an_answer
 from ferrule.snapshots import Snapshot
 from ferrule.stores._records import CallRecord, DecisionRecord, PauseRecord, ResultRecord, SnapshotRecord, StartRecord
 from ferrule.tools import Tool, ToolRequest
@@ -40,20 +42,20 @@ if TYPE_CHECKING:
     from ferrule.runs._run import Run
 
 
-class AbortBlock(AgentExecutionError):
-    """Ends the block instead of being raised inside it, where a retry loop could repeat a side effect."""
-
-
 class Diverged(AbortBlock):
     """A block that is replayed does not do what it did before."""
 
 
-def call_tool(run: Run, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], key: str) -> Flow[Any]:
+def call_tool(
+    run: Run, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], key: str, identity: CallRecord | None = None
+) -> Flow[Any]:
     """Raises `AgentExecutionError` for what the model should hear of; any other error ends the run."""
-    identity = identify(run.journal, key, tool.name, args, kwargs)
+    identity = identity or identify(run.journal, key, tool.name, digest_of(run.journal, args, kwargs))
     result = yield from _recorded(run, key, identity, _review_and_call(run, tool, args, kwargs, key, identity))
     if tool.shown_images and run.step:
         run.session.show_images(tool, result, run.step)
+    if tool.return_direct:
+        run.note_direct_answer(result)
     return result
 
 
@@ -68,9 +70,13 @@ def call_host_object(run: Run, label: str, call: Callable[[], Any], key: str, id
     return _recorded(run, key, identity, operate())
 
 
-def identify(journal: Journal, key: str, tool: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallRecord:
+def digest_of(journal: Journal, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    return journal.digest([list(args), dict(kwargs)])
+
+
+def identify(journal: Journal, key: str, tool: str, digest: str) -> CallRecord:
     """What tells this call from any other. Raises `Diverged` if another was made in its place before a restart."""
-    identity = CallRecord(tool, journal.digest([list(args), dict(kwargs)]))
+    identity = CallRecord(tool, digest)
     for kind in (ResultRecord, StartRecord, PauseRecord, DecisionRecord) if journal.records else ():
         if (earlier := journal.find(kind, key)) and (earlier.tool, earlier.digest) != (tool, identity.digest):
             how = "with other arguments" if earlier.tool == tool else f"in place of {earlier.tool}"
@@ -102,12 +108,12 @@ def _review_and_call(
     if (reviewed := (yield from review_call(run, tool, arguments, key, identity))) is not arguments:
         arguments = _bind(tool, (), reviewed)
     if isinstance(tool, AskUserTool):
-        return (yield from ask_question(run, tool, arguments["question"], key, identity))
+        return (yield from ask_question(run, arguments["question"], key, identity))
     yield from run.journal.write(StartRecord(identity.tool, identity.digest, arguments), key)
     # A sub-agent resumes inside its call, so middleware around that would run twice. Its own calls are wrapped.
     if "wrap_tool_call" in run.hooks and tool.name != "final_answer" and not isinstance(tool, AgentTool):
         return (yield from _wrapped(run, tool, arguments, key, identity))
-    return (yield from _invoke(ToolContext(run, tool, key, identity), arguments))
+    return (yield from _invoke(run, tool, arguments, key, identity))
 
 
 def _wrapped(run: Run, tool: Tool, approved: dict[str, Any], key: str, identity: CallRecord) -> Flow[Any]:
@@ -121,51 +127,50 @@ def _wrapped(run: Run, tool: Tool, approved: dict[str, Any], key: str, identity:
         if not _are_equal(call.arguments, approved):  # an approval covers only the arguments that were shown
             changed = _bind(tool, (), call.arguments)
             arguments = _bind(tool, (), (yield from review_call(run, tool, changed, f"{attempt}.changed", None)))
-        return (yield from _invoke(ToolContext(run, tool, attempt, identity), arguments))
+        return (yield from _invoke(run, tool, arguments, attempt, identity))
 
     request = ToolRequest(tool, _copy_of(approved), key)
     return run.hooks.wrap("wrap_tool_call", run, "call", request, invoke, AgentExecutionError)
 
 
-def _invoke(context: ToolContext, arguments: dict[str, Any]) -> Flow[Any]:
-    run, tool, key = context.run, context.tool, context.key
+def _invoke(run: Run, tool: Tool, arguments: dict[str, Any], key: str, identity: CallRecord) -> Flow[Any]:
+    context = ToolContext(run, key, identity, seconds=tool.call_timeout)
 
     def call() -> Flow[Any]:  # a generator, so that the tool sees the context variables that plugins set at ToolStarted
         if isinstance(tool, AgentTool):
             return (yield from tool.delegate(run, key, **arguments))
-        making = Call(partial(tool, **arguments), abandon=tool.call_timeout is not None, abandon_on=BudgetExceeded)
-        making.context.run(current_call.set, context)
-        with _time_limit(making, tool.call_timeout):
-            result = yield from making
+        function = partial(tool, **arguments)
+        if (lock := one_at_a_time.get()) and not may_overlap(tool, run):
+            function = partial(_in_turn, lock, function, tool, run)
+        making = Call(function, abandon=tool.call_timeout is not None, abandon_on=BudgetExceeded)
+        result = yield from context.call(making)
         if tool.in_sandbox and isinstance(result, SandboxCall):
             return (yield from Call(_call_in_sandbox, run, result, key, cancel=run.session.sandbox.interrupt))
         return result
 
-    def guarded() -> Flow[Any]:
-        try:
-            return (yield from _guarded(run, tool.name, call(), isinstance(tool, AgentTool)))
-        finally:
-            if context.failure:
-                raise context.failure from None
-
-    return run.span(ToolStarted(run.call_id(key), run.parent_span, tool.name, arguments), guarded(), ToolFinished)
+    started = ToolStarted(run.call_id(key), run.parent_span, tool.name, arguments)
+    return run.span(started, _guarded(run, tool.name, call(), context, isinstance(tool, AgentTool)), ToolFinished)
 
 
-@contextmanager
-def _time_limit(call: Call, seconds: float | None) -> Iterator[None]:
-    with ExitStack() as cleanup:
-        if seconds is not None:
-            call.stop = stop = cleanup.enter_context(call.stop.child())
-            call.context.run(current_stop.set, stop)
-            late = TimeoutError(f"it did not finish within {seconds:g} seconds, and may still take effect")
-            cleanup.enter_context(stop.deadline(seconds, late))
-        yield
+def _in_turn(lock: RLock, function: Callable[[], Any], tool: Tool, run: Run) -> Any:
+    if not lock.acquire(blocking=False):
+        _sync.complete(note_queue(tool, run))
+        lock.acquire()
+    try:
+        (current_stop.get() or run.stop).check()
+        one_at_a_time.set(None)  # an agent that the tool runs has its turn already
+        return function()
+    finally:
+        lock.release()
 
 
 def _call_in_sandbox(run: Run, request: SandboxCall, key: str) -> Any:
     sandbox = run.session.sandbox
     if sandbox.executor is None:
-        raise ConfigurationError("This tool works in a sandbox, and the agent has none: put it in the agent's tools.")
+        raise ConfigurationError(
+            "This tool works in a sandbox, and the agent has none: put it in the agent's tools, "
+            "or set needs_sandbox = True on the plugin that provides it."
+        )
     with sandbox.lock:  # parallel calls take turns, so that their snapshots are recorded in order
         try:
             return sandbox.executor.call(request)
@@ -197,7 +202,9 @@ def _are_equal(arguments: dict[str, Any], others: dict[str, Any]) -> bool:
     return False
 
 
-def _guarded(run: Run, label: str, work: Flow[Any], is_agent: bool = False) -> Flow[Any]:
+def _guarded(
+    run: Run, label: str, work: Flow[Any], context: ToolContext | None = None, is_agent: bool = False
+) -> Flow[Any]:
     """Turns a tool's exception into an error for the model."""
     try:
         return (yield from work)
@@ -206,7 +213,9 @@ def _guarded(run: Run, label: str, work: Flow[Any], is_agent: bool = False) -> F
     except (Exception, SystemExit) as error:
         # A sub-agent's pause, budget or rejected key is its manager's too; its other failures are results.
         survivable = isinstance(error, AgentGenerationError) and not isinstance(error, ModelAccessError)
-        if error is run.stop.error or (is_agent and isinstance(error, AgentError) and not survivable):
+        if error in (run.stop.error, context and context.failure) or (
+            is_agent and isinstance(error, AgentError) and not survivable
+        ):
             raise
         message = f"{label} failed with {type(error).__name__}: {error}"
         raise AgentToolExecutionError(truncate_content(message, 5000)) from error

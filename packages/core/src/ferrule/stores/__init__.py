@@ -38,6 +38,7 @@ __all__ = [
     "RunLog",
     "RunStore",
     "RunSummary",
+    "StepRecord",
     "StoredRun",
     "Unstored",
     "open_store",

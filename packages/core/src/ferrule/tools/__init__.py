@@ -87,8 +87,11 @@ class Tool(BaseTool, SharedTool):
         in_sandbox: `forward` returns a `SandboxCall`, and the run carries that out where its files are.
         concurrent: Whether calls from code may overlap. By default those of an async tool do.
         call_timeout: Seconds after which a call fails. An async one is cancelled, and a sync one left to run.
-        read_only: It changes nothing, so it is also `idempotent`.
+        read_only: It changes nothing, so a call that a crash cut short is made again too.
+        return_direct: Its result is the agent's answer, at the end of the step.
+        dynamic: A server defines it, so a stored run may be resumed though it has come, gone or changed.
         plugins: Objects with hooks, for the runs of an agent that has this tool.
+        code_wrapper: The source of a module for the sandbox. Code calls what its `wrap(call)` returns.
     """
 
     description: str
@@ -102,7 +105,10 @@ class Tool(BaseTool, SharedTool):
     concurrent: bool | None = None
     call_timeout: float | None = None
     read_only = False
+    return_direct = False
+    dynamic = False
     plugins: Sequence[object] = ()
+    code_wrapper: str | None = None
     pack: ToolPack | None = None
     is_initialized = False
     skip_forward_signature_validation = False

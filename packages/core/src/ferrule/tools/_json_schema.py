@@ -2,11 +2,13 @@
 
 import reprlib
 from collections import deque
+from itertools import chain, repeat
 from numbers import Integral, Real
 from typing import Any
 from urllib.parse import unquote
 
 from ferrule._util.text import text_of
+from ferrule.messages import parse_json_if_needed
 
 Schema = dict[str, Any]
 
@@ -53,6 +55,25 @@ def check(value: Any, schema: Schema, where: str) -> Any:
     fits = fits or (found == "integer" and "number" in allowed) or ("array" in allowed and hasattr(value, "__array__"))
     if not fits or (isinstance(choices, list) and value not in choices):
         raise expected(schema, value, where)
+    return value
+
+
+def with_json_decoded(value: Any, schema: Any) -> Any:
+    """Models often write a list or an object as JSON text. That is decoded wherever the schema does not take text."""
+    if not isinstance(schema, dict) or not isinstance(value, str | list | dict):
+        return value
+    options = [each for each in schema.get("anyOf") or schema.get("oneOf") or [schema] if isinstance(each, dict)]
+    by_type = {kind: each for each in reversed(options) for kind in types_of(each)}
+    if isinstance(value, str) and by_type.keys().isdisjoint(["string", *_OPAQUE]):
+        decoded = parse_json_if_needed(value)
+        value = decoded if isinstance(decoded, list | dict) and json_type(decoded) in by_type else value
+    fitting = by_type.get(json_type(value), {})
+    if isinstance(value, list):
+        schemas = chain(fitting.get("prefixItems") or (), repeat(fitting.get("items")))
+        return list(map(with_json_decoded, value, schemas))
+    if isinstance(value, dict):
+        named, others = fitting.get("properties") or {}, fitting.get("additionalProperties")
+        return {key: with_json_decoded(item, named.get(key, others)) for key, item in value.items()}
     return value
 
 

@@ -25,6 +25,7 @@ Signature = tuple[int, int, int, int, int]
 _CLOCK_TICK_NS = 20_000_000  # file times are coarse, so a file this young can change again unseen
 _SALTED = ("-journal", "-shm", "-wal", ".duckdb", ".wal")
 _TEMPORARY = re.compile(r"""(?<![\w.}])(/var)?/tmp\b[^\s'"]*""")
+_SUPPLIED = "/tmp/ferrule-supplied"  # what plugins put into each new container by themselves
 _NOT_KEPT_AT_HOME = (".cache", ".ferrule", ".replayed-", ".window-")
 
 # Bound now, since a block's recorder replaces them.
@@ -35,7 +36,7 @@ class FileTree:
     def __init__(self, settings: dict[str, Any], blobs: HostBlobs) -> None:
         self._scratch, self._home, self._blobs = settings["scratch"], settings["home"], blobs
         self._grants = (*settings.get("read", ()), *settings["write"])
-        self._own = (settings["root"], *self._grants) if "confine" not in settings else ("/",)
+        self._own = (settings["root"], _SUPPLIED, *self._grants) if "confine" not in settings else ("/",)
         self._known: dict[str, tuple[Signature, list[Any]]] = {}
         self._latest: Entries = {}
         self._while_empty: list[int] = []

@@ -12,6 +12,7 @@ from typing import Any
 MAX_FRAME_BYTES = 64 << 20
 MAX_ITEMS = 5_000_000
 CHUNK_BYTES = 1 << 16
+BATCH_BYTES = 1 << 20  # a frame takes further calls, or outcomes, up to this size
 
 # Bound now, so that code which patches `json` or `os` does not cut its own wire.
 _read, _write = os.read, os.write

@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from ferrule.snapshots import FileEntry, FileState, Snapshot
-from ferrule_sandbox._exchange import SCRATCH_FOLDER
+from ferrule_sandbox._calls import SCRATCH_FOLDER
 from ferrule_sandbox.results._answers import replace_paths
 from ferrule_sandbox.results._files import Files, Folder, HeldPath, HeldText, numbered
 from ferrule_sandbox.workspace import is_result

@@ -6,12 +6,14 @@ import builtins
 import linecache
 import sys
 from _thread import get_ident
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import count
 from types import CodeType, FrameType
 from typing import Any, Callable, NoReturn
 
+from .awaits import TOOLS
 from .rewrite import CALLEE, ENDING, compile_block
+from .tools import FINISHED_CALLS, Tools
 from .tracebacks import describe
 
 MAX_CODE_LENGTH = 1_000_000
@@ -41,7 +43,8 @@ class Interpreter:
     def __init__(self, namespace: dict[str, Any], imports: Iterable[str]) -> None:
         self.namespace = namespace
         self.imports = sorted(set(imports))
-        self.tools: dict[str, Callable[..., Any]] = {}
+        self._tools = Tools()
+        self.tools = self._tools.functions
         self.imported: set[str] = set()
         self.sources: dict[str, list[str]] = {}
         self.ending: list[Callable[[], None]] = []
@@ -49,10 +52,17 @@ class Interpreter:
         self.thread = get_ident()
         self._filename = ""
         self.builtins = {**vars(builtins), "__import__": self._import, ENDING: self.ending, CALLEE: self._callee}
+        self.builtins.update({TOOLS: self._tools, "help": self._tools.help})
+        self._ending_threads: set[int] = set()
         namespace.update(__name__="__main__", __builtins__=self.builtins)
 
-    def add_tool(self, name: str, function: Callable[..., Any]) -> None:
-        self.tools[name] = self.builtins[name] = function
+    def add_tool(self, name: str, function: Callable[..., Any], described: Mapping[str, Any] | None = None) -> None:
+        self.builtins[name] = self._tools.add(name, function, described or {})
+
+    def after_fork(self) -> None:
+        """The copy has none of the threads, and must not share the event loop."""
+        self.loop = None
+        self._tools.after_fork()
 
     def variable_names(self) -> list[str]:
         return [name for name in list(self.namespace) if isinstance(name, str) and not name.startswith("__")]
@@ -84,10 +94,18 @@ class Interpreter:
         """The final expression's value, or None if `end` was called. Raises whatever the code raises."""
         self.thread = get_ident()
         self.ending.clear()
+        self._ending_threads.clear()
+        self._tools.begin_block()
         self.namespace["__builtins__"] = self.builtins
         try:
-            self._evaluate(statements)
-            return self._evaluate(expression)
+            try:
+                self._evaluate(statements)
+                value = self._evaluate(expression)
+            except Exception as error:
+                self._keep_finished_calls(error)
+                raise
+            self._tools.wait_for_awaited_calls()
+            return value
         except BaseException:
             if self.ending:
                 return None
@@ -104,10 +122,10 @@ class Interpreter:
 
     def mark_ended(self) -> None:
         """From now on, each handler in the block raises `BlockEnded` again."""
-        threads = (self.thread, get_ident())
+        self._ending_threads.update((self.thread, get_ident()))
 
         def raise_again() -> None:
-            if get_ident() in threads:
+            if get_ident() in self._ending_threads:
                 raise BlockEnded
 
         self.ending[:] = [raise_again]
@@ -127,6 +145,16 @@ class Interpreter:
         if self.loop and not self.loop.is_running():
             self.loop.close()
 
+    def _keep_finished_calls(self, error: Exception) -> None:
+        self._tools.wait_for_awaited_calls()
+        if self._tools.one_has_failed and self._tools.finished:
+            self.namespace[FINISHED_CALLS] = self._tools.finished
+            note = (
+                f"Of the calls that overlapped, {len(self._tools.finished)} succeeded and need not be made again. "
+                f"The list {FINISHED_CALLS} has a dict for each, with its tool, args, kwargs and result."
+            )
+            vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]
+
     def _evaluate(self, code: CodeType | None) -> Any:
         if code is None:
             return None
@@ -141,11 +169,16 @@ class Interpreter:
         # A host that runs blocks on its own thread may be inside its own loop.
         outer = asyncio._get_running_loop()
         asyncio._set_running_loop(None)
-        task = self.loop.create_task(coroutine)
+        earlier = asyncio.all_tasks(self.loop)
         try:
-            return self.loop.run_until_complete(task)
+            return self.loop.run_until_complete(coroutine)
+        except BaseException as error:
+            if isinstance(error, Exception):
+                self._tools.wait_for_awaited_calls()
+            for task in asyncio.all_tasks(self.loop) - earlier:  # or they would make their calls in a later block
+                task.cancel()
+            raise
         finally:
-            task.cancel()
             asyncio._set_running_loop(outer)
 
     def _callee(self, name: str, value: Any) -> Any:

@@ -107,15 +107,6 @@ def _handle_class(name: str, methods: tuple[str, ...]) -> Any:
     return type(name, (Handle,), {"_methods": methods, **special})
 
 
-def tool_stub(call: CallHost, name: str, description: str | None) -> Callable[..., Any]:
-    def stub(*args: Any, **kwargs: Any) -> Any:
-        return call(["tool", name], args, kwargs)
-
-    stub.__name__ = stub.__qualname__ = name
-    stub.__doc__ = description
-    return stub
-
-
 def host_exception(name: str, base: str, message: str) -> BaseException:
     """An exception called `name` that is an instance of the built-in class `base`."""
     error: BaseException = _exception_class(name, base)(message)

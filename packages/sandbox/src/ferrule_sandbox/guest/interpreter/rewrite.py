@@ -1,4 +1,4 @@
-"""Compiles a block, with two things that plain Python lacks: an ending that cannot be caught, and lasting tools."""
+"""Compiles a block, with what plain Python lacks: an ending that cannot be caught, and tools that last and overlap."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import ast
 from collections.abc import Collection
 from types import CodeType
 from typing import Any
+
+from .awaits import rewrite_awaits
 
 ENDING = "__ferrule_ending__"
 CALLEE = "__ferrule_callee__"
@@ -16,6 +18,7 @@ def compile_block(source: str, filename: str, tools: Collection[str]) -> tuple[C
     tree = ast.parse(source, filename)
     if "try" in source or "with" in source or any(name in source for name in tools):
         _rewrite(tree, tools)
+    rewrite_awaits(tree, source)
     flags, last = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, tree.body[-1] if tree.body else None
     expression = None
     if isinstance(last, ast.Expr):

@@ -167,7 +167,7 @@ class Supervisor:
 
     def _handle_worker(self, line: bytes) -> None:
         verb, its_turn = verb_of(line), self._busy and self._host_waits
-        if its_turn and verb in (b"call", b"tape", b"ask", b"served"):
+        if its_turn and verb in (b"calls", b"tape", b"ask", b"served"):
             self._tell_host(line)
         elif its_turn and verb == b"result":
             self._end_command(line)

@@ -24,7 +24,8 @@ from .tree import ProcessTree
 from .worker import Worker
 
 _SETTINGS = {"imports": [], "scratch": "", "home": "", "disk_mb": 1, "memory_mb": 1}  # no file has an empty name
-_CONVERSATION = pack("command", {"tools": {"f": None}, "code": "n = f(1) + 1\nn"}) + pack("return", 1)
+_OUTCOMES = pack("outcomes", [[0, ["return", 1]]])
+_CONVERSATION = pack("command", {"tools": {"f": {}}, "code": "n = f(1) + 1\nn"}) + _OUTCOMES
 
 
 def warm_up() -> None:

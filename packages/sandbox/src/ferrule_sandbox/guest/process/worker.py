@@ -6,29 +6,32 @@ import os
 import signal
 import sys
 from _thread import _count, allocate_lock, get_ident
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from time import sleep
+from time import process_time
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from ..checkpoint import is_fork_unsafe
 from ..codec import Placeholder
 from ..interpreter import MAX_NAMES, BlockEnded, Interpreter, figures, services
-from ..interpreter.proxies import Handle, WorkerCodec, host_exception, tool_stub
+from ..interpreter.proxies import Handle, WorkerCodec, host_exception
 from ..interpreter.refusals import explanation
 from ..prints import shorten
 from ..replay.recorder import Recorder
 from ..replay.replayer import Replayer
 from ..state import State
-from ..wire import LineBuffer, SerializationError, pack, unpack, write_all
+from ..wire import LineBuffer, SerializationError, dump_json, pack, unpack, write_all
+from .calls import OpenCalls
 from .snapshots import Snapshots
-
-_RETRY_SECONDS = 0.002
 
 
 class Worker:
-    """Whoever holds `_turn` may speak on the wire. The main thread holds it between blocks."""
+    """Whoever holds `_turn` may speak on the wire. The main thread holds it between blocks.
+
+    The thread that asks for outcomes would take it again and again, so others queue up by holding `_next_turn`.
+    """
 
     def __init__(self, settings: dict[str, Any], inbound: int, outbound: int, wake: int | None = None) -> None:
         self._main = ModuleType("__main__")
@@ -46,6 +49,7 @@ class Worker:
         self._lines = LineBuffer()
         self._turn = allocate_lock()
         self._turn.acquire()
+        self._next_turn, self._calls = allocate_lock(), OpenCalls(self._take_turn)
         self._holder: int | None = get_ident()  # of the turn, between blocks
         self._pid = os.getpid()
         self._names: list[str] = []
@@ -69,7 +73,8 @@ class Worker:
             if self._snapshots:
                 while self._snapshots.take():
                     self._pid = os.getpid()
-                    self._interpreter.loop = None
+                    self._next_turn, self._calls = allocate_lock(), OpenCalls(self._take_turn)
+                    self._interpreter.after_fork()
                 write_all(self._outbound, pack("ready", self._snapshots.latest))
 
     def serve_one(self) -> None:
@@ -128,8 +133,8 @@ class Worker:
         return self._codec.encode(services.perform(self._interpreter, service, *args))
 
     def _define(self, command: dict[str, Any]) -> None:
-        for name, description in command.get("tools", {}).items():
-            self._interpreter.add_tool(name, tool_stub(self._call_host, name, description))
+        for name, described in command.get("tools", {}).items():
+            self._interpreter.add_tool(name, partial(self._call_tool, name), described)
         for name in command.get("forget", ()):
             self._interpreter.namespace.pop(name, None)
             self._given.pop(name, None)
@@ -155,7 +160,10 @@ class Worker:
             if os.getpid() != self._pid:  # the code forked, and its child ran to the end of the block
                 os._exit(0)
             self._flush_streams()
-            self._turn.acquire()
+            with self._next_turn:
+                self._turn.acquire()
+            while self._calls.are_with_the_host:  # the code has left threads behind
+                self._exchange_calls([])
             self._holder = get_ident()
             if self._recorder.active:
                 self._recorder.stop()
@@ -187,38 +195,41 @@ class Worker:
                 stream.flush()
         sys.stdout, sys.stderr = self._streams
 
+    def _call_tool(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_host(["tool", name], args, kwargs)
+
     def _call_host(self, target: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if os.getpid() != self._pid:
             raise RuntimeError("Tools cannot be called from a child process: use a thread.")
-        arguments = self._codec.encode([list(args), kwargs])
-        verb, body = self._send_call(target, arguments, is_new=True)
-        while verb == "later":  # a replay waits for the calls that other threads made first
-            sleep(_RETRY_SECONDS)
-            verb, body = self._send_call(target, arguments, is_new=False)
+        verb, body = self._calls.make(target, self._codec.encode([list(args), kwargs]))
+        if verb == "finish":
+            self._interpreter.end()
         if verb == "raise":
             raise host_exception(*body)
         return self._codec.decode(body)
 
-    def _send_call(self, target: list[Any], arguments: Any, is_new: bool) -> tuple[str, Any]:
+    def _take_turn(self) -> None:
+        with self._next_turn:  # lets whoever waits go first
+            pass
         with self._turn:
             if self._interpreter.ending:
-                raise BlockEnded
-            if self._recorder.active and is_new:
-                self._replayer.before_call()
-            entries = self._recorder.take()
-            try:
-                frame = pack("call", [target, arguments, entries, bool(_count())])
-            except SerializationError:
-                self._recorder.put_back(entries)
-                raise
-            write_all(self._outbound, frame)
+                self._calls.settle_all(["finish", None])
+            elif not self._calls.are_settled:
+                self._exchange_calls(self._calls.take_unsent())
+
+    def _exchange_calls(self, new: list[str]) -> None:
+        if new and self._recorder.active:
+            self._replayer.before_call()
+        rest = dump_json([self._recorder.take(), bool(_count()), process_time()])
+        write_all(self._outbound, f'["calls",[[{",".join(new)}],{rest[1:]}]\n'.encode())
+        verb, body = self._receive()
+        while verb == "service":
+            write_all(self._outbound, self._serve_within_call(body))
             verb, body = self._receive()
-            while verb == "service":
-                write_all(self._outbound, self._serve_within_call(body))
-                verb, body = self._receive()
-            if verb == "finish":
-                self._finish()
-        return verb, body
+        if verb == "finish":
+            self._finish()
+        else:
+            self._calls.settle(body)
 
     def _serve_within_call(self, service: list[Any]) -> bytes:
         """For the tool that the code is waiting for. The host records what comes of it, so the recorder must not."""
@@ -239,17 +250,21 @@ class Worker:
             raise host_exception(*body)
         return body
 
-    def _speaking(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def _speaking(self) -> Iterator[None]:
         if os.getpid() != self._pid:
             raise RuntimeError("A child process cannot reach the host.")
-        return nullcontext() if self._holder == get_ident() else self._turn
+        if self._holder == get_ident():
+            yield
+        else:
+            with self._next_turn, self._turn:
+                yield
 
-    def _finish(self) -> NoReturn:
-        try:
-            self._interpreter.end()
-        finally:
-            if get_ident() != self._interpreter.thread and hasattr(signal, "pthread_kill"):
-                signal.pthread_kill(self._interpreter.thread, signal.SIGUSR2)
+    def _finish(self) -> None:
+        self._interpreter.mark_ended()
+        self._calls.settle_all(["finish", None])
+        if get_ident() != self._interpreter.thread and hasattr(signal, "pthread_kill"):
+            signal.pthread_kill(self._interpreter.thread, signal.SIGUSR2)
 
     def _end_main_thread(self, number: int, frame: FrameType | None) -> None:
         if self._interpreter.ending and self._interpreter.is_running(frame):

@@ -123,10 +123,6 @@ class Recorder:
             self._latest.clear()
             return entries
 
-    def put_back(self, entries: list[Any]) -> None:
-        with self._lock:
-            self._unsent[:0] = entries
-
 
 def _paths_in(key: str) -> list[str]:
     verb, _, paths = key.partition(" ")
