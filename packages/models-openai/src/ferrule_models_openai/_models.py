@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule_models_openai._sdk_model import SdkModel
+from ferrule_models_openai._sdk_model import _SdkModel
 from ferrule_providers import checked_url, find_key
 
 # The latest dated version, and so the one that serves both APIs and reasoning models.
 _AZURE_API_VERSION = "2025-04-01-preview"
 
 
-class OpenAIModel(SdkModel):
+class OpenAIModel(_SdkModel):
     """A model of OpenAI's, or of the compatible server at `api_base`, which needs no key unless it asks for one.
 
     `api` is "responses" or "chat". By default it is "responses" at OpenAI's and Azure's own endpoints, unless a keyword
@@ -59,7 +59,7 @@ class OpenAIModel(SdkModel):
             raise ConfigurationError("There is no key for OpenAI: set OPENAI_API_KEY, or pass api_key.")
 
 
-class AzureOpenAIModel(SdkModel):
+class AzureOpenAIModel(_SdkModel):
     """A deployment on Azure, whose name is `model_id`. `api_base` is another name for `azure_endpoint`.
 
     `api` and other keywords are as for `OpenAIModel`.

@@ -44,7 +44,7 @@ def _only_for(api: str, *fallbacks: Fallback) -> list[Fallback]:
     return [replace(fallback, change=partial(_change_if, api, fallback.change)) for fallback in fallbacks]
 
 
-class SdkModel(ChatCompletionsModel):
+class _SdkModel(ChatCompletionsModel):
     """`settings` are the constructor's keywords as given; `connection` is what they mean for the SDK's client."""
 
     client_classes: tuple[str, str]
