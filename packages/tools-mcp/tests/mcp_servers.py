@@ -14,6 +14,10 @@ from mcp.server.mcpserver import Image
 from mcp.server.mcpserver.exceptions import ToolError
 from PIL import Image as Picture
 from pydantic import BaseModel
+from starlette.responses import Response
+
+from ferrule import CodeAgent
+from ferrule.testing import ScriptedModel, code, tool_call
 
 
 class Point(BaseModel):
@@ -108,14 +112,47 @@ def listing(*pages, name="listing", result=None):
     return Server(name, on_list_tools=list_tools, on_call_tool=call_tool)
 
 
+def with_handshake(app):
+    """Makes the client fall back to a protocol version that has sessions."""
+
+    async def older(scope, receive, send):
+        is_probe = (b"mcp-method", b"server/discover") in scope.get("headers", ())
+        await (Response(status_code=400) if is_probe else app)(scope, receive, send)
+
+    return older
+
+
+def named(tools):
+    return {tool.name: tool for tool in tools}
+
+
+def agent_of(kind, tools, *calls, **options):
+    """Makes each (name, arguments) call in a step of its own, and answers with what it saw last."""
+
+    def reply(messages):
+        done = sum(message.role == "assistant" for message in messages)
+        seen = next(each.text for each in reversed(messages) if each.role != "assistant")
+        name, arguments = calls[done] if done < len(calls) else ("final_answer", {"answer": seen})
+        return code(f"print({name}(**{arguments!r}))") if kind is CodeAgent else tool_call(name, **arguments)
+
+    return kind(tools, ScriptedModel(reply), verbosity_level=-1, **options)
+
+
+def told(agent, request=-1):
+    return "\n".join(message.text for message in agent.model.requests[request].messages)
+
+
 @contextmanager
-def on_loopback(app, path="/mcp", port=0):
+def on_loopback(app, path="/mcp", port=0, is_factory=False):
     with socket.create_server(("127.0.0.1", port)) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_level="critical", ws="none", timeout_graceful_shutdown=1))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}{path}"
+        app = app(url) if is_factory else app
+        config = uvicorn.Config(app, log_level="critical", ws="none", interface="asgi3", timeout_graceful_shutdown=1)
+        server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}{path}"
+            yield url
         finally:
             server.should_exit = True
             thread.join()

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 from mcp import StdioServerParameters
-from mcp_servers import awkward, on_loopback
+from mcp_servers import awkward, named, on_loopback
 
 from ferrule import MCPClient, ToolCallingAgent, ToolCollection, load_agent
 from ferrule.errors import AgentInterrupted, ConfigurationError
@@ -23,10 +23,6 @@ from ferrule_tools_mcp._serving import _requiring
 
 HERE = Path(__file__).parent
 FRAIL = {"command": sys.executable, "args": [str(HERE / "mcp_frail_server.py")]}
-
-
-def named(tools):
-    return {tool.name: tool for tool in tools}
 
 
 def assert_ended(pids):

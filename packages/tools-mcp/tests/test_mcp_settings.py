@@ -36,6 +36,12 @@ def test_files_as_editors_save_them(tmp_path, data):
         ('{"mcpServers": {"a": {"command": "x", "args": "-y z"}}}', '"args" must be a list'),
         ('{"mcpServers": {"a": {"url": "http://x", "type": "ws"}}}', "not stdio, streamable-http or sse"),
         ('{"mcpServers": {"a": {"url": "http://x", "headers": {"A": "b\\nc"}}}}', "one line of ASCII"),
+        ('{"a": {"command": "x", "trust_hints": "perhaps"}}', '"trust_hints": .*boolean'),
+        ('{"a": {"url": "http://x", "auth": "abc"}}', 'a token goes in "headers"'),
+        ('{"a": {"url": "http://x", "oauth": "perhaps"}}', '"oauth": .*boolean'),
+        ('{"a": {"url": "http://x", "oauth": {"scope": "a"}}}', "no key 'scope'. Did you mean 'scopes'"),
+        ('{"a": {"url": "http://x", "oauth": {"clientId": "a", "clientSecret": "b"}}}', 'the "issuer"'),
+        ('{"a": {"url": "http://x", "oauth": {"grant": "client_credentials"}}}', "this grant needs"),
         ('{"mcpServers": {"a": {"command": "${NOT_SET_ANYWHERE}"}}}', "NOT_SET_ANYWHERE: set it"),
     ],
 )

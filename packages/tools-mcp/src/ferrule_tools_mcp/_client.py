@@ -2,17 +2,17 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from functools import partial
+from copy import copy
 from typing import Any
-
-from mcp import types
 
 from ferrule.errors import ConfigurationError
 from ferrule.tools import Tool
-from ferrule_tools_mcp._connection import Connection
-from ferrule_tools_mcp._names import tool_names
-from ferrule_tools_mcp._settings import read_servers
-from ferrule_tools_mcp._tool import MCPTool
+from ferrule_tools_mcp._link import Link
+from ferrule_tools_mcp._names import free_name, tool_names
+from ferrule_tools_mcp._run_plugin import SERVER_EXTRAS
+from ferrule_tools_mcp._server_tool import ServerTool
+from ferrule_tools_mcp._settings import ServerSettings, read_servers
+from ferrule_tools_mcp._toolbox import Toolbox
 
 
 class MCPClient:
@@ -25,6 +25,7 @@ class MCPClient:
         structured_output: Results are Python values instead of text.
         timeout: Seconds for each call, or None for no limit.
         connect_timeout: Seconds for a server to start and list its tools.
+        trust_hints: Believe the servers when they call a tool read-only or idempotent.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class MCPClient:
         *,
         timeout: float | None = 120,
         connect_timeout: float = 60,
+        trust_hints: bool = False,
     ) -> None:
         options = dict(adapter_kwargs or {})
         self.timeout = options.pop("client_session_timeout_seconds", timeout)
@@ -47,36 +49,51 @@ class MCPClient:
         if self.timeout is not None:
             _check_timeout(self.timeout)
         self.structured_output = bool(structured_output)
-        self._servers = read_servers(server_parameters)
-        self._connections: dict[int, Connection] = {}
-        self._tools: list[Tool] | None = None
+        taken: set[str] = set()
+        self._toolboxes = [
+            Toolbox(Link(_with_trust(server, trust_hints)), self.structured_output, lambda: self.timeout, taken)
+            for server in read_servers(server_parameters)
+        ]
+        self._tools: list[ServerTool] = []
+        self._handed_out: dict[Toolbox, frozenset[str]] | None = None
+        self._is_connected = False
         self._lock = threading.RLock()
         self.connect()
 
     def connect(self) -> None:
         """Connect, side by side, to each server that is not connected. Tools handed out earlier work again."""
         with self._lock:
-            closed = [index for index in range(len(self._servers)) if not self._is_connected(index)]
-            if self._tools is not None and not closed:
-                return
+            closed = [toolbox.link for toolbox in self._toolboxes if not toolbox.link.is_connected]
             try:
-                for index in closed:
-                    self._connections[index] = Connection(self._servers[index], self.connect_timeout)
-                self._tools = self._make_tools()
+                for link in closed:
+                    link.start(self.connect_timeout)
+                for link in closed:
+                    link.wait_until_open()
+                if self._handed_out is None:
+                    self._name_tools()
+                self._update_tools()
             except BaseException:
-                self._close(closed)
+                for link in closed:
+                    link.close()
                 raise
+            self._is_connected = True
 
     def get_tools(self) -> list[Tool]:
-        if self._tools is None:
-            raise ConfigurationError("The MCP client is disconnected: call connect() first.")
-        return list(self._tools)
+        """Those that the servers list now."""
+        with self._lock:
+            if not self._is_connected:
+                raise ConfigurationError("The MCP client is disconnected: call connect() first.")
+            for toolbox in self._toolboxes:
+                toolbox.link.refresh()
+            self._update_tools()
+            return list(self._tools)
 
     def disconnect(self, exc_type: object = None, exc_value: object = None, exc_traceback: object = None) -> None:
         """End the sessions, and the processes that were started for them."""
         with self._lock:
-            self._tools = None
-            self._close(list(self._connections))
+            self._is_connected = False
+            for toolbox in self._toolboxes:
+                toolbox.link.close()
 
     def __enter__(self) -> list[Tool]:
         self.connect()
@@ -88,33 +105,33 @@ class MCPClient:
     def __iter__(self) -> Iterator[Tool]:
         return iter(self.get_tools())
 
-    def _is_connected(self, index: int) -> bool:
-        return index in self._connections and self._connections[index].is_open
+    def _name_tools(self) -> None:
+        names = iter(tool_names([(each.link.name, list(each.link.listing.tools)) for each in self._toolboxes]))
+        for toolbox in self._toolboxes:
+            toolbox.tools(names)
 
-    def _close(self, indexes: list[int]) -> None:
-        for connection in filter(None, map(self._connections.get, indexes)):
-            connection.close()
+    def _update_tools(self) -> None:
+        """Each tool knows the list that it came in, which shows whether an agent was given all of it."""
+        offered = {each: frozenset(tool.definition.name for tool in each.tools()) for each in self._toolboxes}
+        if offered == self._handed_out:
+            return
+        self._handed_out = offered
+        self._tools = [tool for toolbox in self._toolboxes for tool in toolbox.renew_tools()] or self._resource_tools()
+        for tool in self._tools:
+            tool.handed_out_with, tool.plugins = offered, (SERVER_EXTRAS,)
 
-    def _make_tools(self) -> list[Tool]:
-        listings = {index: connection.tools() for index, connection in self._connections.items()}
-        servers = [
-            (self._connections[index].server_name or "server", [tool.name for tool in tools])
-            for index, tools in listings.items()
-        ]
-        names = iter(tool_names(servers))
-        return [self._make_tool(next(names), tool, index) for index, tools in listings.items() for tool in tools]
+    def _resource_tools(self) -> list[ServerTool]:
+        """For servers without tools, whose resources could reach an agent in no other way."""
+        tools: dict[str, ServerTool] = {}
+        for tool in (copy(each) for toolbox in self._toolboxes for each in toolbox.resource_tools()):
+            tool.name = free_name(tool.link.name, tool.name, tools)
+            tools[tool.name] = tool
+        return list(tools.values())
 
-    def _make_tool(self, name: str, definition: types.Tool, index: int) -> Tool:
-        try:
-            return MCPTool(name, definition, partial(self._send, index), self.structured_output)
-        except (TypeError, AttributeError) as error:
-            raise ConfigurationError(
-                f"The MCP server {self._servers[index].label!r} gives {definition.name!r} an invalid JSON Schema: "
-                "correct or update the server."
-            ) from error
 
-    def _send(self, index: int, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        return self._connections[index].call(name, arguments, self.timeout)
+def _with_trust(server: ServerSettings, trust_hints: bool) -> ServerSettings:
+    """A server's own setting comes first."""
+    return server if "trust_hints" in server.options.model_fields_set else server.with_options(trust_hints=trust_hints)
 
 
 def _check_timeout(seconds: object) -> None:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import chain, count
 
 _MAX_LENGTH = 64
 _NEEDED_BY_AGENTS = ("final_answer", "print")
@@ -34,6 +35,15 @@ def tool_names(servers: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
         f"{server}_{tool}" if offers[_identifier(tool)] > 1 else tool for server, tools in servers for tool in tools
     ]
     return python_names(qualified, _NEEDED_BY_AGENTS)
+
+
+def free_name(server: str, tool: str, taken: Collection[str]) -> str:
+    """A name for a tool that comes after the others, which keep theirs."""
+    qualified = _identifier(f"{server}_{tool}")
+    numbered = (f"{qualified[: _MAX_LENGTH - 6]}_{number}" for number in count(2))
+    return next(
+        name for name in chain([_identifier(tool, _NEEDED_BY_AGENTS), qualified], numbered) if name not in taken
+    )
 
 
 def _identifier(name: str, reserved: Collection[str] = ()) -> str:

@@ -8,7 +8,7 @@ Schema = dict[str, Any]
 
 MAX_DEPTH = 16
 
-_JSON_TYPES = ("string", "boolean", "integer", "number", "array", "object", "null")
+JSON_TYPES = ("string", "boolean", "integer", "number", "array", "object", "null")
 
 
 def self_contained(root: Schema) -> Schema:
@@ -19,9 +19,16 @@ def self_contained(root: Schema) -> Schema:
 def parameters_of(schema: Schema) -> tuple[dict[str, Schema], set[str]]:
     """The properties of an object, those of its alternatives too, and the names that are always required."""
     properties: dict[str, Any] = {}
-    for part in [schema, *_branches(schema, "allOf", "anyOf", "oneOf")]:
-        properties |= {name: each for name, each in (part.get("properties") or {}).items() if name not in properties}
-    required = [name for part in [schema, *_branches(schema, "allOf")] for name in part.get("required") or ()]
+    always = [schema, *_branches(schema, "allOf")]
+    for part in always:
+        properties |= {name: each for name, each in _properties(part).items() if name not in properties}
+    alternatives: dict[str, list[Any]] = {}
+    for part in _branches(schema, "anyOf", "oneOf"):
+        for name, each in _properties(part).items():
+            if name not in properties and each not in alternatives.setdefault(name, []):
+                alternatives[name].append(each)
+    properties |= {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in alternatives.items()}
+    required = [name for part in always for name in texts_in(part.get("required"))]
     properties |= {name: {} for name in required if name not in properties}
     return {name: each if isinstance(each, dict) else {} for name, each in properties.items()}, set(required)
 
@@ -32,7 +39,7 @@ def json_types(schema: Schema) -> list[str]:
         kind for branch in _branches(schema, "anyOf", "oneOf") for kind in json_types(branch)
     ]
     kinds = declared if isinstance(declared, list) else [declared]
-    return list(dict.fromkeys(kinds)) if kinds and all(kind in _JSON_TYPES for kind in kinds) else ["any"]
+    return list(dict.fromkeys(kinds)) if kinds and all(kind in JSON_TYPES for kind in kinds) else ["any"]
 
 
 def is_wrapper(schema: Schema) -> bool:
@@ -42,5 +49,15 @@ def is_wrapper(schema: Schema) -> bool:
     return bool(generated) and list(schema.get("properties") or ()) == ["result"]
 
 
+def texts_in(value: Any) -> list[str]:
+    """The distinct strings of what should be a list of them."""
+    return list(dict.fromkeys(each for each in value if isinstance(each, str))) if isinstance(value, list) else []
+
+
+def _properties(schema: Schema) -> dict[str, Any]:
+    return properties if isinstance(properties := schema.get("properties"), dict) else {}
+
+
 def _branches(schema: Schema, *keywords: str) -> list[Schema]:
-    return [each if isinstance(each, dict) else {} for keyword in keywords for each in schema.get(keyword) or ()]
+    lists = (value for value in map(schema.get, keywords) if isinstance(value, list))
+    return [each if isinstance(each, dict) else {} for branches in lists for each in branches]

@@ -109,7 +109,7 @@ def _tool_offer(agent: BaseAgent, name: str, tool: Tool) -> _Offer:
         name=name,
         description=tool.description,
         input_schema=to_json(tool.parameters),
-        annotations=types.ToolAnnotations(idempotent_hint=tool.idempotent),
+        annotations=types.ToolAnnotations(idempotent_hint=tool.idempotent, read_only_hint=tool.read_only),
     )
     return _Offer(definition, partial(_call, agent, tool))
 

@@ -3,17 +3,18 @@
 import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from mcp import StdioServerParameters
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ferrule.errors import ConfigurationError
-from ferrule.utils import is_secret_name, redact
+from ferrule.utils import did_you_mean, is_secret_name, redact
+from ferrule_tools_mcp._oauth_settings import OAuthSettings
 
 _TRANSPORTS = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
@@ -28,6 +29,18 @@ class Remote:
     headers: dict[str, str]
     sse: bool
     auth: Any = None
+    oauth: OAuthSettings | None = None
+
+
+class Options(BaseModel, frozen=True):
+    """How a server is spoken to, what is taken from it besides its tools, and whether its hints are believed."""
+
+    protocol: Literal["auto", "legacy"] = "auto"
+    trust_hints: bool = False
+    use_instructions: bool = True
+    use_resources: bool = True
+    use_new_tools: bool = True
+    use_elicitation: bool = True
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,7 @@ class ServerSettings:
 
     name: str | None
     target: StdioServerParameters | Remote = field(repr=False)
+    options: Options = field(default_factory=Options)
 
     @property
     def label(self) -> str:
@@ -44,13 +58,16 @@ class ServerSettings:
             return self.name or urlsplit(self.target.url).netloc.rpartition("@")[2]
         return self.name or Path(self.target.command).name
 
-    def redact(self, text: str) -> str:
+    def with_options(self, **options: Any) -> Self:
+        return replace(self, options=self.options.model_copy(update=options))
+
+    def redact(self, text: str, tokens: Iterable[str] = ()) -> str:
         if isinstance(self.target, Remote):
             text, values = text.replace(self.target.url, self.label), self.target.headers
         else:
             values = self.target.env or {}
         known = [value.split()[-1] for name, value in values.items() if is_secret_name(name) and value.strip()]
-        return redact(text, known, mask="***")
+        return redact(text, [*known, *tokens], mask="***")
 
 
 def read_servers(given: Any) -> list[ServerSettings]:
@@ -125,20 +142,31 @@ def _server(name: str | None, entry: Mapping[str, Any]) -> ServerSettings:
         if declared and not transport:
             raise ValueError(f"the transport {declared!r} is not stdio, streamable-http or sse")
         is_process = transport == "stdio" if transport else "command" in entry
-        return ServerSettings(name, _process(entry) if is_process else _remote(entry, transport))
+        target = _process(entry) if is_process else _remote(entry, transport)
+        return ServerSettings(name, target, Options.model_validate(dict(entry)))
     except ValueError as error:
         subject = f"The MCP server {name!r}" if name else "An MCP server"
-        raise ConfigurationError(f"{subject} has wrong settings: {error}.") from error
+        raise ConfigurationError(f"{subject} has wrong settings: {_problems(error)}.") from None
+
+
+def _problems(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    problems = []
+    for each in error.errors():  # its own text would quote the values
+        key = str(each["loc"][0]) if each["loc"] else "oauth"
+        if each["type"] == "extra_forbidden":
+            problems.append(f'"oauth" has no key {key!r}.{did_you_mean(key, OAuthSettings.model_fields)}'.rstrip("."))
+        else:
+            problems.append(f'"{key}": {each["msg"].removeprefix("Value error, ")}')
+    return "; ".join(problems)
 
 
 def _process(entry: Mapping[str, Any]) -> StdioServerParameters:
     args = entry.get("args") or []
     if not isinstance(args, list | tuple):
         raise ValueError('"args" must be a list')
-    try:
-        return StdioServerParameters.model_validate({**entry, "args": [*map(_text, args)], "env": _texts(entry, "env")})
-    except ValidationError as error:  # its own text would quote the values
-        raise ValueError("; ".join(f'"{each["loc"][0]}": {each["msg"]}' for each in error.errors())) from None
+    return StdioServerParameters.model_validate({**entry, "args": [*map(_text, args)], "env": _texts(entry, "env")})
 
 
 def _remote(entry: Mapping[str, Any], transport: str | None) -> Remote:
@@ -151,7 +179,13 @@ def _remote(entry: Mapping[str, Any], transport: str | None) -> Remote:
         if not (name + value).isascii() or not (name + value).isprintable():
             raise ValueError(f"the header {name!r} must be one line of ASCII")
     sse = transport == "sse" if transport else parts.path.rstrip("/").endswith("/sse")
-    return Remote(url, headers, sse, entry.get("auth"))
+    auth, oauth = entry.get("auth"), entry.get("oauth")
+    if isinstance(auth, str):
+        if auth.strip().lower() != "oauth":
+            raise ValueError('"auth" must be "oauth" or an httpx2.Auth; a token goes in "headers"')
+        auth, oauth = None, oauth or True
+    has_credentials = auth is not None or "authorization" in map(str.lower, headers)
+    return Remote(url, headers, sse, auth, None if has_credentials else OAuthSettings.read(oauth))
 
 
 def _texts(entry: Mapping[str, Any], key: str) -> dict[str, str]:

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 import shutil
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, TextIO
 
 import httpx2
@@ -16,6 +18,8 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from ferrule.utils import printable
+from ferrule_tools_mcp._exchange import current_exchange
+from ferrule_tools_mcp._oauth import oauth_for
 from ferrule_tools_mcp._settings import Remote, ServerSettings
 
 MAX_EVENT_BYTES = 64 * 2**20
@@ -23,6 +27,10 @@ MAX_EVENT_BYTES = 64 * 2**20
 # The SDK makes the server a process group, but ends the group only if the server outstays its welcome. The children of
 # one that exits would live on and hold its pipes open, hiding its death. This shell ends them.
 _RUN_THEN_END_GROUP = '"$@"; kill -s KILL -- -$$'
+# The protocol asks for HTTP 404 when a session is gone, but many servers answer 400 with words such as these.
+_NO_SESSION = re.compile(
+    r"(?i)session[- _]?id|(no valid|invalid|unknown) session|session (not found|expired)|not initialized"
+)
 
 logger = logging.getLogger("ferrule.mcp")
 # Where logging is not set up, the SDK would print a traceback for a server's banner, or for a failure that we raise.
@@ -34,6 +42,12 @@ class Transport:
         self._settings = settings
         self._last_lines: deque[str] = deque(maxlen=5)
         self._refusal = ""
+        self._tokens: deque[str] = deque(maxlen=16)
+        self.has_expired = False
+
+    def redact(self, text: str) -> str:
+        """The text without the server's secrets, among them the tokens that it was sent."""
+        return self._settings.redact(text, list(self._tokens))
 
     @property
     def clue(self) -> str:
@@ -63,14 +77,28 @@ class Transport:
         # No read timeout: calls have their own deadline, and an event stream may be quiet for hours.
         return httpx2.AsyncClient(
             headers=target.headers,
-            auth=target.auth,
+            auth=oauth_for(self._settings.label, target.url, target.oauth) if target.oauth else target.auth,
             timeout=httpx2.Timeout(30, read=None),
-            event_hooks={"response": [self._note_status]},
+            event_hooks={"request": [self._note_request], "response": [partial(self._note_response, target)]},
         )
 
-    async def _note_status(self, response: httpx2.Response) -> None:
-        suspect = "headers" if response.status_code in (401, 403) else "url and transport"
-        self._refusal = "" if response.is_success else f" It answered HTTP {response.status_code}: check its {suspect}."
+    async def _note_request(self, request: httpx2.Request) -> None:
+        if (token := request.headers.get("authorization", "").rpartition(" ")[2]) not in self._tokens:
+            self._tokens.append(token)
+        if request.method == "POST" and (exchange := current_exchange.get()):
+            exchange.posts += 1
+
+    async def _note_response(self, target: Remote, response: httpx2.Response) -> None:
+        self._refusal = "" if response.is_success else _advice(target, response)
+        if response.request.method != "POST":
+            return
+        has_expired = await _ends_session(target, response)
+        self.has_expired |= has_expired
+        if exchange := current_exchange.get():
+            if has_expired or response.is_redirect or response.status_code == 401:
+                exchange.posts -= 1
+            if has_expired and target.sse:  # the SDK would wait for an answer on the event stream
+                exchange.result.cancel()
 
     @contextmanager
     def _error_log(self) -> Iterator[TextIO]:
@@ -90,6 +118,22 @@ class Transport:
                 if line := printable(self._settings.redact(raw.strip())):
                     logger.info("%s: %s", self._settings.label, line)
                     self._last_lines.append(line[:200])
+
+
+def _advice(target: Remote, response: httpx2.Response) -> str:
+    status = response.status_code
+    if status not in (401, 403):
+        return f" It answered HTTP {status}: check its url and transport."
+    if target.oauth:
+        return f' It answered HTTP {status}: check its "oauth" settings, and what the account may do.'
+    return f' It answered HTTP {status}: check its headers or, to sign in, replace them with "oauth": true.'
+
+
+async def _ends_session(target: Remote, response: httpx2.Response) -> bool:
+    if response.status_code not in (400, 404) or not (target.sse or "mcp-session-id" in response.request.headers):
+        return False
+    await response.aread()
+    return response.status_code == 404 or _NO_SESSION.search(response.text) is not None
 
 
 def _supervised(server: StdioServerParameters) -> StdioServerParameters:
