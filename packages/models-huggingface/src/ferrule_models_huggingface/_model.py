@@ -2,14 +2,23 @@
 
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
 from copy import copy
 from functools import cache
 from inspect import signature
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule_providers import ChatCompletionsModel, Failure, Prompt, checked_url, find_key, with_extra_body
+from ferrule_providers import (
+    ChatCompletionsModel,
+    Failure,
+    Prompt,
+    StreamBody,
+    checked_url,
+    find_key,
+    provider_listing,
+    with_extra_body,
+)
 
 _CONNECT_SECONDS = 5.0
 
@@ -24,7 +33,7 @@ class InferenceClientModel(ChatCompletionsModel):
 
     def __init__(
         self,
-        model_id: str = "Qwen/Qwen3-Next-80B-A3B-Thinking",
+        model_id: str = "moonshotai/Kimi-K3.1-Pro",
         provider: str | None = None,
         token: str | None = None,
         timeout: float = 120,
@@ -74,6 +83,15 @@ class InferenceClientModel(ChatCompletionsModel):
             return _chunks(client, payload)
         return client.chat.completions.create(**payload)
 
+    def price_provider(self) -> str | None:
+        """Unknown if the Hub chooses the provider."""
+        if self.endpoint:
+            return super().price_provider()
+        if not (provider := getattr(self.client, "provider", None)) or provider == "auto":
+            return None
+        # The Hub passes on a provider's own prices, and the table has more of those than of the Hub's.
+        return provider_listing(self.model_id, f"huggingface_{provider}", provider)
+
     def read_failure(self, error: Exception) -> Failure:
         errors = _import_hub().errors
         if isinstance(error, errors.TextGenerationError):  # reported inside a stream
@@ -93,17 +111,43 @@ class InferenceClientModel(ChatCompletionsModel):
             raise ConfigurationError(f"The {name} cannot be built ({error}): check client_kwargs.") from error
 
 
+class _Resources(ExitStack[Any]):
+    """The SDK puts a stream's response here, which is the only place where it can be seen."""
+
+    def __init__(self, body: StreamBody) -> None:
+        super().__init__()
+        self._body = body
+
+    def enter_context(self, manager: Any) -> Any:
+        self._body.watch(resource := super().enter_context(manager))
+        return resource
+
+
+class _AsyncResources(AsyncExitStack[Any]):
+    def __init__(self, body: StreamBody) -> None:
+        super().__init__()
+        self._body = body
+
+    async def enter_async_context(self, manager: Any) -> Any:
+        self._body.watch(resource := await super().enter_async_context(manager))
+        return resource
+
+
 def _chunks(shared_client: Any, payload: dict[str, Any]) -> Iterator[Any]:
     client = copy(shared_client)
-    client.exit_stack = ExitStack()
+    client.exit_stack = _Resources(body := StreamBody())
     with client:
         yield from client.chat.completions.create(**payload)
+    yield from body.withheld_chunks()
 
 
 async def _async_chunks(client: Any, payload: dict[str, Any]) -> AsyncIterator[Any]:
+    client.exit_stack = _AsyncResources(body := StreamBody())
     async with client:
         async for chunk in await client.chat.completions.create(**payload):
             yield chunk
+    for chunk in body.withheld_chunks():
+        yield chunk
 
 
 @cache

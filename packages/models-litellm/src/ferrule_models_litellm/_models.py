@@ -1,19 +1,42 @@
 """Chat completions through LiteLLM, to one model or to a router's."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ferrule.errors import ConfigurationError
-from ferrule_models_litellm import _sdk
-from ferrule_providers import ChatCompletionsModel, Failure, Fallback, Prompt, checked_url, find_key
+from ferrule.usage import TokenUsage
+from ferrule_models_litellm import _sdk, _streams
+from ferrule_models_litellm._routes import Route
+from ferrule_providers import (
+    ChatCompletionsModel,
+    Derived,
+    Failure,
+    Fallback,
+    Prompt,
+    checked_url,
+    find_key,
+    provider_at,
+)
+
+# Without these OpenAI keeps every reply, and hands out reasoning only as a reference to what it has kept.
+_STATELESS = {"store": False, "include": ["reasoning.encrypted_content"]}
+
+
+def _through_responses(payload: dict[str, Any]) -> dict[str, Any]:
+    provider, _, name = payload["model"].rpartition("/")
+    return (
+        {**_STATELESS, **payload, "model": f"{provider or 'openai'}/responses/{name}"}
+        if provider in ("", "openai", "azure")
+        else payload
+    )
 
 
 class LiteLLMModel(ChatCompletionsModel):
-    """The model that LiteLLM knows as `model_id`, such as "anthropic/claude-sonnet-4-5" or "ollama_chat/qwen3"."""
+    """The model that LiteLLM knows as `model_id`, such as "anthropic/claude-sonnet-5-5" or "ollama_chat/qwen3"."""
 
     key_advice = "check api_key or the provider's own variable"
-    fallbacks = (
+    fallbacks: Sequence[Fallback] = (
+        Fallback("tools in chat completions", "v1/responses|Responses API", _through_responses),
         *ChatCompletionsModel.fallbacks,
         Fallback.drop("cache_control_injection_points", mention="cache_?(control|point)|prompt caching"),
     )
@@ -32,6 +55,22 @@ class LiteLLMModel(ChatCompletionsModel):
         flatten = bool(flatten_messages_as_text)
         super().__init__(model_id or "", custom_role_conversions, flatten_messages_as_text=flatten, **kwargs)
 
+    @property
+    def at_vendor(self) -> bool:
+        return self._routes()[0].is_vendors
+
+    @Derived
+    def reports_cost(self) -> bool | None:
+        routes = self._routes(fallbacks=True)
+        if self.prices or all(route.is_priced for route in routes) or self.price(TokenUsage(0, 0)) is not None:
+            return True
+        # The name of an Azure deployment need not be its model's, which the reply will give.
+        return (
+            None
+            if all(route.is_priced or (route.provider == "azure" and route.is_hosted) for route in routes)
+            else False
+        )
+
     def create_client(self) -> Any:
         return _sdk.import_litellm()
 
@@ -49,17 +88,44 @@ class LiteLLMModel(ChatCompletionsModel):
             **_sdk.cache_markers(str(self.model_id), provider),
         }
 
+    def build_request(self, prompt: Prompt) -> dict[str, Any]:
+        payload = super().build_request(prompt)
+        routes = self._routes()
+        # With `drop_params`, LiteLLM would stop forcing the call without saying so.
+        if payload.get("tool_choice") == "required" and any(
+            route.facts.get("supports_forced_tool_use") is False for route in routes
+        ):
+            payload["tool_choice"] = "auto"
+        if all(route.uses_responses(payload) for route in routes):
+            return self.merge_parameters(_STATELESS, prompt.options) | payload
+        return payload
+
     def post(self, client: Any, payload: dict[str, Any]) -> Any:
         contents = (each["content"] for each in payload["messages"] if isinstance(each.get("content"), list))
         has_image = any(part["type"] == "image_url" for parts in contents for part in parts)
-        if has_image and any(
-            _sdk.drops_images(each["model"], each.get("custom_llm_provider")) for each in self._routes()
-        ):
+        if has_image and any(_sdk.drops_images(route.model, route.provider) for route in self._routes()):
             raise ValueError("LiteLLM does not support images on this route")  # handled as a server's refusal is
-        return client.completion(**payload)
+        reply = client.completion(**payload)
+        if not payload.get("stream"):
+            return reply
+        return _streams.async_chunks(reply) if isinstance(client, _sdk.AsyncClient) else _streams.chunks(reply)
 
     def cost_of(self, reply: Any) -> float | None:
-        return _sdk.cost_of(reply)
+        served_at = _sdk.details_of(reply).get("api_base") or ""
+        own_servers = (route.address for route in self._routes(fallbacks=True) if not route.has_litellm_prices)
+        return (
+            None
+            if any(served_at.startswith(str(own).rstrip("/")) or not served_at for own in own_servers)
+            else _sdk.cost_of(reply)
+        )
+
+    def price(self, usage: TokenUsage, *, model: str | None = None, **details: Any) -> float | None:
+        return super().price(usage, model=model or self._routes()[0].name, **details)
+
+    def price_provider(self) -> str | None:
+        """For a model that LiteLLM has no price for."""
+        (route,) = self._routes()
+        return provider_at(route.address) if route.address else route.provider
 
     def read_failure(self, error: Exception) -> Failure:
         return _sdk.read_failure(error)
@@ -70,9 +136,9 @@ class LiteLLMModel(ChatCompletionsModel):
     def _provider(self) -> str:
         return _sdk.provider_of(str(self.model_id), self.kwargs.get("custom_llm_provider"))
 
-    def _routes(self) -> list[Mapping[str, Any]]:
-        """The parameters of each deployment that may get a request."""
-        return [{**self.kwargs, "model": self.model_id}]
+    def _routes(self, fallbacks: bool = False) -> list[Route]:
+        """Each deployment that requests go to, and with `fallbacks`, each that they may end up at."""
+        return [Route({"api_base": self.api_base, **self.kwargs, "model": self.model_id})]
 
     def _placeholder_key(self, provider: str, prompt: Prompt) -> str | None:
         """LiteLLM wants a key even for a server of the user's own, which may need none."""
@@ -80,8 +146,7 @@ class LiteLLMModel(ChatCompletionsModel):
         chosen = self.merge_parameters({}, prompt.options).keys()
         if not variables or chosen & {"api_key", "mock_response"} or self.client is not _sdk.import_litellm():
             return None
-        addresses = [os.getenv(f"{provider.upper()}_{suffix}") for suffix in ("API_BASE", "BASE_URL")]
-        if self.api_base or chosen & {"api_base", "base_url"} or self.client.api_base or any(addresses):
+        if self._routes()[0].address or chosen & {"api_base", "base_url"}:
             return "none"
         raise ConfigurationError(f"There is no key for {provider}: set {' or '.join(variables)}, or pass api_key.")
 
@@ -93,6 +158,7 @@ class LiteLLMRouterModel(LiteLLMModel):
     """
 
     key_advice = "check the keys in model_list, or the providers' variables"
+    fallbacks = LiteLLMModel.fallbacks[1:]  # the name of a group cannot ask for the Responses API
 
     def __init__(
         self,
@@ -126,6 +192,13 @@ class LiteLLMRouterModel(LiteLLMModel):
     def create_async_client(self) -> Any:
         return _sdk.AsyncClient(self.client)
 
+    @property
+    def at_vendor(self) -> bool:
+        return all(route.is_vendors for route in self._routes(fallbacks=True))
+
+    def price_provider(self) -> None:
+        """The group's name is no model's."""
+
     def default_parameters(self, prompt: Prompt) -> dict[str, Any]:
         connection = {name: value for name, value in super().settings().items() if value}
         return {**connection, "max_retries": 0}
@@ -140,5 +213,7 @@ class LiteLLMRouterModel(LiteLLMModel):
         markers = _sdk.cache_markers(parameters["model"], provider)
         return {**deployment, "litellm_params": {**timeout, **markers, **parameters}}
 
-    def _routes(self) -> list[Mapping[str, Any]]:
-        return [each["litellm_params"] for each in self.model_list if each["model_name"] == self.model_id]
+    def _routes(self, fallbacks: bool = False) -> list[Route]:
+        # A name that is no group's is an alias or a pattern, which may stand for any.
+        group = [] if fallbacks else [each for each in self.model_list if each["model_name"] == self.model_id]
+        return [Route({"api_base": self.api_base, **each["litellm_params"]}) for each in group or self.model_list]

@@ -126,6 +126,11 @@ def read_failure(error: Exception) -> Failure:
     return Failure(message, getattr(error, "status_code", None), headers=headers)
 
 
+def details_of(reply: Any) -> dict[str, Any]:
+    """What LiteLLM notes about a reply or a chunk. Despite its name, the attribute is documented."""
+    return getattr(reply, "_hidden_params", None) or {}
+
+
 def cost_of(reply: Any) -> float | None:
     """The price of a reply, or of the chunk with a stream's usage, if LiteLLM's table has the model."""
     with suppress(Exception):  # it raises a bare Exception for some models that it does not know

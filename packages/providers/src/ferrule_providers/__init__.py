@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ferrule_providers._derived import Derived
     from ferrule_providers._failures import Failure, malformed_call
     from ferrule_providers._fallbacks import Fallback
-    from ferrule_providers._prices import provider_at
+    from ferrule_providers._prices import provider_at, provider_listing
     from ferrule_providers._reply_text import StopCutter, ThinkingSplitter
     from ferrule_providers._sdk_adapter import SdkAdapter
     from ferrule_providers._secrets import checked_url, find_key, has_host
@@ -45,6 +45,7 @@ __all__ = [
     "has_host",
     "malformed_call",
     "provider_at",
+    "provider_listing",
     "read_chat_completion",
     "thinking_to_keep",
     "with_extra_body",
@@ -76,6 +77,7 @@ __getattr__ = lazy_exports(
         "has_host": "._secrets",
         "malformed_call": "._failures",
         "provider_at": "._prices",
+        "provider_listing": "._prices",
         "read_chat_completion": "._chat_replies",
         "thinking_to_keep": "._thinking",
         "with_extra_body": "._chat_requests",

@@ -48,6 +48,11 @@ def provider_at(url: str | None) -> str | None:
     return next((provider.id for provider in listed if re.match(provider.api_pattern, url)), None)
 
 
+def provider_listing(model: str | None, *providers: str) -> str | None:
+    """The first of these providers for which the table has this model."""
+    return next((provider for provider in providers if listing(provider, model)), None)
+
+
 def listing(provider: str | None, *names: str | None) -> tuple[Provider, ModelInfo] | None:
     """The table's entry for the first of these names that this provider has."""
     for name in filter(None, names if provider else ()):

@@ -87,7 +87,7 @@ def _basic(schema: Schema) -> Schema:
     ]
     if not options:
         return {"type": "null"}  # for the union that it is part of to leave out
-    result = options[0] if len(options) == 1 else {"anyOf": options}
+    result: Schema = options[0] if len(options) == 1 else {"anyOf": options}
     unsaid = (key for key in _WORTH_SAYING if key in schema and key not in result)
     rules = [f"({key}: {json.dumps(schema[key], ensure_ascii=False, default=str)})" for key in unsaid]
     description = " ".join(filter(None, [schema.get("description"), result.get("description"), *rules]))

@@ -1,0 +1,59 @@
+"""LiteLLM's streams, with the end marker that it passes over and the cost that the server stated."""
+
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import aclosing
+from typing import Any
+
+from ferrule_models_litellm._sdk import details_of
+from ferrule_providers import StreamBody
+
+_NO_REASON = "Stream ended before a finish_reason"
+
+
+def chunks(stream: Any) -> Iterator[Any]:
+    body = _watched(stream)
+    try:
+        yield from map(_with_stated_cost, stream)
+    except Exception as error:
+        yield from _ending(error, stream, body)
+    finally:
+        if hasattr(stream, "close"):  # a client of the user's may give any iterable
+            stream.close()
+
+
+async def async_chunks(opening: Awaitable[Any]) -> AsyncIterator[Any]:
+    return _async_chunks(await opening)
+
+
+async def _async_chunks(stream: Any) -> AsyncIterator[Any]:
+    body = _watched(stream)
+    async with aclosing(stream):
+        try:
+            async for chunk in stream:
+                yield _with_stated_cost(chunk)
+        except Exception as error:
+            for chunk in _ending(error, stream, body):
+                yield chunk
+
+
+def _watched(stream: Any) -> StreamBody:
+    body = StreamBody()
+    body.watch(getattr(getattr(stream, "completion_stream", None), "response", None))
+    return body
+
+
+def _with_stated_cost(chunk: Any) -> Any:
+    """LiteLLM adds a price by the model's name, wherever the model runs. Only the server's own is kept."""
+    if getattr(chunk, "usage", None) and "upstream_usage_cost" in (details := details_of(chunk)):
+        chunk.usage.cost = details["upstream_usage_cost"]
+    return chunk
+
+
+def _ending(error: Exception, stream: Any, body: StreamBody) -> list[Any]:
+    """LiteLLM fails a stream that has no finish reason, even after the end marker, and keeps its usage back."""
+    if _NO_REASON not in str(error) or not (withheld := body.withheld_chunks()):
+        raise error
+    return [
+        *({"usage": chunk.usage.model_dump()} for chunk in stream.chunks if getattr(chunk, "usage", None)),
+        *withheld,
+    ]
