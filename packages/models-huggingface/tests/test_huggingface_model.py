@@ -83,3 +83,16 @@ def test_a_plot_that_the_model_refuses_becomes_a_note(server):
     plot = {"role": "tool-response", "content": [{"type": "image", "image": b"plot"}]}
     assert [model([*HELLO, plot]).content for _ in range(2)] == ["Hi", "Hi"]
     assert [b"cannot see" in request.raw for request in server.requests] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "priced"),
+    [
+        ({"provider": "together"}, True),
+        ({"provider": "novita", "model_id": "moonshotai/Kimi-K2.5"}, True),
+        ({}, False),
+        ({"provider": "together", "base_url": "http://localhost:8080"}, False),
+    ],
+)
+def test_the_price_is_known_where_the_provider_is(options, priced):
+    assert InferenceClientModel(token="t", **options).reports_cost is priced

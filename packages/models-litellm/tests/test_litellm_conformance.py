@@ -1,7 +1,7 @@
 import pytest
-from anthropic_standin import AnthropicServer
 
 from ferrule_conformance import ModelConformance
+from ferrule_conformance.anthropic_server import AnthropicServer
 from ferrule_models_litellm import LiteLLMModel, LiteLLMRouterModel
 
 pytestmark = pytest.mark.needs("LiteLLM, which is slow to import")
@@ -19,7 +19,7 @@ class TestAnthropicRoute(ModelConformance):
         return AnthropicServer()
 
     def make_model(self, url, api_key, **options):
-        return LiteLLMModel("anthropic/claude-sonnet-4-5", api_base=url, api_key=api_key, **options)
+        return LiteLLMModel("anthropic/claude-sonnet-4-6", api_base=url, api_key=api_key, **options)
 
 
 class TestRouter(ModelConformance):

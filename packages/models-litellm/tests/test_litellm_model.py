@@ -1,20 +1,24 @@
 import os
 import subprocess
 import sys
+from typing import Any
+from unittest.mock import ANY
 
 import pytest
-from anthropic_standin import SIGNATURE, AnthropicServer
 
-from ferrule import ToolCallingAgent, tool
+from ferrule import CodeAgent, ToolCallingAgent, tool
 from ferrule.errors import ConfigurationError, ModelError, TransientModelError
 from ferrule.models import REMOVE_PARAMETER, ChatMessage, MessageRole, agglomerate_stream_deltas, load_model
+from ferrule_conformance.anthropic_server import AnthropicServer
 from ferrule_conformance.chat_server import Call, ChatServer, Fault, Reply
+from ferrule_conformance.responses_server import ResponsesServer
 from ferrule_models_litellm import LiteLLMModel, LiteLLMRouterModel
+from ferrule_providers import Prompt
 
 pytestmark = pytest.mark.needs("LiteLLM, which is slow to import")
 
 HELLO = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
-CLAUDE = "anthropic/claude-sonnet-4-5"
+CLAUDE = "anthropic/claude-sonnet-4-6"
 MARKER = {"type": "ephemeral"}
 
 
@@ -41,6 +45,19 @@ def chat():
 def anthropic():
     with AnthropicServer(default="Hi from Claude") as server:
         yield server
+
+
+@pytest.fixture
+def as_vendor(monkeypatch):
+    """A model with no address of its own, whose requests reach a stand-in at the last moment."""
+
+    def build(model_id, server, **options):
+        model = LiteLLMModel(model_id, api_key="k", **options)
+        completion = model.client.completion
+        monkeypatch.setattr(model.client, "completion", lambda **sent: completion(**sent, api_base=server.url))
+        return model
+
+    return build
 
 
 def deployment(group, model, server):
@@ -70,20 +87,20 @@ def test_refused_markers_are_left_out(anthropic):
 @pytest.mark.parametrize("stream", [False, True])
 def test_signed_thinking_goes_back_and_the_cache_marker_follows_the_result(anthropic, stream):
     anthropic.queue(
-        Fault(400, "Thinking may not be enabled when tool_choice forces tool use."),
         Reply(calls=[Call("clock", {})], reasoning="The clock will know."),
         Reply(calls=[Call("final_answer", {"answer": "noon"}, "call_2")]),
     )
     model = LiteLLMModel(CLAUDE, anthropic.url, thinking={"type": "enabled", "budget_tokens": 1024})
     assert ToolCallingAgent([clock], model, stream_outputs=stream, verbosity_level=-1).run("When?") == "noon"
     _, call, result = anthropic.requests[-1].body["messages"]
-    assert call["content"][0] == {"type": "thinking", "thinking": "The clock will know.", "signature": SIGNATURE}
+    assert call["content"][0] == {"type": "thinking", "thinking": "The clock will know.", "signature": ANY}
+    assert len(anthropic.requests) == 3  # so the stand-in took the signature
     assert result["content"][-1]["cache_control"] == MARKER
 
 
-def test_cost_comes_from_the_price_table_streamed_or_not(chat):
+def test_cost_comes_from_the_price_table_streamed_or_not(chat, as_vendor):
     chat.default = Reply("Hi", input_tokens=1000, cached_tokens=400, output_tokens=10)
-    model = LiteLLMModel("openai/gpt-4o-mini", chat.url)
+    model = as_vendor("openai/gpt-4o-mini", chat)
     price = model.client.model_cost["gpt-4o-mini"]
     cost = 600 * price["input_cost_per_token"] + 400 * price["cache_read_input_token_cost"]
     cost += 10 * price["output_cost_per_token"]
@@ -91,8 +108,11 @@ def test_cost_comes_from_the_price_table_streamed_or_not(chat):
     assert [reply.token_usage.cost for reply in replies] == pytest.approx([cost, cost])
 
 
-def test_an_unknown_model_has_no_cost(chat):
-    model = LiteLLMModel("openai/m", chat.url)
+@pytest.mark.parametrize("name", ["openai/m", "openai/gpt-4o-mini"])
+@pytest.mark.parametrize("routed", [False, True])
+def test_a_server_of_ones_own_has_no_cost(chat, name, routed):
+    model = LiteLLMRouterModel("g", [deployment("g", name, chat)]) if routed else LiteLLMModel(name, chat.url)
+    assert model.reports_cost is False
     replies = [model(HELLO), agglomerate_stream_deltas(list(model.generate_stream(HELLO)))]
     assert [reply.token_usage.cost for reply in replies] == [None, None]
 
@@ -190,3 +210,98 @@ def test_a_router_knows_that_a_deployment_would_drop_an_image(chat):
     deployment = {"model": "sambanova/m", "api_base": chat.url, "api_key": "k"}
     LiteLLMRouterModel("group", [{"model_name": "group", "litellm_params": deployment}])(PLOT)
     assert b"which this model cannot see" in chat.requests[0].raw
+
+
+def test_a_cost_that_the_server_states_is_kept(chat, monkeypatch):
+    counts = {"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 10, "cost": 0.25}
+    monkeypatch.setattr("ferrule_conformance.chat_server._usage", lambda _: counts)
+    model = LiteLLMModel("openai/gpt-4o-mini", chat.url)
+    replies = [model(HELLO), agglomerate_stream_deltas(list(model.generate_stream(HELLO)))]
+    assert [reply.token_usage.cost for reply in replies] == [0.25, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("model_id", "address", "action_format", "reports_cost"),
+    [
+        ("openai/gpt-6.2-sol", None, "native", True),
+        ("gpt-6.2-sol", "https://api.openai.com/v1", "native", True),
+        ("openai/responses/gpt-6.2-sol", None, "native", True),
+        ("anthropic/claude-sonnet-5-5", None, "native", True),
+        ("gemini/gemini-3.8-flash", None, "native", True),
+        ("bedrock/us.anthropic.claude-sonnet-5-5", None, "native", True),
+        ("azure/gpt-6.2-sol", "https://mine.openai.azure.com", "native", True),
+        ("azure/my-deployment", "https://mine.openai.azure.com", "text", None),
+        ("openrouter/some/model", None, "text", True),
+        ("openai/deepseek-chat", "https://api.deepseek.com", "text", True),
+        ("openai/gpt-6.2-sol", "http://localhost:4000", "text", False),
+        ("anthropic/claude-sonnet-5-5", "https://gateway.example.com", "text", False),
+        ("openai/never-heard-of-it", None, "text", False),
+        ("ollama_chat/qwen3", None, "text", False),
+    ],
+)
+def test_the_route_decides_the_action_format_and_the_cost(model_id, address, action_format, reports_cost):
+    model = LiteLLMModel(model_id, address)
+    assert (model.action_format, model.reports_cost) == (action_format, reports_cost)
+
+
+def test_an_address_in_the_environment_is_not_the_vendors(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost:4000")
+    assert LiteLLMModel("openai/gpt-6.2-sol").action_format == "text"
+
+
+def test_a_router_is_native_only_if_every_deployment_is(chat):
+    hosted = {"model_name": "main", "litellm_params": {"model": CLAUDE, "api_key": "k"}}
+    assert LiteLLMRouterModel("main", [hosted]).action_format == "native"
+    assert LiteLLMRouterModel("main", [hosted, deployment("spare", "openai/m", chat)]).action_format == "text"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_openai_gets_its_reasoning_back_and_stores_nothing(stream):
+    code = Call("python_interpreter", {"code": "print(clock())"})
+    with ResponsesServer(Reply(calls=[code], reasoning="The clock will know."), "At noon.") as server:
+        model = LiteLLMModel("openai/responses/gpt-6.2-sol", server.url)
+        options = {"action_format": "native", "executor_type": "inprocess", "verbosity_level": -1}
+        assert CodeAgent([clock], model, stream_outputs=stream, **options).run("When?") == "At noon."
+    _, second = (request.body for request in server.requests)
+    (reasoning,) = (item for item in second["input"] if item["type"] == "reasoning")
+    assert (second["store"], bool(reasoning["encrypted_content"])) == (False, True)
+
+
+def test_openai_itself_is_asked_to_store_nothing():
+    payload = LiteLLMModel("gpt-6.2-sol", api_key="k").build_request(Prompt(HELLO, tools=[clock]))
+    assert (payload["store"], payload["include"]) == (False, ["reasoning.encrypted_content"])
+
+
+def test_a_proxy_that_takes_tools_only_in_responses_gets_them_there():
+    class Proxy(ResponsesServer):
+        def check(self, request):
+            return ChatServer.check(self, request) if "messages" in request.body else super().check(request)
+
+        vendor = "openai"
+
+    with Proxy(default=Reply(calls=[Call("final_answer", {"answer": "noon"})])) as server:
+        agent = ToolCallingAgent([], LiteLLMModel("openai/gpt-6.2-sol", server.url), verbosity_level=-1)
+        assert [agent.run("When?"), agent.run("When?")] == ["noon", "noon"]
+    assert [request.path for request in server.requests] == ["/v1/chat/completions", "/v1/responses", "/v1/responses"]
+
+
+@pytest.mark.parametrize("drop_params", [False, True])
+def test_text_is_the_answer_of_a_claude_that_cannot_be_forced_to_call(anthropic, drop_params):
+    model = LiteLLMModel("anthropic/claude-sonnet-5-5", anthropic.url, drop_params=drop_params)
+    assert ToolCallingAgent([clock], model, verbosity_level=-1).run("Hi") == "Hi from Claude"
+    assert len(anthropic.requests) == 1
+
+
+def test_gemini_is_not_told_that_any_value_is_an_object(chat):
+    @tool
+    def keep(value: Any, row: list, pair: tuple[int, str]) -> None:
+        """Keep them."""
+
+    chat.default = Fault(400)
+    with pytest.raises(ModelError):
+        LiteLLMModel("gemini/gemini-3.8-flash", chat.url, "k")(HELLO, tools_to_call_from=[keep])
+    sent = chat.requests[0].body["tools"][0]["function_declarations"][0]["parameters"]["properties"]
+    schemas = sent["value"], sent["row"]["items"], sent["pair"]["items"]
+    value, row, pair = ({option["type"] for option in schema["anyOf"]} for schema in schemas)
+    assert value == row == {"string", "number", "boolean", "object", "array"}
+    assert pair == {"integer", "string"}

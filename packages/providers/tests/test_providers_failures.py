@@ -4,7 +4,8 @@ from email.utils import formatdate
 
 import pytest
 
-from ferrule.errors import ContextOverflowError, ModelAccessError, ModelError, TransientModelError
+from ferrule.errors import ContextOverflowError, ModelAccessError, ModelError, ModelRefusal, TransientModelError
+from ferrule.models import Model
 from ferrule_providers import Failure
 
 
@@ -18,6 +19,12 @@ def explain(failure, ever_answered=True):
         (400, "Bad image.", ModelError),
         (400, "API key not valid.", ModelAccessError),
         (400, "Your credit balance is too low.", ModelAccessError),
+        (400, "You have reached your specified API usage limits.", ModelAccessError),
+        (400, "The prompt triggered Azure OpenAI's content management policy.", ModelRefusal),
+        (400, "<400> InternalError.Algo.InvalidParameter: no", ModelError),
+        (403, "This model requires moderation. Your input was flagged.", ModelRefusal),
+        (429, "Request too large for m in organization o on tokens per min (TPM).", ContextOverflowError),
+        (429, "Rate limit reached on tokens per min (TPM): Limit 30000, Used 29000.", TransientModelError),
         (401, "Who are you?", ModelAccessError),
         (402, "Pay up.", ModelAccessError),
         (403, "Not yours.", ModelAccessError),
@@ -51,6 +58,13 @@ def test_kinds(status, message, kind):
         ("`inputs` tokens + `max_new_tokens` must be <= 8192. Given: 9000", 8192),
         ("Too large for a model with 32,768 maximum context length", 32768),
         ({"error": {"message": "No.", "code": "context_length_exceeded"}}, None),
+        ("Input tokens exceed the configured limit of 272000 tokens. Yours are 300000.", 272000),
+        ("You passed 9000 tokens, but the maximum input length is 8192 tokens", 8192),
+        ("Your request exceeded model token limit: 262144 (requested: 300000)", 262144),
+        ("<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, 129024]", 129024),
+        ("Current length is 9000 while limit is 8192", 8192),
+        ("Request too large for m on tokens per min (TPM): Limit 30000, Requested 35000.", 30000),
+        ("Prompt exceeds max length", None),
         ("Input is too long for requested model.", None),
     ],
 )
@@ -68,6 +82,9 @@ def test_an_overflow_gives_the_limit_and_never_the_size_of_the_request(body, lim
         ({"Retry-After": formatdate(0, usegmt=True)}, "", 0),
         ({"Retry-After": "nan"}, "", None),
         ({"Retry-After": "soon"}, "Please try again in 120ms.", 0.12),
+        ({}, "Please try again in 1m12.5s. See the docs", 72.5),
+        ({}, "Retry after 2 minutes 5 seconds.", 125),
+        ({}, "{'retryDelay': '34s'}", 34),
         ({}, "", None),
     ],
 )
@@ -88,6 +105,21 @@ def test_an_error_inside_a_reply_has_its_own_status_or_counts_as_the_servers():
 def test_long_text_and_web_pages_become_one_short_line():
     assert "(HTTP 502: Bad gateway)" in str(explain(Failure("<html>\n<title>Bad gateway</title>" + "x" * 9000, 502)))
     assert len(str(explain(Failure("word\n" * 1_000_000, 400)))) < 600
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "limited"),
+    [(429, "Slow down.", True), (None, {"code": "rate_limit_exceeded"}, True), (503, "Overloaded.", False)],
+)
+def test_a_rate_limit_is_waited_out_for_over_a_minute(status, body, limited):
+    error = explain(Failure.from_body(body, status))
+    waits = (Model.retry_policy.wait_after(error, attempt) for attempt in range(1, 20))
+    assert (sum(filter(None, waits)) > 60) is limited
+
+
+def test_a_gateways_error_gives_the_providers_words():
+    body = {"error": {"message": "Provider returned error", "metadata": {"raw": '{"message": "Bad role"}'}}}
+    assert "HTTP 400: Bad role" in str(explain(Failure.from_body(body, 400)))
 
 
 class ConnectTimeout(Exception):

@@ -31,5 +31,5 @@ _MODULES = {
     "ToolConformance": ".tools",
     "replay_run": ".regression",
 }
-pytest.register_assert_rewrite(*(__name__ + module for module in (*_MODULES.values(), ".clouds")))
+pytest.register_assert_rewrite(*(__name__ + module for module in (*_MODULES.values(), ".clouds", ".agent_runs")))
 __getattr__ = lazy_exports(__name__, _MODULES)

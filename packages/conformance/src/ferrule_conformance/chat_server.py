@@ -10,15 +10,29 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ferrule_conformance.model_server import Call, Fault, ModelServer, Reply, Request
+from ferrule_conformance.chat_rules import VENDORS, broken_rules
+from ferrule_conformance.model_server import Call, Fault, ModelServer, Reply, Request, Scripted
 
 __all__ = ["Call", "ChatServer", "Fault", "Reply", "Request"]
 
 
 class ChatServer(ModelServer):
-    """Speaks OpenAI's chat-completions format on every path. It does not act on `stop`, or on any other parameter."""
+    """Speaks OpenAI's chat-completions format on every path. It does not act on `stop`, or on any other parameter.
+
+    It refuses what every vendor refuses and, given a `vendor` of `chat_rules.VENDORS`, what that one does.
+    """
 
     base_path = "/v1"
+    vendor: str | None = None
+
+    def __init__(self, *script: Scripted, default: Scripted | None = None, vendor: str | None = None) -> None:
+        if vendor not in (None, *VENDORS):
+            raise ValueError(f"vendor must be one of {', '.join(VENDORS)}, not {vendor!r}.")
+        super().__init__(*script, default=default)
+        self.vendor = vendor or self.vendor
+
+    def check(self, request: Request) -> Fault | None:
+        return next((Fault(400, message) for message in broken_rules(request.body, self.vendor)), None)
 
     def whole(self, reply: Reply, request: Request) -> Any:
         message: dict[str, Any] = {"role": "assistant", "content": reply.text or None, **reply.extra}
@@ -68,9 +82,9 @@ def _arguments(call: Call) -> str:
     return call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
 
 
-def _finish_reason(reply: Reply) -> str:
+def _finish_reason(reply: Reply) -> str | None:
     names = {"refusal": "content_filter", "stop": "tool_calls" if reply.calls else "stop"}
-    return names.get(reply.finish_reason, reply.finish_reason)
+    return names.get(reply.finish_reason, reply.finish_reason) or None
 
 
 def _usage(reply: Reply) -> dict[str, Any]:

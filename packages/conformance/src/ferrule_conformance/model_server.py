@@ -32,6 +32,7 @@ class Reply:
 
     Attributes:
         finish_reason: "stop", "length" or "refusal". With `calls`, "stop" is sent as the format has it for calls.
+            In the chat format, "" sends none, as some gateways do.
         piece_size: The characters in each piece of a stream.
         trouble: After half of the reply: "drop" the connection, "end" the body as if it were whole, "stall" until the
             client leaves, or "trickle" the last piece again and again until it leaves.

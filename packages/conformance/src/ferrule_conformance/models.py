@@ -8,14 +8,15 @@ from base64 import b64encode
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from random import Random
 from typing import Any
 
 import pytest
 
-from ferrule import ToolCallingAgent, tool
 from ferrule.errors import ContextOverflowError, ModelAccessError, ModelError, TransientModelError
 from ferrule.messages import ChatMessage, MessageRole, agglomerate_stream_deltas, parse_json_if_needed
 from ferrule.models import CODEAGENT_RESPONSE_FORMAT, REMOVE_PARAMETER, RetryPolicy, caller_retries
+from ferrule_conformance.agent_runs import AgentRuns, weather
 from ferrule_conformance.chat_server import ChatServer
 from ferrule_conformance.model_server import Call, Fault, ModelServer, Reply, Request
 
@@ -28,21 +29,12 @@ HELLO = [ChatMessage.of(MessageRole.SYSTEM, "Be brief."), ChatMessage.of(Message
 PATIENCE = 60
 
 
-@tool
-def weather(city: str) -> str:
-    """Tell the weather.
-
-    Args:
-        city: Where.
-    """
-    return f"Sunny in {city}"
-
-
-class ModelConformance:
+class ModelConformance(AgentRuns):
     """Subclass this in a test module, implement `make_model`, and switch off what the adapter cannot do.
 
     For a wire format other than chat completions, also return your own `ModelServer` from `make_server`. Tests look
-    for values anywhere in a request's JSON, so they hold for any layout.
+    for values anywhere in a request's JSON, so they hold for any layout. A flag that is None is on for the subclasses
+    of `ferrule_providers.Adapter`, which inherit the ability.
     """
 
     streaming = True
@@ -56,6 +48,10 @@ class ModelConformance:
     """What the provider calls stop sequences. None if they are never sent."""
     cancels_while_waiting = True
     """False for a blocking SDK, which can leave a request only when a piece of a stream arrives."""
+    prices: bool | None = None
+    """Whether the constructor takes `prices`."""
+    fits_images: bool | None = None
+    """Whether large images are scaled down."""
 
     def make_server(self) -> ModelServer:
         return ChatServer()
@@ -91,11 +87,6 @@ class ModelConformance:
             self.require("asynchronous")
         return lambda messages=HELLO, **options: _whole(getattr(model, request.param)(messages, **options))
 
-    def require(self, *abilities: str) -> None:
-        for ability in abilities:
-            if not getattr(self, ability):
-                pytest.skip(f"the adapter declares no {ability}")
-
     # Replies
 
     def test_text_and_exact_usage(self, server: ModelServer, ask: Ask) -> None:
@@ -113,6 +104,16 @@ class ModelConformance:
         usage = ask().token_usage
         assert usage
         assert (usage.input_tokens, usage.cached_tokens) == (100, 80)
+
+    def test_the_users_prices_give_the_cost(self, server: ModelServer, build: Callable[..., Any]) -> None:
+        self.require_inherited(build(), "prices")
+        cached = 400 if self.cached_tokens else 0
+        server.default = Reply("Hello", input_tokens=1000, cached_tokens=cached, output_tokens=50)
+        model = build(prices={"input": 2, "cached_input": 0.5, "output": 10})
+        replies = [model.generate(HELLO), *([_whole(model.generate_stream(HELLO))] if self.streaming else [])]
+        cost = pytest.approx(((1000 - cached) * 2 + cached * 0.5 + 50 * 10) / 1e6)
+        assert all(reply.token_usage and reply.token_usage.cost == cost for reply in replies)
+        assert (model.reports_cost, model.to_dict()["prices"]["output"]) == (True, 10)
 
     def test_parallel_native_calls(self, server: ModelServer, ask: Ask) -> None:
         self.require("native_tool_calls")
@@ -157,6 +158,14 @@ class ModelConformance:
         model.generate(messages)
         assert any(text.endswith(b64encode(png.getvalue()).decode()) for text in _strings(server.requests[0].body))
         assert messages == [ChatMessage.of(MessageRole.USER, "Which colour?", [image])]
+
+    def test_a_large_photo_is_sent_small(self, server: ModelServer, model: Any) -> None:
+        self.require("images")
+        self.require_inherited(model, "fits_images")
+        photo = pytest.importorskip("PIL.Image").frombytes("RGB", (8100, 200), Random(0).randbytes(8100 * 200 * 3))
+        server.queue("Noise")
+        assert model.generate([ChatMessage.of(MessageRole.USER, "What is this?", [photo])]).text == "Noise"
+        assert 10_000 < len(server.requests[0].raw) < 5_000_000
 
     def test_response_format_is_sent(self, server: ModelServer, model: Any) -> None:
         self.require("response_format")
@@ -233,6 +242,15 @@ class ModelConformance:
         server.queue(Reply("<code>delete(files[:10], keep_backups=True, confirm=True)</code>", trouble=trouble))
         with pytest.raises(TransientModelError):
             ask()
+
+    @pytest.mark.parametrize("method", ["generate_stream", "agenerate_stream"])
+    def test_the_end_marker_does_for_a_finish_reason(self, server: ModelServer, model: Any, method: str) -> None:
+        self.require("streaming", *(["asynchronous"] if method.startswith("a") else []))
+        self.require_compatible(server, model).queue(Reply("Hello there", finish_reason=""))
+        reply = _whole(getattr(model, method)(HELLO))
+        assert (reply.text, reply.finish_reason, len(server.requests)) == ("Hello there", "stop", 1)
+        assert reply.token_usage
+        assert reply.token_usage.output_tokens == 7
 
     def test_a_rejected_key_fails_at_once_and_stays_hidden(self, server: ModelServer, ask: Ask) -> None:
         server.default = Fault(401, f"The key {KEY} is not valid.")
@@ -321,42 +339,6 @@ class ModelConformance:
         assert rebuilt.generate(HELLO, seed=1).text == "Hello"
         assert [_values(server.requests[0].body, name) for name in ("temperature", "seed")] == [[0.25], []]
         assert rebuilt.to_dict() == model.to_dict()
-
-    # In an agent
-
-    @pytest.mark.parametrize("stream", [False, True])
-    def test_an_agent_outlasts_a_bad_day(self, server: ModelServer, model: Any, stream: bool) -> None:
-        self.require("native_tool_calls", *(["streaming"] if stream else []))
-        server.queue(
-            Fault(503),
-            Reply("I shall look up the weather.", [Call("weather", {"city": "Oslo"})], trouble="drop"),
-            Reply(calls=[Call("weather", {"city": "Bergen"})]),
-            Fault(429, headers={"Retry-After": "0"}),
-            Reply(calls=[Call("final_answer", {"answer": "Sunny"}, "call_2")]),
-        )
-        agent = ToolCallingAgent([weather], model, stream_outputs=stream, verbosity_level=-1)
-        assert agent.run("How is the weather?") == "Sunny"
-        assert len(server.requests) == 5
-        assert b"Sunny in Bergen" in server.requests[-1].raw
-        assert b"Oslo" not in server.requests[-1].raw
-
-    def test_an_agent_compacts_its_history_after_an_overflow(self, server: ModelServer, model: Any) -> None:
-        self.require("native_tool_calls")
-        server.queue(*(Reply(calls=[Call("weather", {"city": name * 3000}, f"call_{name}")]) for name in "abc"))
-        server.queue(Fault(400, "prompt is too long: 5000 tokens > 4096 maximum"))
-        server.default = Reply(calls=[Call("final_answer", {"answer": "Sunny"})])
-        assert ToolCallingAgent([weather], model, verbosity_level=-1).run("How is the weather?") == "Sunny"
-        assert len(server.requests[-1].raw) < len(server.requests[3].raw)
-
-    def test_each_request_begins_with_the_previous_one(self, server: ModelServer, model: Any) -> None:
-        self.require("native_tool_calls")
-        server.queue(*(Reply(calls=[Call("weather", {"city": city}, f"call_{city}")]) for city in ("Oslo", "Rome")))
-        server.queue(Reply(calls=[Call("final_answer", {"answer": "Sunny"})]))
-        ToolCallingAgent([weather], model, verbosity_level=-1).run("How is the weather?")
-        first, second, third = map(server.cached_prefix, server.requests)
-        assert second.startswith(first)
-        assert third.startswith(second)
-        assert len(first) < len(second) < len(third)
 
 
 def _whole(result: Any) -> ChatMessage:

@@ -1,6 +1,7 @@
 """Chat completions through LiteLLM, to one model or to a router's."""
 
 from collections.abc import Mapping, Sequence
+from inspect import isawaitable
 from typing import Any
 
 from ferrule.errors import ConfigurationError
@@ -108,7 +109,7 @@ class LiteLLMModel(ChatCompletionsModel):
         reply = client.completion(**payload)
         if not payload.get("stream"):
             return reply
-        return _streams.async_chunks(reply) if isinstance(client, _sdk.AsyncClient) else _streams.chunks(reply)
+        return _streams.async_chunks(reply) if isawaitable(reply) else _streams.chunks(reply)
 
     def cost_of(self, reply: Any) -> float | None:
         served_at = _sdk.details_of(reply).get("api_base") or ""

@@ -131,6 +131,10 @@ def _with_content(message: Message) -> Message:
     return {**message, "content": message["content"] or " "}
 
 
+def _without_text_beside_calls(message: Message) -> Message:
+    return {**message, "content": None} if "tool_calls" in message else message
+
+
 def _with_newer_token_limit(payload: dict[str, Any]) -> dict[str, Any]:
     return {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in payload.items()}
 
@@ -152,6 +156,7 @@ CHAT_FALLBACKS = (
     Fallback(
         "a call without a signature", r"missing (an? )?thought_?signature", _of_each("assistant", _with_signature)
     ),
+    Fallback("text beside a call", "content or tool_calls.{0,10}not both", _of_each("assistant", _without_text_beside_calls)),
     Fallback("a call with another's id", _CALL_IDS, _of_messages(_with_plain_call_ids)),
     Fallback(
         "a result without a name",
