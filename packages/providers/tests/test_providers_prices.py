@@ -88,7 +88,12 @@ def test_tokens_that_only_the_total_has_are_counted(more, read, written):
 
 @pytest.mark.parametrize(
     "prices",
-    [2, {"input": 2}, {"input": 2, "output": 8, "cached": 1}, *({"input": 2, "output": bad} for bad in (-1, "$8", float("nan")))],
+    [
+        2,
+        {"input": 2},
+        {"input": 2, "output": 8, "cached": 1},
+        *({"input": 2, "output": bad} for bad in (-1, "$8", float("nan"))),
+    ],
 )
 def test_bad_prices_name_the_fix(prices):
     with pytest.raises(ConfigurationError, match="US dollars"):

@@ -82,7 +82,9 @@ RULES = {
     "Duplicate value for 'tool_call_id'": lambda p: len({each["tool_call_id"] for each in results(p)}) < 2,
     "function_response.name: Name cannot be empty.": lambda p: any("name" not in each for each in results(p)),
     "Invalid value for 'content': expected a string, got null.": lambda p: None in [m["content"] for m in replies(p)],
-    "thinking is enabled but reasoning_content is missing": lambda p: any("reasoning_content" not in m for m in replies(p)),
+    "thinking is enabled but reasoning_content is missing": lambda p: any(
+        "reasoning_content" not in m for m in replies(p)
+    ),
 }
 
 

@@ -99,7 +99,9 @@ VALUES = st.recursive(st.text('a{}"', max_size=3), lambda inner: st.dictionaries
 def test_a_regular_stream_is_never_repaired(arguments, size):
     texts = list(map(json.dumps, arguments))
     heads = [piece(index, f"id{index}", "f", "") for index in range(len(texts))]
-    rest = [piece(index, arguments=text[at : at + size]) for at in range(0, 200, size) for index, text in enumerate(texts)]
+    rest = [
+        piece(index, arguments=text[at : at + size]) for at in range(0, 200, size) for index, text in enumerate(texts)
+    ]
     assert [call.function.arguments for call in joined(*heads, *rest).tool_calls] == texts
 
 

@@ -156,7 +156,9 @@ CHAT_FALLBACKS = (
     Fallback(
         "a call without a signature", r"missing (an? )?thought_?signature", _of_each("assistant", _with_signature)
     ),
-    Fallback("text beside a call", "content or tool_calls.{0,10}not both", _of_each("assistant", _without_text_beside_calls)),
+    Fallback(
+        "text beside a call", "content or tool_calls.{0,10}not both", _of_each("assistant", _without_text_beside_calls)
+    ),
     Fallback("a call with another's id", _CALL_IDS, _of_messages(_with_plain_call_ids)),
     Fallback(
         "a result without a name",
