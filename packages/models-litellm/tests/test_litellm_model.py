@@ -262,7 +262,7 @@ def test_openai_gets_its_reasoning_back_and_stores_nothing(stream):
         model = LiteLLMModel("openai/responses/gpt-6.2-sol", server.url)
         options = {"action_format": "native", "executor_type": "inprocess", "verbosity_level": -1}
         assert CodeAgent([clock], model, stream_outputs=stream, **options).run("When?") == "At noon."
-    _, second = (request.body for request in server.requests)
+    second = server.requests[1].body
     (reasoning,) = (item for item in second["input"] if item["type"] == "reasoning")
     assert (second["store"], bool(reasoning["encrypted_content"])) == (False, True)
 

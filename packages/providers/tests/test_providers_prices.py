@@ -26,7 +26,7 @@ class Served(ChatCompletionsModel):
         return {"choices": [{"message": {"content": "ok"}}], **payload["reply"]}
 
 
-def usage_of(model, usage, **reply):
+def usage_of(model, usage, /, **reply):
     return model([{"role": "user", "content": "Go"}], reply={"usage": usage, **reply}).token_usage
 
 

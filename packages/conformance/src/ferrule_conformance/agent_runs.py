@@ -40,28 +40,15 @@ def note(value: Any, tags: list, level: Literal[1, 2], place: tuple[int, str], c
 class AgentRuns:
     """It uses the fixtures and flags of `ModelConformance`."""
 
-    native_code: bool | None = None
+    native_code = False
     """Whether a call may say `tool_choice="auto"`, as a `CodeAgent` does for code as a native call."""
-    compatible_servers: bool | None = None
-    """Whether it copes with the rules and streams of other servers that speak chat completions."""
+    compatible_servers = False
+    """Whether it copes with what other servers of the chat-completions format refuse."""
 
     def require(self, *abilities: str) -> None:
         for ability in abilities:
             if not getattr(self, ability):
                 pytest.skip(f"the adapter declares no {ability}")
-
-    def require_inherited(self, model: Any, ability: str, base: str = "Adapter") -> None:
-        if getattr(self, ability) is not None:
-            self.require(ability)
-        elif not isinstance(model, getattr(pytest.importorskip("ferrule_providers"), base)):
-            pytest.skip(f"the adapter declares no {ability}")
-
-    def require_compatible(self, server: ModelServer, model: Any) -> ChatServer:
-        self.require("native_tool_calls")
-        self.require_inherited(model, "compatible_servers", "ChatCompletionsModel")
-        if not isinstance(server, ChatServer):
-            pytest.skip("the stand-in does not speak chat completions")
-        return server
 
     @pytest.mark.parametrize("stream", [False, True])
     def test_an_agent_outlasts_a_bad_day(self, server: ModelServer, model: Any, stream: bool) -> None:
@@ -100,7 +87,7 @@ class AgentRuns:
     @pytest.mark.parametrize("stream", [False, True])
     def test_code_is_a_native_call_and_text_the_answer(self, server: ModelServer, model: Any, stream: bool) -> None:
         self.require("native_tool_calls", *(["streaming"] if stream else []))
-        self.require_inherited(model, "native_code")
+        self.require("native_code")
         code = Call("python_interpreter", {"code": "print(weather('Os' + 'lo'))"})
         server.queue(Reply(calls=[code], reasoning="The tool will know."), "It is sunny.")
         options: dict[str, Any] = {"action_format": "native", "executor_type": "inprocess", "verbosity_level": -1}
@@ -111,8 +98,9 @@ class AgentRuns:
         assert second.raw.count(json.dumps(code.id).encode()) == 2
 
     @pytest.mark.parametrize("vendor", VENDORS)
-    def test_a_conversation_keeps_a_vendors_rules(self, server: ModelServer, model: Any, vendor: str) -> None:
-        self.require_compatible(server, model).vendor = vendor
+    def test_a_conversation_keeps_a_vendors_rules(self, server: ChatServer, model: Any, vendor: str) -> None:
+        self.require("compatible_servers")
+        server.vendor = vendor
         server.queue(Reply("Looking.", [Call("weather", {"city": "Oslo"})], reasoning="The tool will know."))
         server.queue(*(Reply(calls=[Call("final_answer", {"answer": word}, f"call_{word}")]) for word in ("Yes", "No")))
         agent = ToolCallingAgent([weather, note], model, verbosity_level=-1)
@@ -120,13 +108,14 @@ class AgentRuns:
         assert all(text in server.requests[-1].raw for text in (b"Is it fine?", b"Sunny in Oslo", b"Is it wet?"))
 
     def test_a_malformed_call_gets_another_try(self, server: ModelServer, model: Any) -> None:
-        self.require_compatible(server, model)
+        self.require("compatible_servers")
         server.queue(Fault(400, "Failed to call a function.", "tool_use_failed"))
         server.queue(Reply(calls=[Call("final_answer", {"answer": "Sunny"})]))
         assert ToolCallingAgent([weather], model, verbosity_level=-1).run("Is it fine?") == "Sunny"
         assert [b"Failed to call a function" in request.raw for request in server.requests] == [False, True]
 
-    def test_text_is_the_answer_where_a_call_cannot_be_forced(self, server: ModelServer, model: Any) -> None:
-        self.require_compatible(server, model).vendor = "deepseek"
+    def test_text_is_the_answer_where_a_call_cannot_be_forced(self, server: ChatServer, model: Any) -> None:
+        self.require("compatible_servers")
+        server.vendor = "deepseek"
         server.queue("It is sunny.")
         assert ToolCallingAgent([weather], model, verbosity_level=-1).run("Is it fine?") == "It is sunny."

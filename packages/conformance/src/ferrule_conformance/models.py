@@ -30,11 +30,10 @@ PATIENCE = 60
 
 
 class ModelConformance(AgentRuns):
-    """Subclass this in a test module, implement `make_model`, and switch off what the adapter cannot do.
+    """Subclass this in a test module, implement `make_model`, and set the flags to what the adapter can do.
 
     For a wire format other than chat completions, also return your own `ModelServer` from `make_server`. Tests look
-    for values anywhere in a request's JSON, so they hold for any layout. A flag that is None is on for the subclasses
-    of `ferrule_providers.Adapter`, which inherit the ability.
+    for values anywhere in a request's JSON, so they hold for any layout.
     """
 
     streaming = True
@@ -48,9 +47,11 @@ class ModelConformance(AgentRuns):
     """What the provider calls stop sequences. None if they are never sent."""
     cancels_while_waiting = True
     """False for a blocking SDK, which can leave a request only when a piece of a stream arrives."""
-    prices: bool | None = None
+    end_marker = False
+    """Whether a stream with no finish reason is whole if it ends with `[DONE]`."""
+    prices = False
     """Whether the constructor takes `prices`."""
-    fits_images: bool | None = None
+    fits_images = False
     """Whether large images are scaled down."""
 
     def make_server(self) -> ModelServer:
@@ -106,7 +107,7 @@ class ModelConformance(AgentRuns):
         assert (usage.input_tokens, usage.cached_tokens) == (100, 80)
 
     def test_the_users_prices_give_the_cost(self, server: ModelServer, build: Callable[..., Any]) -> None:
-        self.require_inherited(build(), "prices")
+        self.require("prices")
         cached = 400 if self.cached_tokens else 0
         server.default = Reply("Hello", input_tokens=1000, cached_tokens=cached, output_tokens=50)
         model = build(prices={"input": 2, "cached_input": 0.5, "output": 10})
@@ -160,8 +161,7 @@ class ModelConformance(AgentRuns):
         assert messages == [ChatMessage.of(MessageRole.USER, "Which colour?", [image])]
 
     def test_a_large_photo_is_sent_small(self, server: ModelServer, model: Any) -> None:
-        self.require("images")
-        self.require_inherited(model, "fits_images")
+        self.require("images", "fits_images")
         photo = pytest.importorskip("PIL.Image").frombytes("RGB", (8100, 200), Random(0).randbytes(8100 * 200 * 3))
         server.queue("Noise")
         assert model.generate([ChatMessage.of(MessageRole.USER, "What is this?", [photo])]).text == "Noise"
@@ -246,7 +246,8 @@ class ModelConformance(AgentRuns):
     @pytest.mark.parametrize("method", ["generate_stream", "agenerate_stream"])
     def test_the_end_marker_does_for_a_finish_reason(self, server: ModelServer, model: Any, method: str) -> None:
         self.require("streaming", *(["asynchronous"] if method.startswith("a") else []))
-        self.require_compatible(server, model).queue(Reply("Hello there", finish_reason=""))
+        self.require("end_marker")
+        server.queue(Reply("Hello there", finish_reason=""))
         reply = _whole(getattr(model, method)(HELLO))
         assert (reply.text, reply.finish_reason, len(server.requests)) == ("Hello there", "stop", 1)
         assert reply.token_usage

@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrule.errors import ConfigurationError
 from ferrule.usage import TokenUsage
-from ferrule_models_litellm import _sdk, _streams
+from ferrule_models_litellm import _responses, _sdk, _streams
 from ferrule_models_litellm._routes import Route
 from ferrule_providers import (
     ChatCompletionsModel,
@@ -19,25 +19,14 @@ from ferrule_providers import (
     provider_at,
 )
 
-# Without these OpenAI keeps every reply, and hands out reasoning only as a reference to what it has kept.
-_STATELESS = {"store": False, "include": ["reasoning.encrypted_content"]}
-
-
-def _through_responses(payload: dict[str, Any]) -> dict[str, Any]:
-    provider, _, name = payload["model"].rpartition("/")
-    return (
-        {**_STATELESS, **payload, "model": f"{provider or 'openai'}/responses/{name}"}
-        if provider in ("", "openai", "azure")
-        else payload
-    )
-
 
 class LiteLLMModel(ChatCompletionsModel):
     """The model that LiteLLM knows as `model_id`, such as "anthropic/claude-sonnet-5-5" or "ollama_chat/qwen3"."""
 
     key_advice = "check api_key or the provider's own variable"
     fallbacks: Sequence[Fallback] = (
-        Fallback("tools in chat completions", "v1/responses|Responses API", _through_responses),
+        _responses.SWITCH,
+        *_responses.FALLBACKS,
         *ChatCompletionsModel.fallbacks,
         Fallback.drop("cache_control_injection_points", mention="cache_?(control|point)|prompt caching"),
     )
@@ -98,7 +87,7 @@ class LiteLLMModel(ChatCompletionsModel):
         ):
             payload["tool_choice"] = "auto"
         if all(route.uses_responses(payload) for route in routes):
-            return self.merge_parameters(_STATELESS, prompt.options) | payload
+            return self.merge_parameters(_responses.STATELESS, prompt.options) | payload
         return payload
 
     def post(self, client: Any, payload: dict[str, Any]) -> Any:
@@ -159,7 +148,7 @@ class LiteLLMRouterModel(LiteLLMModel):
     """
 
     key_advice = "check the keys in model_list, or the providers' variables"
-    fallbacks = LiteLLMModel.fallbacks[1:]  # the name of a group cannot ask for the Responses API
+    fallbacks = tuple(each for each in LiteLLMModel.fallbacks if each is not _responses.SWITCH)  # a group is no model
 
     def __init__(
         self,

@@ -36,14 +36,10 @@ async def _async_chunks(stream: Any) -> AsyncIterator[Any]:
                 yield chunk
 
 
-def _source(stream: Any) -> Any:
-    """A router wraps its deployment's stream. Where that is not found, a missing finish reason stays an error."""
-    return getattr(stream, "_source_stream", None) or stream
-
-
 def _watched(stream: Any) -> StreamBody:
+    """A router has begun to read its stream, so there a missing finish reason stays an error."""
     body = StreamBody()
-    body.watch(getattr(getattr(_source(stream), "completion_stream", None), "response", None))
+    body.watch(getattr(getattr(stream, "completion_stream", None), "response", None))
     return body
 
 
@@ -59,6 +55,6 @@ def _ending(error: Exception, stream: Any, body: StreamBody) -> list[Any]:
     if _NO_REASON not in str(error) or not (withheld := body.withheld_chunks()):
         raise error
     return [
-        *({"usage": chunk.usage.model_dump()} for chunk in _source(stream).chunks if getattr(chunk, "usage", None)),
+        *({"usage": chunk.usage.model_dump()} for chunk in stream.chunks if getattr(chunk, "usage", None)),
         *withheld,
     ]

@@ -84,17 +84,17 @@ class ApiModel(Model):
         model: str | None = None,
         cache_write_tokens: int = 0,
         cache_write_1h_tokens: int = 0,
-        service_tier: str | None = None,
+        **context: str | None,
     ) -> float | None:
         """The cost of one reply in US dollars: by the user's prices, as the provider stated it, or by the table.
 
         `model` is the name that the reply gives. The input includes `cache_write_tokens`, which include those kept
-        for an hour. The output includes reasoning.
+        for an hour. The output includes reasoning. `context` selects other rates, as `service_tier` does.
         """
         if usage.cost is not None and not self.prices:
             return usage.cost
         prices = self.prices or _prices.listing(self.price_provider(), model, self.model_id)
-        return _prices.cost(usage, prices, cache_write_tokens, cache_write_1h_tokens, service_tier) if prices else None
+        return _prices.cost(usage, prices, cache_write_tokens, cache_write_1h_tokens, context) if prices else None
 
     @Derived
     def reports_cost(self) -> bool | None:

@@ -10,6 +10,7 @@ from ferrule_providers._adapter import Prompt
 from ferrule_providers._chat_fallbacks import CHAT_FALLBACKS
 from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
 from ferrule_providers._chat_requests import chat_messages
+from ferrule_providers._derived import Derived
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._schemas import with_explicit_types
 from ferrule_providers._sdk_adapter import SdkAdapter
@@ -30,6 +31,11 @@ class ChatCompletionsModel(SdkAdapter):
     def cost_of(self, reply: Any) -> float | None:
         """The price of the SDK's reply, or of its chunk with the usage, if the provider has not stated one."""
         return None
+
+    @Derived
+    def reports_cost(self) -> bool | None:
+        prices_by_itself = type(self).cost_of is not ChatCompletionsModel.cost_of
+        return super().reports_cost or (None if prices_by_itself else False)
 
     def default_parameters(self, prompt: Prompt) -> dict[str, Any]:
         """More parameters for each request, which the user's keywords outrank."""

@@ -12,7 +12,7 @@ from ferrule.messages import ChatMessage, ChatMessageStreamDelta, MessageRole
 from ferrule_providers._failures import Failure, MalformedCall
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._reply_text import ReplyFilter
-from ferrule_providers._thinking import REFUSED_THINKING, with_binding, without_stale_thinking, without_thinking
+from ferrule_providers._thinking import THINKING_FALLBACKS, with_binding, without_stale_thinking
 from ferrule_providers._turns import has_observed_images, without_observed_images
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ Reply = TypeVar("Reply", ChatMessage, ChatMessageStreamDelta)
 
 logger = logging.getLogger("ferrule.providers")
 
-_WITHOUT_THINKING = Fallback("earlier thinking", REFUSED_THINKING, without_thinking, lasting=False)
 _CORRECTION = (
     "Your reply was discarded, as a tool call in it could not be read ({}). Reply again, in the required form."
 )
@@ -114,7 +113,7 @@ class Exchange:
 
     def _fall_back(self, failure: Failure) -> bool:
         untried = (
-            fallback for fallback in (_WITHOUT_THINKING, *self._model.fallbacks) if fallback not in self._on_trial
+            fallback for fallback in (*THINKING_FALLBACKS, *self._model.fallbacks) if fallback not in self._on_trial
         )
         if fallback := next((each for each in untried if each.answers(failure, self.payload)), None):
             self._on_trial.append(fallback)

@@ -11,7 +11,8 @@ from ferrule_providers._failures import Failure
 
 _UNSUPPORTED = re.compile(
     r"unsupported|(not|n't) (be )?(support|allow|permit|accept|available|compatible|enabled)|unrecogni[sz]ed|unknown"
-    r"|unexpected|unavailable|extra(neous|_forbidden)|deprecated|incompatible|cannot both|only be set|no endpoints",
+    r"|unexpected|unavailable|extra(neous|_forbidden)|deprecated|incompatible|cannot both|only be set"
+    r"|no endpoints|not persisted",
     re.IGNORECASE,
 )
 # Servers that render a chat template report its complaints as failures of their own.

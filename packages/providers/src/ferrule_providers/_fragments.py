@@ -62,7 +62,7 @@ class _Call:
         if not fragment:
             return ""
         may_restate = self.passed and fragment.startswith(self.passed[0]) and fragment.startswith("".join(self.passed))
-        placeholder = fragment == "{}" and not self.passed
+        placeholder = fragment == "{}" and (not self.passed or self.is_whole)
         if self.held or decoded or may_restate or placeholder:
             self.held.append(fragment)
             return ""
@@ -72,7 +72,7 @@ class _Call:
     def rest(self) -> str:
         """What the held fragments add: joined, if that gives JSON, or else the last one that says everything."""
         passed, joined = "".join(self.passed), "".join(self.held)
-        readings = [passed + joined, *([joined.removeprefix("{}")] if not passed else []), *self.held[-1:]]
+        readings = [passed + joined, passed + joined.removeprefix("{}"), *self.held[-1:]]
         whole = next((text for text in readings if text.startswith(passed) and _is_object(text)), readings[0])
         return whole[len(passed) :]
 

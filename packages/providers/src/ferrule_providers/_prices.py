@@ -69,7 +69,7 @@ def cost(
     prices: Mapping[str, float] | tuple[Provider, ModelInfo],
     cache_write_tokens: int,
     cache_write_1h_tokens: int,
-    service_tier: str | None,
+    context: Mapping[str, str | None],
 ) -> float:
     from genai_prices.types import ModelPrice, Usage
 
@@ -86,8 +86,8 @@ def cost(
         rates = ModelPrice(**{_TABLE_KEYS[name]: Decimal(str(price)) for name, price in given.items()})
         return float(rates.calc_price(counts)["total_price"])
     provider, model = prices
-    context: Any = {"service_tier": service_tier} if service_tier else None
-    return float(model.calc_price(counts, provider, price_context=context).total_price)
+    known: Any = {name: value for name, value in context.items() if value}
+    return float(model.calc_price(counts, provider, price_context=known).total_price)
 
 
 def _table() -> Any:

@@ -67,7 +67,8 @@ def _explicit(schema: Schema) -> Schema:
         kinds = [_JSON_TYPES.get(type(value), "null") for value in values]
         kinds = list(dict.fromkeys(kinds or (kind for keyword, kind in _IMPLIED_TYPES.items() if keyword in schema)))
         schema = schema | ({"type": kinds if len(kinds) > 1 else kinds[0]} if kinds else _any_value())
-    if "array" in _types(schema) and not isinstance(schema.get("items"), dict):
+    is_tuple = schema.get("prefixItems") and schema.get("maxItems") == len(schema["prefixItems"])
+    if "array" in _types(schema) and (is_tuple or not isinstance(schema.get("items"), dict)):
         positions = schema.get("prefixItems") or schema.get("items") or []
         options = [option for position in positions for option in position.get("anyOf", [position])]
         distinct = list({json.dumps(option, default=str): option for option in options}.values())
