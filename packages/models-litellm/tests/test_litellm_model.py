@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 import sys
@@ -305,3 +306,24 @@ def test_gemini_is_not_told_that_any_value_is_an_object(chat):
     value, row, pair = ({option["type"] for option in schema["anyOf"]} for schema in schemas)
     assert value == row == {"string", "number", "boolean", "object", "array"}
     assert pair == {"integer", "string"}
+
+
+@pytest.mark.parametrize("route", ["openai", "hosted_vllm"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        '{"object": "error", "message": "Lost"}\n\ndata: [DONE]',
+        *(f'{{"choices": [{{"delta": {{}}, "finish_reason": "{reason}"}}]}}' for reason in ("network_error", "null")),
+    ],
+)
+def test_a_failure_that_litellm_calls_a_stop_is_a_failure(chat, route, ending):
+    regular = chat.events
+    chat.events = lambda reply, request: [*list(regular(reply, request))[:2], f"data: {ending}\n\n".encode()]
+    model = LiteLLMModel(f"{route}/m", chat.url, retry=False)
+
+    async def read():
+        return [delta async for delta in model.agenerate_stream(HELLO)]
+
+    for call in (lambda: list(model.generate_stream(HELLO)), lambda: asyncio.run(read())):
+        with pytest.raises(TransientModelError):
+            call()

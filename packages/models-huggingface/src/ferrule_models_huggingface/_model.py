@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from copy import copy
 from functools import cache
 from inspect import signature
+from json import JSONDecodeError
 from typing import Any
 
 from ferrule.errors import ConfigurationError
@@ -133,10 +134,20 @@ class _AsyncResources(AsyncExitStack[Any]):
         return resource
 
 
+@contextmanager
+def _ending_at_marker() -> Iterator[None]:
+    """The SDK knows the end marker only with a space after "data:", which is optional."""
+    try:
+        yield
+    except JSONDecodeError as error:
+        if error.doc != "[DONE]":
+            raise
+
+
 def _chunks(shared_client: Any, payload: dict[str, Any]) -> Iterator[Any]:
     client = copy(shared_client)
     client.exit_stack = _Resources(body := StreamBody())
-    with client:
+    with client, _ending_at_marker():
         yield from client.chat.completions.create(**payload)
     yield from body.withheld_chunks()
 
@@ -144,8 +155,9 @@ def _chunks(shared_client: Any, payload: dict[str, Any]) -> Iterator[Any]:
 async def _async_chunks(client: Any, payload: dict[str, Any]) -> AsyncIterator[Any]:
     client.exit_stack = _AsyncResources(body := StreamBody())
     async with client:
-        async for chunk in await client.chat.completions.create(**payload):
-            yield chunk
+        with _ending_at_marker():
+            async for chunk in await client.chat.completions.create(**payload):
+                yield chunk
     for chunk in body.withheld_chunks():
         yield chunk
 

@@ -1,4 +1,4 @@
-"""LiteLLM's streams, with the end marker that it passes over and the cost that the server stated."""
+"""LiteLLM's streams, with the ending and the cost that the server really sent."""
 
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import aclosing
@@ -16,6 +16,8 @@ def chunks(stream: Any) -> Iterator[Any]:
         yield from map(_with_stated_cost, stream)
     except Exception as error:
         yield from _ending(error, stream, body)
+    else:
+        yield from _ending(None, stream, body)
     finally:
         if hasattr(stream, "close"):  # a client of the user's may give any iterable
             stream.close()
@@ -34,12 +36,21 @@ async def _async_chunks(stream: Any) -> AsyncIterator[Any]:
         except Exception as error:
             for chunk in _ending(error, stream, body):
                 yield chunk
+        else:
+            for chunk in _ending(None, stream, body):
+                yield chunk
 
 
 def _watched(stream: Any) -> StreamBody:
     """A router has begun to read its stream, so there a missing finish reason stays an error."""
-    body = StreamBody()
-    body.watch(getattr(getattr(stream, "completion_stream", None), "response", None))
+    import openai
+    from litellm.llms.openai.chat.gpt_transformation import OpenAIChatCompletionStreamingHandler
+
+    body, source = StreamBody(), getattr(stream, "completion_stream", None)
+    if isinstance(source, OpenAIChatCompletionStreamingHandler):
+        body.watch(source.http_response)
+    elif isinstance(source, openai.Stream | openai.AsyncStream):
+        body.watch(source.response)
     return body
 
 
@@ -50,11 +61,12 @@ def _with_stated_cost(chunk: Any) -> Any:
     return chunk
 
 
-def _ending(error: Exception, stream: Any, body: StreamBody) -> list[Any]:
-    """LiteLLM fails a stream that has no finish reason, even after the end marker, and keeps its usage back."""
-    if _NO_REASON not in str(error) or not (withheld := body.withheld_chunks()):
+def _ending(error: Exception | None, stream: Any, body: StreamBody) -> list[Any]:
+    """LiteLLM calls unknown reasons "stop". It fails a stream without one, even after the end marker."""
+    withheld = body.withheld_chunks()
+    if error is None:
+        return withheld or ([{"error": "the reply broke off before its end"}] if body.is_cut else [])
+    if _NO_REASON not in str(error) or not withheld:
         raise error
-    return [
-        *({"usage": chunk.usage.model_dump()} for chunk in stream.chunks if getattr(chunk, "usage", None)),
-        *withheld,
-    ]
+    counts = (chunk.usage.model_dump() for chunk in stream.chunks if getattr(chunk, "usage", None))
+    return [*({"usage": each} for each in counts), *withheld]

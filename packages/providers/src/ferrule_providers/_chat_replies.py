@@ -1,8 +1,7 @@
 """Reads replies in the chat-completions format, with the fields that providers have added to it."""
 
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import is_dataclass
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ from ferrule.messages import (
     agglomerate_stream_deltas,
 )
 from ferrule.usage import TokenUsage
+from ferrule_providers._chat_endings import ErrorInReply, finish_reason, first_choice, raise_errors
 from ferrule_providers._chat_usage import cache_writes, read_usage
 from ferrule_providers._fragments import CallFragments, TextFragments
 from ferrule_providers._stream_body import DONE
@@ -25,29 +25,14 @@ REASONING_FIELDS = (*_REASONING_TEXT, "reasoning_details", "thinking_blocks", "r
 CALL_EXTRAS = "call_extras"
 """The key, in `provider_data`, of the signatures that came with each call, by its position."""
 
-_FINISH_REASONS = {
-    "length": re.compile("length|max_tokens|context_window"),
-    "refusal": re.compile("content_filter|refusal|safety|sensitive|recitation|prohibited|blocklist|guardrail|spii"),
-    "tool_calls": re.compile("tool_(calls?|use)|function_call"),
-}
-_MALFORMED = re.compile("malformed_|unexpected_tool_call")
-_FAILED = re.compile("error|abort|cancel|timeout|insufficient_system_resource")
-
-
-@dataclass
-class ErrorInReply(Exception):
-    """The provider reported a failure after it had sent the status 200."""
-
-    body: Any
-
 
 def read_chat_completion(
     completion: Any, cost_of: Pricer | None = None, price: Callable[..., float | None] | None = None
 ) -> ChatMessage:
     """Read a whole reply: a mapping, or an SDK's object. The other arguments are those of `ChatStreamReader`."""
     data = _plain(completion)
-    _raise_errors(data)
-    if not _first_choice(data).get("message"):
+    raise_errors(data)
+    if not first_choice(data).get("message"):
         raise TransientModelError("The server's reply holds no message: check that the address is that of its API.")
     reader = ChatStreamReader(cost_of and (lambda _: cost_of(completion)), price)
     reply = agglomerate_stream_deltas([reader.read(data), reader.last()])
@@ -73,8 +58,8 @@ class ChatStreamReader:
     def read(self, chunk: Any) -> ChatMessageStreamDelta:
         self._done |= chunk is DONE
         data = _plain(chunk)
-        _raise_errors(data)
-        choice = _first_choice(data)
+        raise_errors(data)
+        choice = first_choice(data)
         self._read_usage(chunk, data, choice)
         delta = choice.get("delta") or self._whole_message(choice)
         self._refused |= bool(delta.get("refusal"))
@@ -82,7 +67,7 @@ class ChatStreamReader:
         text = text or delta.get("refusal") or ""
         self._has_text |= bool(text.strip())
         calls = list(filter(None, map(self._calls.feed, delta.get("tool_calls") or ())))
-        reason = _finish_reason(choice)
+        reason = finish_reason(choice)
         # Some servers give a reason in every chunk. One that is followed by more of the reply was not the end.
         if (reason or text.strip() or calls) and self._finish_reason not in ("length", "refusal"):
             self._finish_reason = reason
@@ -140,36 +125,6 @@ class ChatStreamReader:
                 self._reasoning.setdefault(name, []).append(text)
                 return text
         return None
-
-
-def _first_choice(data: Mapping[str, Any]) -> Mapping[str, Any]:
-    return next((choice for choice in data.get("choices") or () if choice and not choice.get("index")), {})
-
-
-def _stated_reasons(choice: Mapping[str, Any]) -> str:
-    """Gateways that turn a provider's reason into "stop" keep the original beside it."""
-    native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
-    reasons = (str(reason).lower() for reason in (choice.get("finish_reason"), native) if reason)
-    return " ".join(reason for reason in reasons if reason not in ("null", "none"))
-
-
-def _finish_reason(choice: Mapping[str, Any]) -> str | None:
-    stated = _stated_reasons(choice)
-    return next((name for name, known in _FINISH_REASONS.items() if known.search(stated)), "stop") if stated else None
-
-
-def _raise_errors(data: Mapping[str, Any]) -> None:
-    choice = _first_choice(data)
-    reasons = _stated_reasons(choice)
-    if _MALFORMED.search(reasons):
-        raise ErrorInReply({"code": "tool_use_failed", "message": f"the reply ended with {reasons.split()[-1]}"})
-    if error := data.get("error") or choice.get("error"):
-        raise ErrorInReply(error)
-    if _FAILED.search(reasons):
-        raise ErrorInReply(f"the reply ended with {reasons.split()[-1]}")
-    says_error = "error" in (data.get("object"), data.get("type"))
-    if says_error or (not choice and isinstance(data.get("message") or data.get("detail"), str)):
-        raise ErrorInReply(data)
 
 
 def _plain(reply: Any) -> Mapping[str, Any]:

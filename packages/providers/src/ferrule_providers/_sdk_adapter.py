@@ -7,6 +7,7 @@ from typing import Any
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
 from ferrule_providers._adapter import Adapter
 from ferrule_providers._asynchronous import LoopClients, close, overrides_without_twin
+from ferrule_providers._chat_replies import ChatStreamReader
 from ferrule_providers._stream_body import StreamBody
 
 
@@ -50,7 +51,7 @@ class SdkAdapter(Adapter):
 
     def stream(self, payload: dict[str, Any]) -> Generator[ChatMessageStreamDelta, None, None]:
         reader, chunks = self.stream_reader(payload), self.post(self.client, payload)
-        body = _watched(chunks)
+        body = _watched(chunks, reader)
         try:
             yield from map(reader.read, chunks)
         finally:
@@ -70,7 +71,7 @@ class SdkAdapter(Adapter):
                     yield delta
             return
         reader, chunks = self.stream_reader(payload), await self.post(client, payload)
-        body = _watched(chunks)
+        body = _watched(chunks, reader)
         try:
             async for chunk in chunks:
                 yield reader.read(chunk)
@@ -85,7 +86,8 @@ class SdkAdapter(Adapter):
         return await self._async_clients.get(self.create_async_client)
 
 
-def _watched(chunks: Any) -> StreamBody:
+def _watched(chunks: Any, reader: Any) -> StreamBody:
     body = StreamBody()
-    body.watch(getattr(chunks, "response", None))
+    if isinstance(reader, ChatStreamReader):
+        body.watch(getattr(chunks, "response", None))
     return body
