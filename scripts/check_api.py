@@ -19,7 +19,7 @@ RELEASE = "d3e252a"
 PRIVATE = ("ferrule_sandbox.guest",)
 HOOKS = "ferrule.hookspecs"
 # Each is explained under "Changed defaults" in docs/compatibility.md.
-CHANGED_DEFAULTS = {("LocalPythonExecutor", "memory_mb")}
+CHANGED_DEFAULTS = {("LocalPythonExecutor", "memory_mb"), ("InferenceClientModel", "model_id")}
 
 
 def export_release(directory: Path) -> None:
@@ -59,7 +59,9 @@ def is_break(change: griffe.Breakage) -> bool:
     if change.kind is BreakageKind.PARAMETER_CHANGED_DEFAULT:
         return (change.obj.parent.name, change.old_value.name) not in CHANGED_DEFAULTS
     if change.kind is BreakageKind.CLASS_REMOVED_BASE:  # griffe also counts a base that has only moved
-        return str(change.old_value[0]) not in map(str, change.obj.bases)
+        return str(change.old_value[0]) not in {
+            str(base) for each in (change.obj, *change.obj.mro()) for base in each.bases
+        }
     if change.obj.path.startswith(HOOKS):  # an implementation names the arguments that it wants, in any order
         return change.kind in (BreakageKind.OBJECT_REMOVED, BreakageKind.PARAMETER_REMOVED)
     return True

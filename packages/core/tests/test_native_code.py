@@ -66,6 +66,7 @@ def test_the_calls_of_one_reply_run_in_order_and_each_has_a_result(driver):
         (tool_call("python_interpreter", source="1"), 'its "code"'),
         (ChatMessageToolCall(ChatMessageToolCallFunction('{"code": "print(', "python_interpreter"), "a"), "JSON"),
         (ChatMessage("assistant", "The answer is", finish_reason="length"), "cut off"),
+        (ChatMessage("assistant", "Let me check.", finish_reason="tool_calls"), "had none"),
         ("", "empty"),
     ],
 )

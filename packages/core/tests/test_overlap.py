@@ -173,16 +173,14 @@ def test_more_calls_than_threads_and_large_results(build):
     assert build([block], [f], max_tool_threads=8).run("task") == [n * 10_000 for n in range(150)]
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_the_deadline_counts_computing_while_a_call_is_open_and_not_the_wait(build):
     @tool(concurrent=True)
     def f(n: float) -> None:
         """Sleep."""
         time.sleep(n)
 
-    spin = (
-        "def calls():\n    while True:\n        f(0.05)\nthreading.Thread(target=calls).start()\nwhile True:\n    pass"
-    )
+    spin = "def calls():\n    try:\n        while True:\n            f(0.05)\n    except RuntimeError:\n        pass\n"
+    spin += "threading.Thread(target=calls).start()\nwhile True:\n    pass"
     agent = build(
         ["await gather(f(1.2), f(1.2))", spin, "final_answer(0)"], [f], executor_kwargs={"timeout_seconds": 1}
     )

@@ -106,6 +106,21 @@ PARTS = {
         "total += 1",
         "total",
     ),
+    "gathered": (
+        "import asyncio\nfetched = await asyncio.gather(*[look_up(n) for n in (4, 5, 6)])",
+        "fetched.append(await look_up(7))",
+        "fetched",
+    ),
+    "set": (
+        "names = {f'n{n}' for n in range(60)}\nranks = [int(name[1:]) for name in names]",
+        "ranks = [rank + 1 for rank in ranks]",
+        "sorted(zip(names, ranks))",
+    ),
+    "hard link": (
+        "Path(start, 'one').write_text('a')\nos.link(start + '/one', start + '/same')",
+        "with open(start + '/one', 'a') as file:\n    file.write('b')",
+        "open(start + '/same').read()",
+    ),
     "slow": ("time.sleep(0.55)", "pass", "None"),
 }
 _USES_OUT = {"balance", "in place", "inbox"}

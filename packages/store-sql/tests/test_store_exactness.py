@@ -2,14 +2,15 @@
 
 import subprocess
 import sys
+import time
 from collections import Counter
 
 import pytest
 import store_programs
-from store_helpers import break_off, paused, seen
+from store_helpers import answer, break_off, paused, seen
 from store_hosts import warm_hosts
 
-from ferrule import SQLStore, Tool, tool
+from ferrule import LocalPythonExecutor, SQLStore, Tool, tool
 from ferrule.errors import AgentInterrupted, InexactResume
 from ferrule.executors import SandboxCall
 from ferrule.runs import _live
@@ -260,7 +261,8 @@ def test_threads_find_their_recorded_calls_in_any_order(bank):
     assert (resumed.resume("r", approve=True), sorted(made), bank.notices) == ("paid 106", [0, 1, 2, 3], [])
 
 
-def test_a_database_that_changed_under_a_block_is_not_read_in_silence(bank, tmp_path):
+@pytest.mark.parametrize("first", ["", "open('{}/in/rates.db', 'rb').read(16)\n"], ids=["alone", "after Python"])
+def test_a_database_that_changed_under_a_block_is_not_read_in_silence(bank, tmp_path, first):
     def set_rate(rate):
         script = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.executescript(sys.argv[2])"
         statements = f"drop table if exists t; create table t as select {rate}"
@@ -269,7 +271,7 @@ def test_a_database_that_changed_under_a_block_is_not_read_in_silence(bank, tmp_
     (tmp_path / "in").mkdir()
     set_rate(3)
     options = {"executor_kwargs": {"read": [tmp_path / "in"]}}
-    block = (
+    block = first.format(tmp_path) + (
         f"import sqlite3\nrate = sqlite3.connect('file:{tmp_path}/in/rates.db?mode=ro', uri=True)"
         ".execute('select * from t').fetchone()[0]\npay(100)\nfinal_answer(rate)"
     )
@@ -427,3 +429,74 @@ def test_data_that_only_equals_a_setting_is_not_changed_with_it(bank):
         bank.code_agent("final_answer(label)", executor_kwargs={"env": {"MODE": "development"}}).resume("r")
         == "production"
     )
+
+
+THREADED = "import os, threading\n(t := threading.Thread()).start()\nt.join()\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "expression", "value"),
+    [
+        (
+            "names = {str(n) for n in range(500)}\nranks = [int(name) for name in names]",
+            "all(int(name) == rank for name, rank in zip(names, ranks))",
+            True,
+        ),
+        ("open('a', 'w').close()\nos.link('a', 'b')", "os.path.samefile('a', 'b')", True),
+        (
+            "os.makedirs(cache := os.path.expanduser('~/.cache/mine'))\nopen(cache + '/a', 'w').close()",
+            "os.listdir(cache)",
+            ["a"],
+        ),
+    ],
+)
+def test_what_a_checkpoint_would_change_is_replayed(bank, setup, expression, value):
+    break_off(bank.code_agent(THREADED + setup))
+    assert bank.code_agent(f"final_answer({expression})").resume("r") == value
+
+
+def test_a_set_that_is_only_filled_and_searched_needs_no_replay(bank):
+    setup = "seen = set()\nfor n in range(500):\n    if str(n) not in seen:\n        seen.add(str(n))"
+    assert resumed_value(bank, setup, "len(seen)") == 500
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "import sqlite3\nit = sqlite3.connect('db')\nit.execute('create table t(n)')\n"
+        "it.execute('insert into t values (random())')\npass",
+        "it = (n for n in [os.getpid(), 0])\nnext(it)\npass",
+    ],
+)
+def test_a_value_that_a_replay_makes_differently_is_an_error_though_nothing_printed_it(bank, setup):
+    break_off(bank.code_agent(THREADED + setup))
+    with pytest.raises(InexactResume, match="gave it another value"):
+        bank.code_agent("final_answer(1)").resume("r")
+
+
+def test_a_replay_does_not_build_on_what_another_agent_left_in_a_shared_executor(bank):
+    with LocalPythonExecutor() as executor:
+        break_off(bank.code_agent("total = globals().get('total', 0) + 1", executor=executor))
+        assert bank.code_agent("final_answer(total)", executor=executor).resume("r") == 1
+
+
+def test_overlapping_calls_are_replayed_in_the_order_in_which_they_ended(bank):
+    @tool(concurrent=True)
+    def wait(tenths: int) -> int:
+        """Wait."""
+        time.sleep(tenths / 10)
+        return tenths
+
+    block = "import asyncio\nfirst = [await each for each in asyncio.as_completed([wait(3), wait(2), wait(0)])]\n"
+    paused(bank.code_agent(block + "final_answer(pay(100 + first[0]))", tools=[wait]).run, "Go.", run_id="r")
+    assert (bank.code_agent(tools=[wait]).resume("r", approve=True), bank.notices) == (f"paid {bank.paid[0]}", [])
+
+
+def test_an_answer_with_models_in_a_set_leaves_the_run_readable(bank):
+    pydantic = pytest.importorskip("pydantic")
+
+    class Item(pydantic.BaseModel, frozen=True):
+        n: int
+
+    bank.json_agent(answer({Item(n=1)})).run("Go.", run_id="r")
+    assert SQLStore(bank.store).load("r").state == "success"

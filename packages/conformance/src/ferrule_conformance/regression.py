@@ -41,6 +41,8 @@ def replay_run(agent: BaseAgent, run_id: str, store: RunStore | str | None = Non
         failure: Exception | None = None
         try:
             for task in (each.data for each in log.records if each.kind == "task" and "/" not in each.key):
+                if hasattr(twin, "action_format"):  # the replies are in that one
+                    twin.action_format = task.get("setup", {}).get("action_format", "text")
                 values = task["variables"].items()
                 variables = {name: given[name] if isinstance(value, Unstored) else value for name, value in values}
                 wanted = {"images": task["images"], "additional_args": variables, "max_steps": task["max_steps"]}

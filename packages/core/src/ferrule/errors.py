@@ -124,7 +124,8 @@ class TransientModelError(ModelError):
 
     def __init__(self, message: str, *, retry_after: float | None = None, rate_limited: bool = False) -> None:
         super().__init__(message)
-        self.retry_after, self.rate_limited = retry_after, rate_limited
+        self.retry_after = retry_after
+        self.rate_limited = rate_limited
 
 
 class ContextOverflowError(ModelError):

@@ -228,7 +228,10 @@ class PythonExecutor:
         """Have just these files."""
 
     def restore_variables(self, snapshot: Snapshot) -> None:
-        """Load its checkpoint. Raises `InterpreterError`, and leaves the variables alone, if that cannot be done."""
+        """Load its checkpoint. Raises `InterpreterError`, and leaves the variables alone, if that cannot be done.
+
+        Raises `ReplayStopped`, once it is loaded, if a replay has made what it `lost` differently.
+        """
         raise NotImplementedError(f"{type(self).__name__} must implement restore_variables.")
 
     def call(self, request: SandboxCall) -> Any:

@@ -27,16 +27,17 @@ MAX_OPEN_CALLS = 10_000
 # The worker cannot send a new call while the host waits, so the waits start short and grow while nothing happens.
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.002, 0.25
 
+_Repeat = Callable[[list[Any], float], object]
+
 
 @dataclass
 class Calls:
-    """`services` are those that tools have used in the sandbox since the last reply; `repeat` uses one again."""
+    """`services` are those that tools have used in the sandbox since the last reply."""
 
     step: Step
     codec: HostCodec
     tools: dict[str, Callable[..., Any]]
     snapshots: Snapshots
-    repeat: Callable[[list[Any], float], object]
     services: list[Service] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -47,12 +48,12 @@ class Calls:
     def note_news(self) -> None:
         self._latest_news = time.monotonic()
 
-    def answer(self, new: Any, has_threads: bool) -> Generator[HostCall | CallsPending, Any, bytes]:
-        """The frame with the outcomes that there are, after a short wait if there are none."""
+    def answer(self, new: Any, has_threads: bool, repeat: _Repeat) -> Generator[HostCall | CallsPending, Any, bytes]:
+        """The frame with the outcomes that there are, after a short wait if there are none. `repeat` uses a service."""
         for call in new:
             match call:
                 case [int(number), target, arguments] if number not in self.open and len(self.open) < MAX_OPEN_CALLS:
-                    self.open[number] = yield from self._begin(target, arguments, has_threads)
+                    self.open[number] = yield from self._begin(target, arguments, has_threads, repeat)
                     self.note_news()
                 case _:
                     raise rubbish()
@@ -66,7 +67,9 @@ class Calls:
                 self._settle(reply)
         return self._outcomes()
 
-    def _begin(self, target: Any, arguments: Any, has_threads: bool) -> Generator[HostCall, Any, Reply]:
+    def _begin(
+        self, target: Any, arguments: Any, has_threads: bool, repeat: _Repeat
+    ) -> Generator[HostCall, Any, Reply]:
         if self.step.answer:
             return Reply(frame=FINISH)
         reply = Reply()
@@ -74,7 +77,10 @@ class Calls:
             text = SCRATCH_FOLDER.sub("/scratch", repr((target, arguments)))
             reply.digest = blake2b(text.encode(errors="replace"), digest_size=16).digest()
             if self._earlier or self.step.command.get("replayed"):
-                return self._recorded(reply.digest, has_threads)
+                reply = self._recorded(reply.digest, has_threads)
+                for service, seconds in reply.services:
+                    repeat(service, seconds)
+                return reply
             self.step.replies.append(reply)
         try:
             call = self._host_call(target, arguments)
@@ -94,8 +100,6 @@ class Calls:
             raise Stopped("When the code was run again in a new sandbox, it made a different call than before.")
         reply = self._earlier[index]
         del self._earlier[index]
-        for service, seconds in reply.services:
-            self.repeat(service, seconds)
         return reply
 
     def _settle(self, reply: Reply) -> None:

@@ -64,7 +64,7 @@ class Exchange:
         except SerializationError as error:
             raise Stopped(f"The block and its variables cannot be sent. {error}", report={"kept": True}) from error
         self.snapshots.note_command()
-        self._calls = Calls(step, self.codec, self.tools, self.snapshots, self._converse)
+        self._calls = Calls(step, self.codec, self.tools, self.snapshots)
         clock, allowance = _Clock(step.timeout or float("inf")), step.transfer_seconds
         while True:
             started = time.monotonic()
@@ -166,7 +166,7 @@ class Exchange:
     def _serve_calls(self, new: list[Any], has_threads: bool) -> Generator[News, Any, bytes]:
         self.is_waiting = True
         try:
-            frame = yield from self._calls.answer(new, has_threads)
+            frame = yield from self._calls.answer(new, has_threads, self._converse)
         finally:
             with self._serving:
                 self.is_waiting = False

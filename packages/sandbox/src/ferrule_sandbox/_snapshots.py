@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any
 
-from ferrule.errors import InterpreterError, StoreError
+from ferrule.errors import InterpreterError, ReplayStopped, StoreError
 from ferrule.snapshots import CHUNK_BYTES, Blobs, FileEntry, Manifest, Snapshot, TemporaryBlobs
 from ferrule_sandbox.guest.checkpoint import MAX_BYTES as MAX_CHECKPOINT_BYTES
 from ferrule_sandbox.guest.wire import SerializationError
@@ -98,9 +98,14 @@ class Snapshots:
         self._restored_bytes = sum(entry.size for entry in files.values())  # the quota counts only what is added
 
     def restore_variables(self, snapshot: Snapshot) -> None:
-        if self._ask("load_checkpoint", snapshot.checkpoint, not snapshot.lost):
-            self.rescue = snapshot
-        self._is_due, self._replay_seconds = False, 0.0
+        match self._ask("load_checkpoint", snapshot.checkpoint, not snapshot.lost):
+            case {"is_fork_unsafe": is_fork_unsafe, "differing": list(names)}:
+                self.rescue = snapshot if is_fork_unsafe else self.rescue
+                self._is_due, self._replay_seconds = False, 0.0
+                if names:
+                    raise ReplayStopped(f"Run again, the code gave {', '.join(map(str, names))[:500]} another value.")
+            case _:
+                raise InterpreterError("The sandbox did not say whether it has loaded the checkpoint.")
 
     def _changed_files(self) -> Snapshot:
         self._may_have_changed = False

@@ -7,8 +7,6 @@ from functools import cache
 from importlib.util import find_spec
 from itertools import islice
 
-from ferrule_sandbox.guest.interpreter import is_authorized
-
 __all__ = ["HANDING_OVER", "describe_grants", "describe_libraries", "describe_limits", "files_in", "list_names"]
 
 HANDING_OVER = "To hand a file to the user, save it in the working directory and name it in your answer."
@@ -30,7 +28,8 @@ def describe_limits(seconds: float | None, memory_mb: int | None = None, network
 
 def describe_libraries(imports: Iterable[str], packages: Iterable[str] = (), on_this_host: bool = True) -> str:
     """Of another machine, only the `packages` that were asked for are known."""
-    found = [name for name in _installed() if is_authorized(name, imports)] if on_this_host else []
+    allowed = {pattern.partition(".")[0] for pattern in imports}
+    found = [name for name in _installed() if allowed & {name, "*"}] if on_this_host else []
     names = ", ".join(dict.fromkeys([*packages, *found]))
     return f"Installed libraries include: {names}." if names else ""
 

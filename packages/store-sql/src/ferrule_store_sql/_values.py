@@ -6,13 +6,13 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Sized
+from collections.abc import Hashable, Sized
 from contextlib import suppress
 from typing import Any
 
 from ferrule.stores import Unstored
 from ferrule.utils import truncate_content
-from ferrule_sandbox import Codec, Placeholder, SafeSerializer, dump_json, load_json
+from ferrule_sandbox import Codec, Placeholder, SafeSerializer, SerializationError, dump_json, load_json
 
 MAX_RECORD_BYTES = 64 << 20
 _MAX_SALVAGED_ENTRIES = 1000
@@ -31,11 +31,13 @@ class _StoreCodec(Codec):
     def __init__(self, replayed: bool = True) -> None:
         super().__init__([Unstored])
         self._replayed = replayed
+        self.may_have_unhashable_key = False
 
     def encode_other(self, value: Any) -> tuple[str, Any]:
         pydantic = sys.modules.get("pydantic")
         is_model = pydantic and isinstance(value, pydantic.BaseModel)
         if is_model and not self._replayed:
+            self.may_have_unhashable_key |= isinstance(value, Hashable)
             return "", self.encode(value.model_dump())
         lent: Placeholder = SafeSerializer.loads(SafeSerializer.dumps(value, placeholders=True))
         text = truncate_content(str(value), _MAX_SHOWN_LENGTH) if is_model else ""  # any other `repr` may hold a key
@@ -45,7 +47,10 @@ class _StoreCodec(Codec):
 def encode(kind: str, data: dict[str, Any]) -> str:
     """ASCII JSON. Raises `SerializationError` only if the record is too large even without its large values."""
     codec = _StoreCodec(replayed=kind in _REPLAYED_KINDS)
-    if text := _text(codec, data):
+    text = _text(codec, data)
+    if text and codec.may_have_unhashable_key and not _is_readable(text):  # a model in a set cannot become a dict
+        text = _text(codec := _StoreCodec(), data)
+    if text:
         return text
     kept, _ = _salvaged(codec, data, MAX_RECORD_BYTES, levels=2)
     return dump_json(codec.encode(kept))
@@ -58,6 +63,13 @@ def decode(text: str) -> Any:
 def digest(value: Any) -> str:
     text = _SCRATCH_FOLDER.sub("/scratch", _sorted_json(_canonical(_tree(value, levels=2))))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _is_readable(text: str) -> bool:
+    with suppress(SerializationError):
+        decode(text)
+        return True
+    return False
 
 
 def _text(codec: Codec, value: Any) -> str | None:

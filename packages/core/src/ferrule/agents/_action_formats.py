@@ -82,6 +82,8 @@ class NativeFormat:
         if not requested and mentions_a_call(reply.text, [CODE_TOOL]):  # as on a server without native calls
             written = read_calls(reply.text, tools=[CODE_TOOL])
             requested, step.model_output = written.calls, written.text
+        if not requested and reply.finish_reason == "tool_calls":  # the server has lost it
+            raise AgentParsingError("Your reply announced a tool call and had none, so no code ran.")
         if not requested:
             return None
         step.tool_calls = calls = with_unique_ids(requested, run.journal.position)

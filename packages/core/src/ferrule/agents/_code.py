@@ -81,7 +81,8 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         self.max_print_outputs_length, self.review_code = max_print_outputs_length, review_code
         self.use_structured_outputs_internally = use_structured_outputs_internally
         self._action_format = "structured_code" if use_structured_outputs_internally else "code"
-        self.code_block_tags, self._has_own_tags = _as_tags(code_block_tags), code_block_tags is not None
+        self.code_block_tags = _as_tags(code_block_tags)
+        self._has_own_tags = code_block_tags is not None
         self.action_format, self.max_tool_threads = action_format, max_tool_threads
         if max_tool_threads is not None:
             require_count("max_tool_threads", max_tool_threads)

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ferrule._util.objects import Fallback, is_overridden, overridable
 from ferrule.agents._multi_step import MultiStepAgent
@@ -18,6 +19,8 @@ from ferrule.runs import Run
 from ferrule.runs._resume import stored_files
 from ferrule.runs._sandbox import save_snapshot
 from ferrule.runs._session import Session
+
+_used_executors: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by any agent's run
 
 
 class SandboxedAgent(MultiStepAgent):
@@ -116,11 +119,15 @@ class SandboxedAgent(MultiStepAgent):
 
     def _take_shared_executor(self, run: Run) -> None:
         with self._executor_lock:
+            is_used = id(self.executor) in _used_executors
             if self._executor_user and self._executor_user[0] is not run.session:
                 if self._executor_user[0].busy.locked():
                     raise ConfigurationError("An executor= serves one run at a time: use executor_type to run several.")
                 getattr(self.executor, "reset", lambda: None)()
                 self._executor_user[0].close()
+            elif run.journal.position and not (run.session.sandbox.is_current or run.outer) and is_used:
+                getattr(self.executor, "reset", lambda: None)()  # a replay must not build on another run's variables
+            _used_executors[id(self.executor)] = self.executor
             self._executor_user[:] = [run.session]
 
 

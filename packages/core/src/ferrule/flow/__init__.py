@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from ferrule.events import Event
 
-__all__ = ["Branch", "Call", "CancelToken", "Flow", "Gather", "Start", "Stop", "maybe_await", "settle"]
+__all__ = ["Branch", "Call", "CancelToken", "Flow", "Gather", "Start", "Stop", "current_stop", "maybe_await", "settle"]
 
 T = TypeVar("T")
 Flow: TypeAlias = Generator["Effect[Any] | Event", None, T]

@@ -8,7 +8,8 @@ from ferrule.executors import HostCall
 from ferrule.runs._journal import Journal
 from ferrule.stores._records import CallRecord, DecisionRecord, PauseRecord, ResultRecord, StartRecord
 
-PATIENCE_SECONDS = 10
+PATIENCE_SECONDS = 10  # after which the recorded calls are taken not to come
+ORDER_SECONDS = 0.2  # after which a result is given out of order, since a lock in the code may hold up the others
 
 
 class CallKeys:
@@ -17,14 +18,13 @@ class CallKeys:
     def __init__(self, journal: Journal) -> None:
         self._unmatched: dict[tuple[str, str], deque[int]] = {}
         self._left: OrderedDict[int, None] = OrderedDict()  # their numbers, in order
-        self._finished: set[int] = set()  # those of them that have a result
         self._last_match = time.monotonic()
-        for number in journal.call_numbers():
+        ended = journal.call_numbers()
+        self._finished = OrderedDict.fromkeys(each for each in ended if journal.get(ResultRecord.kind, f"call{each}"))
+        for number in sorted(ended):
             if call := _recorded(journal, f"call{number}"):
                 self._unmatched.setdefault((call.tool, call.digest), deque()).append(number)
                 self._left[number] = None
-                if journal.get(ResultRecord.kind, f"call{number}"):
-                    self._finished.add(number)
         taken = set(self._left)
         self._new_numbers = (number for number in count(1) if number not in taken)
 
@@ -32,24 +32,31 @@ class CallKeys:
     def have_skipped_one(self) -> bool:
         return bool(self._left)
 
-    def key_for(self, call: HostCall, digest: str) -> str | None:
-        """None if a call from a thread has to wait for those that other threads made first.
+    @property
+    def is_replaying(self) -> bool:
+        return bool(self._finished)
+
+    def key_for(self, call: HostCall, digest: str, arrival: float) -> str | None:
+        """None if a call from a thread has to wait: results come in the order of the first time, and new calls last.
 
         A call that matches none, while some are left, gets the key of one of those: the block has diverged.
         """
         if not self._left:
             return f"call{next(self._new_numbers)}"
-        first, numbers = next(iter(self._left)), self._unmatched.get((call.name, digest))
-        is_patient = call.has_threads and time.monotonic() - self._last_match < PATIENCE_SECONDS
-        if not numbers or not (call.has_threads or first in numbers):
-            return None if is_patient else f"call{first}"
-        number = next((each for each in numbers if each in self._finished), numbers[0]) if call.has_threads else first
-        if is_patient and self._finished and number not in self._finished:  # it has yet to be made
-            return None
+        numbers = self._unmatched.get((call.name, digest), deque())
+        waited = time.monotonic() - max(self._last_match, arrival)
+        number = next(iter(self._finished if call.has_threads and self._finished else self._left))
+        if number not in numbers:
+            if not call.has_threads or (not numbers and waited > PATIENCE_SECONDS):
+                return f"call{number}"
+            finished = [each for each in numbers if each in self._finished]
+            if not numbers or (self._finished and waited < (ORDER_SECONDS if finished else PATIENCE_SECONDS)):
+                return None
+            number = (finished or numbers)[0]
         self._last_match = time.monotonic()
         numbers.remove(number)
         del self._left[number]
-        self._finished.discard(number)
+        self._finished.pop(number, None)
         return f"call{number}"
 
 

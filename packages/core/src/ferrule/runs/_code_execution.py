@@ -12,7 +12,6 @@ from ferrule._util.objects import is_overridden
 from ferrule.errors import (
     AgentError,
     AgentToolCallError,
-    InexactResume,
     InterpreterError,
     ReplayStopped,
     RunPaused,
@@ -32,7 +31,7 @@ from ferrule.flow import Call, Flow
 from ferrule.runs._calls import CallKeys
 from ferrule.runs._journal import Journal
 from ferrule.runs._overlap import AbortBlock, CallQueue, QueuedCall
-from ferrule.runs._resume import calls_made
+from ferrule.runs._resume import calls_made, require_permission
 from ferrule.runs._sandbox import note_snapshot, save_snapshot
 from ferrule.runs._stubs import DirectCalls
 from ferrule.runs._tool_call import Diverged, call_host_object, call_tool, digest_of, identify
@@ -253,12 +252,7 @@ class Block:
 
     def _require_permission(self, error: InterpreterError) -> None:
         self.run.stop.check()
-        if not self.run.top.options.allow_inexact:
-            raise InexactResume(
-                f"The run {self.run.id!r} cannot be resumed exactly. Lost: the block that was under way. {error} "
-                "Resume it with allow_inexact=True to have the model told, and go on anyway.",
-                ["the block that was under way"],
-            ) from error
+        require_permission(self.run, ["the block that was under way"], str(error))
 
 
 def _advance(resume: Callable[[Any], Any], reply: Any) -> Any:

@@ -48,9 +48,9 @@ class Journal:
         self._marks = [(record.key, record.time) for record in self.records if record.kind != "blob"]
         self._decisions: dict[str, DecisionRecord] = {}
         self._earlier = {(record.kind, record.key): record for record in self.records}
-        self._call_numbers: dict[str, set[int]] = {}
-        for call in filter(None, (_CALL.fullmatch(record.key) for record in self.records)):
-            self._call_numbers.setdefault(call[1], set()).add(int(call[2]))
+        self._call_numbers: dict[str, dict[int, int]] = {}
+        for index, call in enumerate(filter(None, (_CALL.fullmatch(record.key) for record in self.records))):
+            self._call_numbers.setdefault(call[1], {})[int(call[2])] = index
         self._writing = threading.Lock()
         self.scope = ""
         self.position = after.position if after else len(self.history())
@@ -96,8 +96,9 @@ class Journal:
             yield record
 
     def call_numbers(self) -> list[int]:
-        """Those of this step's calls that have a record."""
-        return sorted(self._call_numbers.get(self.key(), ()))
+        """Those of this step's calls that have a record, in the order in which they ended."""
+        last_records = self._call_numbers.get(self.key(), {})
+        return sorted(last_records, key=last_records.__getitem__)
 
     def write(self, record: RecordData, name: str = "") -> Flow[None]:
         if self.log:

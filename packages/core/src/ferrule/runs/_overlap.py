@@ -61,6 +61,7 @@ class QueuedCall:
     digest: str
     key: str = ""
     result: PendingResult = field(default_factory=PendingResult)
+    arrival: float = field(default_factory=time.monotonic)
 
 
 class CallServer(Protocol):
@@ -120,7 +121,7 @@ class CallQueue:
         limit, in_turn = getattr(server.run.agent, "max_tool_threads", None) or DEFAULT_THREADS, []
         for queued in [] if self._is_closing() else list(self._waiting):
             tool = server.tool_for(queued.call)
-            if not (queued.call.has_threads and tool and may_overlap(tool, server.run)):
+            if self.keys.is_replaying or not (queued.call.has_threads and tool and may_overlap(tool, server.run)):
                 in_turn.append(queued)
             elif len(self._running) < limit and (yield from self._admit(queued, server)):
                 self._running[branch := self._branch(queued, server)] = queued
@@ -128,10 +129,10 @@ class CallQueue:
         return in_turn
 
     def _serve_in_place(self, in_turn: list[QueuedCall], server: CallServer) -> Flow[None]:
+        is_a_queue = not self.keys.is_replaying and sum(each.call.name != "final_answer" for each in in_turn) > 1
         for queued in in_turn:
             if (yield from self._admit(queued, server)):
-                tool = server.tool_for(queued.call)
-                if tool and any(each is not queued and each.call.name != "final_answer" for each in in_turn):
+                if is_a_queue and (tool := server.tool_for(queued.call)):
                     yield from note_queue(tool, server.run)
                 yield from (branch := self._branch(queued, server)).steps()
                 self._note_outcome(queued, branch)
@@ -140,7 +141,7 @@ class CallQueue:
 
     def _admit(self, queued: QueuedCall, server: CallServer) -> Flow[bool]:
         if not queued.key:
-            if (key := self.keys.key_for(queued.call, queued.digest)) is None:
+            if (key := self.keys.key_for(queued.call, queued.digest, queued.arrival)) is None:
                 return False
             yield from server.before_serving(key)
             queued.key = key

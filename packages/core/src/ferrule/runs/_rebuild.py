@@ -7,12 +7,12 @@ from collections import defaultdict
 from copy import deepcopy
 from typing import TYPE_CHECKING
 
-from ferrule.errors import InexactResume, InterpreterError
+from ferrule.errors import InterpreterError, ReplayStopped
 from ferrule.events import Notice
 from ferrule.executors import PythonExecutor
 from ferrule.flow import Call, Flow
 from ferrule.runs._code_execution import Block
-from ferrule.runs._resume import variables_of
+from ferrule.runs._resume import require_permission, variables_of
 from ferrule.snapshots import Snapshot
 from ferrule.stores import snapshot_of
 from ferrule.stores._records import BlockRecord, RanRecord, TaskRecord
@@ -106,6 +106,8 @@ class Rebuild:
         try:
             assert self.sandbox.executor
             yield from Call(self.sandbox.executor.restore_variables, snapshot, cancel=self.sandbox.interrupt)
+        except ReplayStopped as difference:
+            self._note(str(difference))
         except (InterpreterError, NotImplementedError) as error:
             self.run.stop.check()
             return _last_line(error)
@@ -123,12 +125,8 @@ class Rebuild:
         self.run.note_on_resume(difference)
 
     def _require_exact(self, lost: list[str]) -> None:
-        if self.differences and not self.run.top.options.allow_inexact:
-            raise InexactResume(
-                f"The run {self.run.id!r} cannot be resumed exactly. Lost: {', '.join(lost)}. {self.differences[0]} "
-                "Resume it with allow_inexact=True to go on anyway.",
-                lost,
-            )
+        if self.differences:
+            require_permission(self.run, lost, self.differences[0])
 
     def _is_task(self, position: int) -> bool:
         return position < len(self.history) and self.history[position].kind == TaskRecord.kind

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule._util.text import text_of, truncate_content
 from ferrule._util.values import is_image
 from ferrule.approvals import ActionRequest, Verdict
-from ferrule.errors import ConfigurationError, RunNotFound, RunWaiting, StaleDecision, StoreError
+from ferrule.errors import ConfigurationError, InexactResume, RunNotFound, RunWaiting, StaleDecision, StoreError
 from ferrule.memory import ActionStep, MemoryStep
 from ferrule.messages import ChatMessage
 from ferrule.runs._journal import Journal
@@ -87,6 +87,16 @@ def load_memory(run: Run, resuming: bool) -> None:
 
 def stored_files(run: Run) -> FileState:
     return FileState.of(snapshots_among(run.journal.records), run.journal.scope)
+
+
+def require_permission(run: Run, lost: list[str], why: str) -> None:
+    """Raises `InexactResume`, unless the caller has chosen to go on."""
+    if not run.top.options.allow_inexact:
+        raise InexactResume(
+            f"The run {run.id!r} cannot be resumed exactly. Lost: {', '.join(lost)}. {why} "
+            "Resume it with allow_inexact=True to have the model told, and go on anyway.",
+            lost,
+        )
 
 
 def _hold_decisions(options: RunOptions, journal: Journal) -> None:

@@ -84,9 +84,10 @@ class DirectCalls:
                 self._changed.notify_all()
 
     def _admit(self, call: HostCall, digest: str) -> str:
+        arrival = time.monotonic()
         with self._changed:
             while not (self.fatal or self._has_ended):
-                if self._under_way < self._limit and (key := self._keys.key_for(call, digest)):
+                if self._under_way < self._limit and (key := self._keys.key_for(call, digest, arrival)):
                     self._under_way += 1
                     return key
                 self._changed.wait(SETTLING_SECONDS)

@@ -25,6 +25,7 @@ Signature = tuple[int, int, int, int, int]
 _CLOCK_TICK_NS = 20_000_000  # file times are coarse, so a file this young can change again unseen
 _SALTED = ("-journal", "-shm", "-wal", ".duckdb", ".wal")
 _TEMPORARY = re.compile(r"""(?<![\w.}])(/var)?/tmp\b[^\s'"]*""")
+_CACHE = re.compile(r"""[/'"]\.cache\b|XDG_CACHE_HOME""")
 _SUPPLIED = "/tmp/ferrule-supplied"  # what plugins put into each new container by themselves
 _NOT_KEPT_AT_HOME = (".cache", ".ferrule", ".replayed-", ".window-")
 
@@ -45,6 +46,16 @@ class FileTree:
     def is_left_by(self, code: str) -> bool:
         """Whether this names a file in a container's own temporary directory, which no snapshot covers."""
         return any(not path[0].startswith(self._own) for path in _TEMPORARY.finditer(code))
+
+    def unsaved(self, code: str) -> list[str]:
+        """What no manifest holds of the files that this code has made, in words."""
+        inodes = [status.st_ino for _, status in self._walk() if stat.S_ISREG(status.st_mode) and status.st_nlink > 1]
+        gaps = {
+            "the files in /tmp": self.is_left_by(code),
+            "the files in ~/.cache": _CACHE.search(code),
+            "hard links": len(set(inodes)) < len(inodes),
+        }
+        return [what for what, holds in gaps.items() if holds]
 
     def may_have_changed(self, most: float) -> bool:
         """Since the last `report`. A tree of more than `most` entries is not even looked at."""

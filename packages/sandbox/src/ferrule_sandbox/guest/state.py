@@ -64,9 +64,8 @@ class State:
     def save_checkpoint(self) -> dict[str, Any]:
         return self._checkpoints.save()
 
-    def load_checkpoint(self, checkpoint: dict[str, Any], is_whole: bool) -> bool:
-        self._checkpoints.load(checkpoint, is_whole)
-        return is_fork_unsafe()
+    def load_checkpoint(self, checkpoint: dict[str, Any], is_whole: bool) -> dict[str, Any]:
+        return {"differing": self._checkpoints.load(checkpoint, is_whole), "is_fork_unsafe": is_fork_unsafe()}
 
     def _note(self, reported: Entries) -> str:
         self._reported, self._version = reported, _urandom(8).hex()

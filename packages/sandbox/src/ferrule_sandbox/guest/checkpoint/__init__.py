@@ -17,6 +17,8 @@ from ..interpreter import Interpreter
 from ..masks import Masks
 from ..threads import may_have_thread
 from . import modules, pickling
+from .marks import mark_of
+from .sets import holders_of_reordered_sets
 
 FORK_UNSAFE = {"polars": rb"polars-\d|tokio|async-exec", "duckdb": rb""}
 """Libraries that hang in a forked copy, so that a killed block needs a fresh worker and a checkpoint.
@@ -59,13 +61,15 @@ class Checkpoints:
         # Large values first, so that a change in a small one does not shift all of their chunks.
         variables = dict(sorted(variables.items(), key=lambda item: _length(item[1]) < 10_000))
         lost = modules.unsaved(self.interpreter, self.settings)
-        if self._tree.is_left_by(self.interpreter.all_code()):
-            lost.append("the files in /tmp")
+        lost += self._tree.unsaved(self.interpreter.all_code())
         state = modules.capture(self.settings)
+        left_out = holders_of_reordered_sets(variables, map("".join, self.interpreter.sources.values()))
         try:
-            dumped = pickling.dump(self, (variables, state), MAX_BYTES)
+            dumped = None if left_out else pickling.dump(self, (variables, state), MAX_BYTES)
         except pickling.FAILURES:
-            left_out = self._unpicklable(variables)
+            dumped = None
+        if dumped is None:
+            left_out = self._unpicklable(variables, left_out)
             if not pickling.can_dump(self, state, MAX_BYTES):
                 state, lost = {}, [*lost, "the state of modules"]
             kept = {name: value for name, value in variables.items() if name not in left_out}
@@ -75,14 +79,20 @@ class Checkpoints:
             "versions": _versions(imported),
             "imported": imported,
             "deleted": [name for name in self.given if name not in namespace],
+            "marks": {name: mark_of(variables[name]) for name in left_out},
             "parts": [self._blobs.put(part) for part in dumped],
             "sources": self._blobs.put(pickling.dump(self, self.interpreter.sources, MAX_BYTES)[0]),
         }
         self._blobs.flush()
         return {"checkpoint": checkpoint, "lost": lost}
 
-    def load(self, checkpoint: dict[str, Any], is_whole: bool) -> None:
-        """If it raises, the variables are as they were. One that is not whole is laid over what a replay gave."""
+    def load(self, checkpoint: dict[str, Any], is_whole: bool) -> list[str]:
+        """If it raises, the variables are as they were. One that is not whole is laid over what a replay gave.
+
+        Returns the names of the variables that such a replay has not made as they were.
+        """
+        namespace, marks = self.interpreter.namespace, {} if is_whole else checkpoint.get("marks", {})
+        differing = [name for name, mark in marks.items() if mark_of(namespace.get(name)) != mark]
         for name in checkpoint["imported"] if is_whole else ():
             import_module(name)
         now = _versions(checkpoint["imported"])
@@ -96,10 +106,13 @@ class Checkpoints:
             self.interpreter.namespace.pop(name, None)
         self.interpreter.namespace.update(variables)
         self.interpreter.adopt(checkpoint["imported"], sources)
+        return differing
 
-    def _unpicklable(self, variables: dict[str, Any]) -> list[str]:
+    def _unpicklable(self, variables: dict[str, Any], known: list[str]) -> list[str]:
         """Their names, and those of the variables that share an object with them, which must be rebuilt together."""
-        names = [name for name, value in variables.items() if not pickling.can_dump(self, value, MAX_BYTES)]
+        names = [
+            name for name, value in variables.items() if name in known or not pickling.can_dump(self, value, MAX_BYTES)
+        ]
         while True:
             reached = self._objects_within([variables[name] for name in names])
             others = (name for name in variables if name not in names)

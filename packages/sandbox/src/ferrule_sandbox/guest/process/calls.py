@@ -20,6 +20,7 @@ class _Call:
         self.is_woken = False
         self.signal = allocate_lock()
         self.signal.acquire()
+        self.is_in_make = allocate_lock()
 
     def wake(self) -> None:
         if not self.is_woken:
@@ -37,6 +38,7 @@ class OpenCalls:
         self._unsent: dict[int, _Call] = {}
         self._sent: dict[int, _Call] = {}
         self._speaker: _Call | None = None
+        self._latest = allocate_lock()  # `is_in_make` of the call that was last settled
 
     @property
     def are_with_the_host(self) -> bool:
@@ -51,13 +53,15 @@ class OpenCalls:
         number = next(self._numbers)
         call = _Call(number, dump_json([number, target, arguments]))
         try:
-            with self._lock:
-                self._unsent[number] = call
-                self._choose_speaker()
-            call.signal.acquire()
-            while call.outcome is None:
-                self._take_turn()
-            return call.outcome
+            with call.is_in_make:
+                with self._lock:
+                    self._unsent[number] = call
+                    self._choose_speaker()
+                call.signal.acquire()
+                while call.outcome is None:
+                    self._let_the_latest_go_on(call)
+                    self._take_turn()
+                return call.outcome
         finally:
             with self._lock:
                 self._unsent.pop(number, None)
@@ -82,13 +86,19 @@ class OpenCalls:
         with self._lock:
             for number, outcome in outcomes:
                 if call := self._sent.pop(number, None) or self._unsent.pop(number, None):
-                    call.outcome = outcome
+                    call.outcome, self._latest = outcome, call.is_in_make
                     call.wake()
 
     def settle_all(self, outcome: list[Any]) -> None:
         with self._lock:
             numbers = [*self._sent, *self._unsent]
         self.settle([[number, outcome] for number in numbers])
+
+    def _let_the_latest_go_on(self, own: _Call) -> None:
+        """So that threads see their outcomes in the host's order, on which a replay relies."""
+        if (latest := self._latest) is not own.is_in_make:
+            with latest:
+                pass
 
     def _choose_speaker(self) -> None:
         if self._speaker is None and (waiting := self._sent or self._unsent):

@@ -82,7 +82,8 @@ class UnseenAccess:
         if name.endswith(".py") and re.search(rf"(import|from) +{re.escape(name[:-3])}\b", self._source):
             return True
         is_own_doing = recorder.has_step_on(path) and (is_new or not _DATA.search(name))
-        if not self.may_have_read or recorder.recall(f"content {path}") or is_own_doing:
+        is_copied = recorder.recall(f"content {path}") and not _READS_UNSEEN.search(self._source)
+        if not self.may_have_read or is_copied or is_own_doing:
             return False
         is_data = _DATA.search(name) and (_FINDS_FILES.search(self._source) or not (is_new or path in self._written))
         return bool(is_data or (name in self._source and not os.path.isdir(path)))
