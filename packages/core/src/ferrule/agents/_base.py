@@ -272,10 +272,16 @@ class BaseAgent:
         """Solve a task as a sub-agent does for its manager."""
         return self.run(self.brief(task), **kwargs)
 
-    def interrupt(self) -> None:
-        """Stop at once with `AgentInterrupted`: from inside a run, that run; from outside, all of this agent's."""
-        own = self._run
-        for run in [own] if own else list(self._sessions.active_runs):
+    def interrupt(self, run_id: str | None = None) -> None:
+        """Stop at once with `AgentInterrupted`: from inside a run, that run; from outside, all of this agent's.
+
+        With `run_id`, only that run; a stored one in whichever process it is.
+        """
+        own = self._run if run_id is None else None
+        runs = [own] if own else [run for run in list(self._sessions.active_runs) if run_id in (None, run.id)]
+        if run_id is not None and not runs and self.store:
+            self.store.interrupt(run_id)
+        for run in runs:
             run.session.mark_interrupted()
             run.stop.set(AgentInterrupted("Agent interrupted."))
 

@@ -46,6 +46,8 @@ def execute_run(agent: BaseAgent, options: RunOptions, stop: CancelToken) -> Flo
             known = earlier and options.task is not None and not options.reset and _finished_at(earlier.session)
             # With `cancel`, the driver waits for it: a log that opened after the run was cancelled would stay locked.
             journal = yield from Call(_open_journal, agent.store, run_id, known, cleanup, cancel=lambda: None)
+            assert journal.log
+            journal.log.watch(stop.set)
             options = _resume.checked_options(agent, options, journal)
             if earlier and (journal.records or earlier.session.bookmark) and not _is_up_to_date(earlier, journal):
                 earlier = None  # another process has added to the conversation

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -75,13 +75,15 @@ class Unstored:
 
 @dataclass
 class RunSummary:
-    """`task` is the first task. `state` is as in `StoredRun`."""
+    """`task` and `metadata` are the first task's. `state` is as in `StoredRun`. `cursor` is for `runs(after=)`."""
 
     run_id: str
     task: str
     state: str
     started: float
     updated: float
+    metadata: dict[str, Any] = field(default_factory=dict)
+    cursor: str = field(default="", compare=False, repr=False)
 
 
 class RunLog:
@@ -102,6 +104,9 @@ class RunLog:
     def close(self) -> None:
         """Let another process have the run. The death of the process must do the same."""
         raise NotImplementedError
+
+    def watch(self, stop: Callable[[BaseException], object]) -> None:
+        """Until `close`, call `stop` from any thread if `RunStore.interrupt` names the run, or the hold on it is lost."""
 
     # A store that has no place for blobs keeps them among the run's records.
 
@@ -141,9 +146,25 @@ class RunStore:
         """A run's records, even while it is running. An unknown id is an error."""
         raise NotImplementedError
 
-    def runs(self) -> list[RunSummary]:
-        """Every run, the latest to change first."""
+    def runs(
+        self,
+        *,
+        state: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[RunSummary]:
+        """The runs, the latest to change first. A store that takes no arguments here still serves agents.
+
+        Args:
+            metadata: Entries that a run's must have.
+            after: The `cursor` of the last run on the page before.
+        """
         raise NotImplementedError
+
+    def interrupt(self, run_id: str) -> bool:
+        """Have whichever process holds the run stop it. Returns whether one held it."""
+        raise StoreError(f"{type(self).__name__} cannot reach a run in another process: interrupt it where it runs.")
 
     def delete(self, run_id: str) -> None:
         """Remove a run that nobody holds. An unknown id is an error."""
