@@ -1,16 +1,17 @@
 """An agent's steps as the messages and tools of the common chat format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ferrule.memory import MemoryStep
+from ferrule.default_tools import CodeActionTool
+from ferrule.memory import ActionStep, MemoryStep
 from ferrule.messages import ChatMessage, MessageRole, parse_json_if_needed
 from ferrule_batch._values import plain
 
 Chat = dict[str, Any]
 
 
-def chat_of(system_prompt: str, steps: Iterable[MemoryStep], tools: Mapping[str, Mapping[str, Any]]) -> Chat | None:
+def chat_of(system_prompt: str, steps: Sequence[MemoryStep], tools: Mapping[str, Mapping[str, Any]]) -> Chat | None:
     """It ends with the model's last reply. None if there is no reply, or if it rests on an image.
 
     `tools` has each one's `description` and `parameters`. They are listed only if the model made native calls: code
@@ -29,6 +30,9 @@ def chat_of(system_prompt: str, steps: Iterable[MemoryStep], tools: Mapping[str,
         messages.pop()
     if not messages:
         return None
+    if any(isinstance(step, ActionStep) and step.code_action for step in steps):
+        code = CodeActionTool()
+        tools = {code.name: {"description": code.description, "parameters": code.parameters}}
     offered = tools if any("tool_calls" in message for message in messages) else {}
     functions = [{"type": "function", "function": {"name": name, **plain(tool)}} for name, tool in offered.items()]
     return {"messages": messages, "tools": functions}

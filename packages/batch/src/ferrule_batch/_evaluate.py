@@ -16,7 +16,7 @@ from ferrule_batch._files import StrPath, refuse_to_overwrite
 from ferrule_batch._job import Job, Runner
 from ferrule_batch._results import Result, ResultsFile
 from ferrule_batch._scoring import Scorer
-from ferrule_batch._settings import Settings, differences, save_settings, saved_settings
+from ferrule_batch._settings import Settings, differences, save_settings, saved_settings, settings_to_go_on
 from ferrule_batch._summary import Summary, summarize
 from ferrule_batch._tasks import Source, TaskSet, content_digest
 from ferrule_batch._values import digest
@@ -61,14 +61,15 @@ def evaluate(
         _warn_of_copied(job.agent, out, tasks.path)
         if job.scoring.needs_expected:
             tasks.require_expected()
-        finished = _finished(file, tasks, job.settings, retry_failed)
+        settings = settings_to_go_on(out, job.settings)
+        finished = _finished(file, tasks, settings, retry_failed)
         pending = {task.id for task in islice(tasks, limit) if task.id not in finished}
         file.keep(lambda result: result.id not in pending)
         if pending:
-            save_settings(out, job.settings)
+            save_settings(out, settings)
             to_run = (task for task in tasks if task.id in pending)
             results = chosen.run(job, to_run, concurrency)
-            _record(results, file, pending, digest(job.settings), len(finished), progress)
+            _record(results, file, pending, digest(settings), len(finished), progress)
         return summarize(result for result in file if result.id in tasks.digests)
 
 

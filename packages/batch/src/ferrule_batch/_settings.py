@@ -1,11 +1,12 @@
 """What must stay the same for all the rows of one results file, and the file beside it that spells that out."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ferrule.agents import ToolCallingAgent
+from ferrule.agents import CodeAgent, ToolCallingAgent
 from ferrule.usage import Budget
 from ferrule.utils import truncate_content, without_secrets
 from ferrule_batch._files import replacing
@@ -47,6 +48,23 @@ def saved_settings(results: Path) -> Settings:
     return saved if isinstance(saved, dict) else {}
 
 
+def settings_to_go_on(results: Path, now: Settings) -> Settings:
+    """Those of the file, if all that has changed is the default prompt since a version that recorded no format."""
+    before = saved_settings(results)
+    changed = {name for name in {**now, **before} if before.get(name) != now.get(name)}
+    agents = [
+        name.removesuffix("action_format") for name in changed if name.endswith("action_format") and name not in before
+    ]
+    if not agents or changed - {agent + name for agent in agents for name in ("action_format", "prompt")}:
+        return now
+    warnings.warn(
+        f"{results} has results that were made with an earlier default prompt, and new ones will use today's: "
+        "write to another file to keep them apart.",
+        stacklevel=1,
+    )
+    return before
+
+
 def differences(before: Settings, now: Settings) -> str:
     changed = [name for name in {**now, **before} if before.get(name) != now.get(name)]
     # The prompt follows from other settings, which say more.
@@ -60,14 +78,18 @@ def _beside(results: Path) -> Path:
 
 
 def _of_agent(agent: Any) -> Settings:
-    templates = getattr(agent, "prompt_templates", None)
+    templates, prompt = getattr(agent, "prompt_templates", None), getattr(agent, "system_prompt", "")
+    # What a prompt says of the machine and its files may change between two calls.
+    environment = agent.prompt_variables()["environment"] if isinstance(agent, CodeAgent) else ""
+    has_the_default_prompt = bool(environment) and environment in prompt
     names = _OF_AN_AGENT if _has_no_sandbox(agent) else (*_OF_AN_AGENT, *_OF_A_SANDBOX)
     return {
         "agent": type(agent).__name__,
         "model": _of_model(agent.model) if hasattr(agent, "model") else None,
         **{name: _stable(getattr(agent, name, None)) for name in names},
         "tools": list(getattr(agent, "tools", ())) or None,
-        "prompt": digest(prompt, _stable(templates)) if (prompt := getattr(agent, "system_prompt", "")) else None,
+        "prompt": digest(prompt.replace(environment, ""), _stable(templates)) if prompt else None,
+        "action_format": agent.action_format if has_the_default_prompt else None,
         "helpers": [[label, each.name] for label, each in getattr(agent, "managed_agents", {}).items()] or None,
         "helper": {label: _of_agent(each) for label, each in getattr(agent, "managed_agents", {}).items()},
     }

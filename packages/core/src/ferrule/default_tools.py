@@ -8,7 +8,7 @@ from ferrule.registry import Registry
 from ferrule.registry._catalog import lazy_attributes
 from ferrule.tools import Tool
 
-__all__ = ["TOOL_MAPPING", "AskUserTool", "FinalAnswerTool", "UserInputTool"]
+__all__ = ["TOOL_MAPPING", "AskUserTool", "CodeActionTool", "FinalAnswerTool", "UserInputTool"]
 __getattr__ = lazy_attributes(__name__)
 
 
@@ -23,12 +23,21 @@ class FinalAnswerTool(Tool):
         return answer
 
 
+class CodeActionTool(Tool):
+    """What a code agent offers a model in the native action format. Only its schema is used."""
+
+    name = "python_interpreter"
+    description = "Run a block of Python in the persistent interpreter, and get what it printed."
+    inputs = {"code": {"type": "string", "description": "The source code."}}
+    output_type = "string"
+
+
 class UserInputTool(Tool):
     name = "user_input"
     description = "Ask the user a question and wait for the reply."
     inputs = {"question": {"type": "string", "description": "What to ask."}}
     output_type = "string"
-    idempotent = True
+    idempotent, concurrent = True, False
 
     def forward(self, question: str) -> str:
         return input(f"{printable(question)}\n> ")

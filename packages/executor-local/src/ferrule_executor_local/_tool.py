@@ -16,6 +16,7 @@ class PythonInterpreterTool(Tool):
     name = "python_interpreter"
     description = "Run Python and return what it prints and the value of its last line. Nothing is kept between calls."
     output_type = "string"
+    concurrent = True
 
     def __init__(
         self,

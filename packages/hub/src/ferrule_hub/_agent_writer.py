@@ -30,7 +30,7 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
         "context_tokens",
         "output_dir",
     ),
-    CodeAgent: ("max_print_outputs_length", "use_structured_outputs_internally", "review_code"),
+    CodeAgent: ("max_print_outputs_length", "use_structured_outputs_internally", "review_code", "max_tool_threads"),
     ToolCallingAgent: ("max_tool_threads",),
 }
 _LIVE_OBJECTS = ("step_callbacks", "final_answer_checks", "approver", "store")
@@ -168,7 +168,8 @@ class _AgentWriter:
         self._requirements |= distributions_for(imports)
         return {
             "additional_authorized_imports": imports if imports or agent.imports_are_listed else None,
-            "code_block_tags": list(agent.code_block_tags),
+            "code_block_tags": list(agent.code_block_tags) if agent.has_own_tags else None,
+            "action_format": agent.chosen_action_format,
         }
 
     def _plugins(self) -> Iterator[str]:

@@ -59,14 +59,14 @@ OPTIONS: dict[str, FieldRule] = {
     "executor_kwargs": _MAPPING,
     "workspace": _OPTIONAL_TEXT,
     "checkpoints": _FLAG,
+    "max_tool_threads": _OPTIONAL_NUMBER,
     # CodeAgent
     "additional_authorized_imports": (lambda value: value is None or is_list_of_text(value), "a list of names"),
     "max_print_outputs_length": _OPTIONAL_NUMBER,
     "use_structured_outputs_internally": _FLAG,
     "code_block_tags": (list | tuple | str | None, "a list"),
     "review_code": _FLAG,
-    # ToolCallingAgent
-    "max_tool_threads": _OPTIONAL_NUMBER,
+    "action_format": _OPTIONAL_TEXT,
 }
 """The keys that are constructor arguments of the same name."""
 

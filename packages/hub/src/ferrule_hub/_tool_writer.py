@@ -26,6 +26,10 @@ _ATTRIBUTES = (
     "requires_approval",
     "idempotent",
     "shown_images",
+    "concurrent",
+    "call_timeout",
+    "read_only",
+    "return_direct",
 )
 
 

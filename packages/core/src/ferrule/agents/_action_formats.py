@@ -8,15 +8,15 @@ from typing import Any
 
 from ferrule._parsing.calls import mentions_a_call, read_calls, read_structured_code, with_unique_ids
 from ferrule._parsing.code import CodeReply, read_code
+from ferrule.default_tools import CodeActionTool
 from ferrule.errors import AgentParsingError
 from ferrule.events import ToolCall
 from ferrule.memory import ActionStep
 from ferrule.messages import ChatMessage, ChatMessageToolCall, ChatMessageToolCallFunction
 from ferrule.models import CODEAGENT_RESPONSE_FORMAT
 from ferrule.runs import Run
-from ferrule.tools import Tool
 
-CODE_TOOL = "python_interpreter"
+CODE_TOOL = CodeActionTool.name
 
 _CUT_OFF = "Your reply was cut off at the token limit, so no code ran. Write less at a time."
 
@@ -73,7 +73,7 @@ class NativeFormat:
     """History shows the calls as the model made them. Those of one reply run as one block."""
 
     def request_fields(self) -> dict[str, Any]:
-        return {"tools_to_call_from": [_CodeTool()], "options": {"tool_choice": "auto"}}
+        return {"tools_to_call_from": [CodeActionTool()], "options": {"tool_choice": "auto"}}
 
     def read(self, run: Run, reply: ChatMessage, step: ActionStep) -> CodeReply | None:
         if reply.finish_reason == "length":
@@ -96,16 +96,6 @@ class NativeFormat:
         assert step.tool_calls
         _note_code(step, action.code, step.tool_calls[0].id)
         run.note_on_step(f"A reviewer changed your code. This ran in its place:\n{action.code}")
-
-
-class _CodeTool(Tool):
-    """Only its schema is used: the agent runs the block itself."""
-
-    name = CODE_TOOL
-    description = "Run a block of Python in the persistent interpreter, and get what it printed."
-    inputs = {"code": {"type": "string", "description": "The source code."}}
-    output_type = "string"
-    skip_forward_signature_validation = True
 
 
 def _code_of(call: ToolCall) -> str:

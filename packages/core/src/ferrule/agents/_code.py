@@ -82,7 +82,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         self.use_structured_outputs_internally = use_structured_outputs_internally
         self._action_format = "structured_code" if use_structured_outputs_internally else "code"
         self.code_block_tags = _as_tags(code_block_tags)
-        self._has_own_tags = code_block_tags is not None
+        self.has_own_tags = code_block_tags is not None
         self.action_format, self.max_tool_threads = action_format, max_tool_threads
         if max_tool_threads is not None:
             require_count("max_tool_threads", max_tool_threads)
@@ -98,7 +98,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
             return self.chosen_action_format
         expects_text = (
             self.use_structured_outputs_internally
-            or self._has_own_tags
+            or self.has_own_tags
             or self.code_block_tags != DEFAULT_TAGS
             or self.prompt_templates["system_prompt"] != default_templates("code")["system_prompt"]
             or type(self).system_prompt is not MultiStepAgent.system_prompt

@@ -106,7 +106,7 @@ class RunLog:
         raise NotImplementedError
 
     def watch(self, stop: Callable[[BaseException], object]) -> None:
-        """Until `close`, call `stop` from any thread if `RunStore.interrupt` names the run, or the hold on it is lost."""
+        """Until `close`, call `stop` from any thread if `RunStore.interrupt` names the run, or its lock is lost."""
 
     # A store that has no place for blobs keeps them among the run's records.
 
