@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrule.agents import BaseAgent
 from ferrule.errors import AgentError, ConfigurationError
-from ferrule.flow import Call, Flow
+from ferrule.flow import Flow
 from ferrule.runs import Run
 from ferrule.stores import ResultRecord
 from ferrule.tools import Tool
@@ -34,7 +34,7 @@ class Function:
     def call(self, run: Run, key: str, value: Any, offered: Mapping[str, Any]) -> Flow[Any]:
         keywords = {name: offered[name] for name in self._keywords if name in offered}
         try:
-            return (yield from Call(partial(self.function, value, **keywords)))
+            return (yield from run.call_function(partial(self.function, value, **keywords), key))
         except (AgentError, ConfigurationError):
             raise
         except (Exception, SystemExit) as error:

@@ -149,26 +149,30 @@ class Team(BaseAgent):
         return {"the kind of team": type(self).__name__, "the order of members": list(members), **members}
 
     def _run_member(self, run: Run, member: Member, given: Handover, key: str, final: bool) -> Flow[Outcome]:
-        variables = {name: value for name, value in self.state.items() if name != INPUT}
         if isinstance(member, Function):
-            offered = {"task": run.task, **variables, **given.keywords}
+            offered = {"task": run.task, **variables_of(run), **given.keywords}
             return Outcome((yield from member.call(run, key, given.value, offered)), "success")
-        if not isinstance(given.value, str) or (isinstance(member, Team) and given.value != given.text):
-            variables[INPUT] = given.value
-        if clashes := variables.keys() & member.callables().keys():
-            raise ConfigurationError(f"The variable {min(clashes)!r} has the name of a tool of {name_of(member)}.")
         options = run.options
-        shown = [given.value] if is_image(given.value) and not isinstance(member, Team) else []
-        below = yield from run.delegate(
-            member,
-            given.text,
-            key,
-            additional_args=variables,
-            images=[*(options.images or ()), *shown] or None,
-            max_steps=options.max_steps,
-            **({"output_type": options.output_type, "answer_shape": options.answer_shape} if final else {}),
-        )
+        shape = {"output_type": options.output_type, "answer_shape": options.answer_shape} if final else {}
+        below = yield from hand_to(run, member, given, key, max_steps=options.max_steps, **shape)
         return Outcome(below.output, below.state)
+
+
+def variables_of(run: Run) -> dict[str, Any]:
+    """The `additional_args` of a team's run, and of those before it in the conversation."""
+    return {name: value for name, value in run.agent.state.items() if name != INPUT}
+
+
+def hand_to(run: Run, member: BaseAgent, given: Handover, key: str, **options: Any) -> Flow[Run]:
+    """Delegate with the team's variables and images. `options` are `RunOptions`."""
+    variables = variables_of(run)
+    if not isinstance(given.value, str) or (isinstance(member, Team) and given.value != given.text):
+        variables[INPUT] = given.value
+    if clashes := variables.keys() & member.callables().keys():
+        raise ConfigurationError(f"The variable {min(clashes)!r} has the name of a tool of {name_of(member)}.")
+    shown = [given.value] if is_image(given.value) and not isinstance(member, Team) else []
+    images = [*(run.options.images or ()), *shown] or None
+    return (yield from run.delegate(member, given.text, key, additional_args=variables, images=images, **options))
 
 
 def _finished(span: str, outcome: Outcome | None, error: BaseException | None) -> ToolFinished:

@@ -1,0 +1,59 @@
+"""What nodes and routes give a graph, and what its stream gives back."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, NotRequired, TypedDict, TypeVar
+
+from ferrule.events import Event
+
+START = "__start__"
+END = "__end__"
+
+Destination = TypeVar("Destination")
+Values = dict[str, Any]
+Write = tuple[str, Values]
+"""An update, after the name of the node that made it."""
+
+
+@dataclass(frozen=True)
+class Send:
+    """From a route or in a `Command`: run `node` in the next step, with `arg` in place of the state."""
+
+    node: str
+    arg: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command(Generic[Destination]):
+    """From a node: an update, and where to go besides along the node's edges: a name, a `Send` or a list of them."""
+
+    update: Any = None
+    goto: Any = ()
+
+
+@dataclass(frozen=True)
+class Overwrite:
+    """In an update: the key's new value, which its reducer does not see."""
+
+    value: Any
+
+
+@dataclass
+class NodeUpdate(Event):
+    """A node has finished. `path` ends with its name. A graph that is a node gives one for each of its updates."""
+
+    node: str
+    update: Values
+    step_number: int
+
+
+class Task(TypedDict):
+    """One call of a node, with the `input` of a `Send` or the `conversation` of a hand-off. Stored as it is."""
+
+    node: str
+    input: NotRequired[Any]
+    conversation: NotRequired[str]
+
+
+def shown(name: str) -> str:
+    """A node's name in a sentence."""
+    return {START: "START", END: "END"}.get(name) or repr(name)
