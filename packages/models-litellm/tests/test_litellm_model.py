@@ -308,7 +308,7 @@ def test_gemini_is_not_told_that_any_value_is_an_object(chat):
     assert pair == {"integer", "string"}
 
 
-@pytest.mark.parametrize("route", ["openai", "hosted_vllm"])
+@pytest.mark.parametrize("route", ["openai", "hosted_vllm", "router"])
 @pytest.mark.parametrize(
     "ending",
     [
@@ -319,7 +319,10 @@ def test_gemini_is_not_told_that_any_value_is_an_object(chat):
 def test_a_failure_that_litellm_calls_a_stop_is_a_failure(chat, route, ending):
     regular = chat.events
     chat.events = lambda reply, request: [*list(regular(reply, request))[:2], f"data: {ending}\n\n".encode()]
-    model = LiteLLMModel(f"{route}/m", chat.url, retry=False)
+    if route == "router":
+        model = LiteLLMRouterModel("g", [deployment("g", "openai/m", chat)], retry=False)
+    else:
+        model = LiteLLMModel(f"{route}/m", chat.url, retry=False)
 
     async def read():
         return [delta async for delta in model.agenerate_stream(HELLO)]

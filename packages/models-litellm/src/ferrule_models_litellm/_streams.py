@@ -65,7 +65,10 @@ def _ending(error: Exception | None, stream: Any, body: StreamBody) -> list[Any]
     """LiteLLM calls unknown reasons "stop". It fails a stream without one, even after the end marker."""
     withheld = body.withheld_chunks()
     if error is None:
-        return withheld or ([{"error": "the reply broke off before its end"}] if body.is_cut else [])
+        reason = stream.finish_evidence.by_choice.get(0) if hasattr(stream, "finish_evidence") else None
+        if not withheld and (body.is_cut or reason == "null"):
+            return [{"error": "the reply broke off before its end"}]
+        return [{"choices": [{"native_finish_reason": reason}]}, *withheld]
     if _NO_REASON not in str(error) or not withheld:
         raise error
     counts = (chunk.usage.model_dump() for chunk in stream.chunks if getattr(chunk, "usage", None))

@@ -28,13 +28,14 @@ def first_choice(data: Mapping[str, Any]) -> Mapping[str, Any]:
 def _stated_reasons(choice: Mapping[str, Any]) -> str:
     """Gateways that turn a provider's reason into "stop" keep the original beside it."""
     native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
-    reasons = (str(reason).lower() for reason in (choice.get("finish_reason"), native) if reason)
-    return " ".join(reason for reason in reasons if reason not in ("null", "none"))
+    return " ".join(str(reason).lower() for reason in (choice.get("finish_reason"), native) if reason)
 
 
 def finish_reason(choice: Mapping[str, Any]) -> str | None:
+    if str(choice.get("finish_reason")).lower() in ("", "null", "none"):
+        return None
     stated = _stated_reasons(choice)
-    return next((name for name, known in _FINISH_REASONS.items() if known.search(stated)), "stop") if stated else None
+    return next((name for name, known in _FINISH_REASONS.items() if known.search(stated)), "stop")
 
 
 def raise_errors(data: Mapping[str, Any]) -> None:
