@@ -237,6 +237,7 @@ def test_a_cost_that_the_server_states_is_kept(chat, monkeypatch):
         ("openai/gpt-6.2-sol", "http://localhost:4000", "text", False),
         ("anthropic/claude-sonnet-5-5", "https://gateway.example.com", "text", False),
         ("openai/never-heard-of-it", None, "text", False),
+        ("no-such-model", None, "text", False),
         ("ollama_chat/qwen3", None, "text", False),
     ],
 )
@@ -271,6 +272,12 @@ def test_openai_gets_its_reasoning_back_and_stores_nothing(stream):
 def test_openai_itself_is_asked_to_store_nothing():
     payload = LiteLLMModel("gpt-6.2-sol", api_key="k").build_request(Prompt(HELLO, tools=[clock]))
     assert (payload["store"], payload["include"]) == (False, ["reasoning.encrypted_content"])
+    hosted = [
+        {"model_name": name, "litellm_params": {"model": name, "api_key": "k"}} for name in ("gpt-6.2-sol", CLAUDE)
+    ]
+    router = LiteLLMRouterModel("gpt-6.2-sol", hosted)
+    assert "include" not in router.build_request(Prompt(HELLO, tools=[clock]))  # which Claude would refuse
+    assert [each["litellm_params"].get("store") for each in router.client.model_list] == [False, None]
 
 
 def test_a_proxy_that_takes_tools_only_in_responses_gets_them_there():
@@ -313,7 +320,10 @@ def test_gemini_is_not_told_that_any_value_is_an_object(chat):
     "ending",
     [
         '{"object": "error", "message": "Lost"}\n\ndata: [DONE]',
-        *(f'{{"choices": [{{"delta": {{}}, "finish_reason": "{reason}"}}]}}' for reason in ("network_error", "null")),
+        *(
+            f'{{"choices": [{{"index": 0, "delta": {{}}, "finish_reason": "{reason}"}}]}}'
+            for reason in ("network_error", "null")
+        ),
     ],
 )
 def test_a_failure_that_litellm_calls_a_stop_is_a_failure(chat, route, ending):

@@ -55,11 +55,8 @@ class LiteLLMModel(ChatCompletionsModel):
         if self.prices or all(route.is_priced for route in routes) or self.price(TokenUsage(0, 0)) is not None:
             return True
         # The name of an Azure deployment need not be its model's, which the reply will give.
-        return (
-            None
-            if all(route.is_priced or (route.provider == "azure" and route.is_hosted) for route in routes)
-            else False
-        )
+        deployed = all(route.is_priced or (route.provider == "azure" and route.is_hosted) for route in routes)
+        return None if deployed else False
 
     def create_client(self) -> Any:
         return _sdk.import_litellm()
@@ -80,13 +77,11 @@ class LiteLLMModel(ChatCompletionsModel):
 
     def build_request(self, prompt: Prompt) -> dict[str, Any]:
         payload = super().build_request(prompt)
-        routes = self._routes()
         # With `drop_params`, LiteLLM would stop forcing the call without saying so.
-        if payload.get("tool_choice") == "required" and any(
-            route.facts.get("supports_forced_tool_use") is False for route in routes
-        ):
+        unforced = any(route.facts.get("supports_forced_tool_use") is False for route in self._routes())
+        if unforced and payload.get("tool_choice") == "required":
             payload["tool_choice"] = "auto"
-        if all(route.uses_responses(payload) for route in routes):
+        if all(route.uses_responses(payload) for route in self._routes(fallbacks=True)):
             return self.merge_parameters(_responses.STATELESS, prompt.options) | payload
         return payload
 
@@ -103,11 +98,8 @@ class LiteLLMModel(ChatCompletionsModel):
     def cost_of(self, reply: Any) -> float | None:
         served_at = _sdk.details_of(reply).get("api_base") or ""
         own_servers = (route.address for route in self._routes(fallbacks=True) if not route.has_litellm_prices)
-        return (
-            None
-            if any(served_at.startswith(str(own).rstrip("/")) or not served_at for own in own_servers)
-            else _sdk.cost_of(reply)
-        )
+        maybe_own = any(not served_at or served_at.startswith(str(own).rstrip("/")) for own in own_servers)
+        return None if maybe_own else _sdk.cost_of(reply)
 
     def price(self, usage: TokenUsage, *, model: str | None = None, **details: Any) -> float | None:
         return super().price(usage, model=model or self._routes()[0].name, **details)
@@ -201,7 +193,8 @@ class LiteLLMRouterModel(LiteLLMModel):
         provider = _sdk.provider_of(parameters["model"], parameters.get("custom_llm_provider"))
         timeout = {} if "timeout" in self.client_kwargs else {"timeout": _sdk.timeout()}
         markers = _sdk.cache_markers(parameters["model"], provider)
-        return {**deployment, "litellm_params": {**timeout, **markers, **parameters}}
+        stateless = {"store": False} if provider == "openai" and Route(parameters).is_vendors else {}
+        return {**deployment, "litellm_params": {**timeout, **markers, **stateless, **parameters}}
 
     def _routes(self, fallbacks: bool = False) -> list[Route]:
         # A name that is no group's is an alias or a pattern, which may stand for any.

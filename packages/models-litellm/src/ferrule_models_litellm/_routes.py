@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ferrule.errors import ConfigurationError
 from ferrule_models_litellm._sdk import import_litellm, provider_of
 from ferrule_providers import has_host, provider_at
 
@@ -25,7 +26,11 @@ class Route:
 
     @property
     def provider(self) -> str:
-        return provider_of(self.model, self.parameters.get("custom_llm_provider"))
+        """Empty if LiteLLM knows none, which the first request reports."""
+        try:
+            return provider_of(self.model, self.parameters.get("custom_llm_provider"))
+        except ConfigurationError:
+            return ""
 
     @property
     def name(self) -> str:
@@ -75,7 +80,7 @@ class Route:
         if row := table.get(f"{self.provider}/{self.name}"):
             return dict(row)
         row = table.get(self.name, {})
-        return dict(row) if str(row.get("litellm_provider")).startswith(self.provider) else {}
+        return dict(row) if self.provider and str(row.get("litellm_provider")).startswith(self.provider) else {}
 
     def uses_responses(self, payload: Mapping[str, Any]) -> bool:
         """Whether LiteLLM will send this request to OpenAI's Responses API."""

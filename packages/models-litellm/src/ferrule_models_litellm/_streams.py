@@ -65,7 +65,8 @@ def _ending(error: Exception | None, stream: Any, body: StreamBody) -> list[Any]
     """LiteLLM calls unknown reasons "stop". It fails a stream without one, even after the end marker."""
     withheld = body.withheld_chunks()
     if error is None:
-        reason = stream.finish_evidence.by_choice.get(0) if hasattr(stream, "finish_evidence") else None
+        evidence = getattr(stream, "finish_evidence", None)
+        reason = evidence and next(iter(evidence.by_choice.values()), evidence.unindexed)
         if not withheld and (body.is_cut or reason == "null"):
             return [{"error": "the reply broke off before its end"}]
         return [{"choices": [{"native_finish_reason": reason}]}, *withheld]

@@ -6,7 +6,7 @@ from typing import Any
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
 from ferrule.models import get_tool_json_schema
 from ferrule.tools import Tool
-from ferrule_providers._adapter import Prompt
+from ferrule_providers._adapter import Adapter, Prompt
 from ferrule_providers._chat_fallbacks import CHAT_FALLBACKS
 from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
 from ferrule_providers._chat_requests import chat_messages
@@ -19,7 +19,7 @@ from ferrule_providers._stream_body import StreamBody
 _MOST_STOP_SEQUENCES = 4
 
 
-class ChatCompletionsModel(SdkAdapter):
+class ChatCompletionsModel(SdkAdapter, Adapter):  # the API check compares direct bases
     """Implement `create_client`, and `create_async_client` if the SDK has one; `post` unless it is like OpenAI's."""
 
     fallbacks: Sequence[Fallback] = CHAT_FALLBACKS
