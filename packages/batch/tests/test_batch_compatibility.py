@@ -33,6 +33,6 @@ def test_a_native_run_s_conversation_offers_the_code_tool(tmp_path):
     model = ScriptedModel([tool_call("python_interpreter", code="print(1)"), "A"])
     agent = CodeAgent([], model, action_format="native", verbosity_level=-1)
     evaluate(agent, letters("a"), out := tmp_path / "out.jsonl", conversations=True)
-    chat = rows(out)[0]["conversation"]
+    chat = rows(out)[0]["conversations"][0]
     assert [each["function"]["name"] for each in chat["tools"]] == ["python_interpreter"]
     assert [each["role"] for each in chat["messages"]] == ["system", "user", "assistant", "tool", "assistant"]

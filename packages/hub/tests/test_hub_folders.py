@@ -51,7 +51,7 @@ def test_edited_prompts_are_used_and_missing_ones_are_the_defaults(folder):
         ({"not_saved": [1]}, "what and why"),
         ({"model": {"class": "OpenAIModel"}}, "class and data"),
         ({"model": {"class": "OpenAIModel", "data": {}}}, "cannot be built.*model_id"),
-        ({"max_tool_threads": 2}, "CodeAgent cannot be built.*max_tool_threads"),
+        ({"max_tool_threads": 0}, "max_tool_threads"),
         ({"class": "os:system"}, "no agent named 'os:system'"),
         ({"model": {"class": "subprocess.Popen", "data": {}}}, "no model named 'subprocess.Popen'"),
         ({"executor_type": "subprocess:Popen"}, "no executor named"),

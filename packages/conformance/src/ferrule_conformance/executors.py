@@ -169,6 +169,27 @@ class ExecutorConformance:
         )
         assert executor(source + "\nr").output == [n * n for n in range(9)]
 
+    @pytest.mark.parametrize("style", ["threads", "gather"])
+    def test_calls_of_a_concurrent_tool_overlap(self, make: Make, style: str) -> None:
+        if not hasattr(executor := make(), "start_worker"):
+            pytest.skip("only executors that run Ferrule's worker promise this")
+        barrier = threading.Barrier(4)
+
+        @tool(concurrent=True)
+        def meet(n: int) -> int:
+            """Wait for three other calls."""
+            barrier.wait(PATIENCE)
+            return n
+
+        source = {
+            "threads": "import concurrent.futures as c\nr = [*c.ThreadPoolExecutor(4).map(meet, range(4))]",
+            "gather": "import asyncio\nr = await asyncio.gather(*[meet(n) for n in range(4)])",
+        }[style]
+        agent = CodeAgent(
+            [meet], ScriptedModel([code(f"{source}\nfinal_answer(r)")]), executor=executor, verbosity_level=0
+        )
+        assert agent.run("Meet.") == [0, 1, 2, 3]
+
     def test_a_live_object_works_from_code(self, make: Make) -> None:
         executor, account = make(), Account()
         executor.send_variables({"account": account})
