@@ -29,6 +29,7 @@ _ATTRIBUTES = (
     "concurrent",
     "call_timeout",
     "read_only",
+    "untrusted",
     "return_direct",
 )
 

@@ -27,7 +27,8 @@ PACKAGES = {
     "config": Package(None, "load_agent"),
     "plugins": Package(None, "", "command:plugins"),
     "tools-files": Package(None, "", "tool:files"),
-    "tools-llm": Package(None, "", "tool:llm"),
+    "tools-llm": Package(None, "LLMTool", "tool:llm"),
+    "guard": Package(None, "InjectionGuard", "plugin:injection_guard"),
     "store-sql": Package("store", "SQLStore", "store:sqlite store:postgresql store:postgres"),
     "conformance": Package(
         "testing", "ExecutorConformance HookConformance ModelConformance StoreConformance ToolConformance replay_run"
@@ -54,7 +55,7 @@ PACKAGES = {
         "tool:google_search tool:brave_search",
     ),
     "tools-mcp": Package("mcp", "MCPClient", "command:mcp"),
-    "tools-search": Package("search", "", "plugin:tool_search"),
+    "tools-search": Package("search", "ToolSearch", "plugin:tool_search"),
     "skills": Package("skills", "Skills", "command:skills"),
     "tools-recall": Package("recall", "Recall", "tool:recall"),
     "hub": Package(
@@ -62,10 +63,11 @@ PACKAGES = {
     ),
     "teams": Package(
         "teams",
-        "Pipeline FanOut Router Repeat Vote",
-        "agent:pipeline agent:fan_out agent:router agent:repeat agent:vote",
+        "Pipeline FanOut Router Repeat Vote Graph",
+        "agent:pipeline agent:fan_out agent:router agent:repeat agent:vote agent:graph",
     ),
     "batch": Package("batch", "evaluate", "runner:local runner:ray command:eval command:export"),
+    "serve": Package("serve", "create_app", "command:serve command:worker"),
     "otel": Package("otel", "OpenTelemetryPlugin", "plugin:otel"),
     "ui-gradio": Package("ui", "GradioUI stream_to_gradio pull_messages_from_step launch_gradio_demo", "command:ui"),
 }

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from ferrule.errors import ConfigurationError, StoreError
+from ferrule.errors import ConfigurationError, RunBusy, RunNotFound, StoreError
 from ferrule.memory import MemoryStep, NoteStep, TaskStep
 from ferrule.registry import Registry
 from ferrule.registry._catalog import lazy_attributes
@@ -172,6 +172,33 @@ class RunStore:
 
     def close(self) -> None:
         """Release connections."""
+
+    # These have defaults that read more than they need.
+
+    def read_from(self, run_id: str, start: int) -> list[Record]:
+        """As `read`, from the index `start` on, for following a run."""
+        return self.read(run_id)[start:]
+
+    def summary(self, run_id: str) -> RunSummary:
+        if found := next((each for each in self.runs() if each.run_id == run_id), None):
+            return found
+        raise RunNotFound(f"The run {run_id!r} is not in this store: check the id and the store.")
+
+    def held(self, run_ids: Iterable[str]) -> set[str]:
+        """Those of the runs that some process holds now."""
+        held = set()
+        for run_id in run_ids:
+            try:
+                self.open(run_id).close()
+            except RunBusy:
+                held.add(run_id)
+        return held
+
+    def delete_if_older(self, run_id: str, time: float) -> bool:
+        """Remove a run unless it has changed since then."""
+        if is_older := self.read(run_id)[-1].time < time:
+            self.delete(run_id)
+        return is_older
 
     def blob_reader(self, run_id: str) -> Callable[[str], bytes]:
         """A function that reads a run's blobs by their digests, even while it is running."""

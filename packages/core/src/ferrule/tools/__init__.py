@@ -88,6 +88,7 @@ class Tool(BaseTool, SharedTool):
         concurrent: Whether calls from code may overlap. By default those of an async tool do.
         call_timeout: Seconds after which a call fails. An async one is cancelled, and a sync one left to run.
         read_only: It changes nothing, so a call that a crash cut short is made again too.
+        untrusted: Its results are someone else's text, which may hold instructions for the model.
         return_direct: Its result is the agent's answer, at the end of the step.
         dynamic: A server defines it, so a stored run may be resumed though it has come, gone or changed.
         plugins: Objects with hooks, for the runs of an agent that has this tool.
@@ -105,6 +106,7 @@ class Tool(BaseTool, SharedTool):
     concurrent: bool | None = None
     call_timeout: float | None = None
     read_only = False
+    untrusted = False
     return_direct = False
     dynamic = False
     plugins: Sequence[object] = ()
@@ -297,6 +299,7 @@ def tool(
     concurrent: bool | None = None,
     call_timeout: float | None = None,
     read_only: bool = False,
+    untrusted: bool = False,
 ) -> Callable[[Callable[..., Any]], FunctionTool]: ...
 def tool(
     tool_function: Callable[..., Any] | None = None,
@@ -308,6 +311,7 @@ def tool(
     concurrent: bool | None = None,
     call_timeout: float | None = None,
     read_only: bool = False,
+    untrusted: bool = False,
 ) -> Any:
     """Make a tool of a function or method whose parameters are annotated.
 
@@ -324,6 +328,7 @@ def tool(
             concurrent=concurrent,
             call_timeout=call_timeout,
             read_only=read_only,
+            untrusted=untrusted,
         )
 
     return decorate if tool_function is None else decorate(tool_function)
