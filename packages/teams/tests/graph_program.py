@@ -63,6 +63,11 @@ def node(name):
 
 model = ScriptedModel(lambda messages: code("paid = charge()\nwait()\nfinal_answer(f'{paid} {ship()}')"))
 clerk = CodeAgent([charge, wait, ship], model, verbosity_level=-1)
+while sys.argv[1] == "record" and (child := os.fork()):  # saves starting Python for each of the many kills
+    if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
+        sys.exit(status)
+    print("killed", file=sys.stderr, flush=True)
+
 is_new = not Path("runs.db").exists()
 with graph_of(store=Store("sqlite:///runs.db"), limit=1, verbosity_level=0) as graph:
     graph.add_node("first", node("first")).add_node("left", node("left"))

@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Annotated, Literal, NotRequired, TypedDict
+from uuid import UUID, uuid4
 
 import pytest
 from graph_helpers import State, chain, counting_to, graph_of, logs, side_by_side
@@ -11,7 +12,7 @@ from teams_helpers import WAIT, Counted
 
 from ferrule import AgentMaxStepsError, ConfigurationError
 from ferrule.events import Notice
-from ferrule_teams import END, START, Command, Graph, MemberError, Overwrite, Send
+from ferrule_teams import END, START, Command, Graph, MemberError, Overwrite, Pipeline, Send
 
 
 @dataclass
@@ -62,6 +63,18 @@ def test_a_pydantic_state_is_validated_at_the_start_and_after_each_step():
         graph.run({})
     with pytest.raises(MemberError, match="not a valid Order after 'shrink'"):
         graph.run({"size": 1})
+
+
+def test_a_model_as_the_input_keeps_its_made_defaults_and_resets_nothing_else():
+    pydantic = pytest.importorskip("pydantic")
+
+    class Chat(pydantic.BaseModel):
+        id: UUID = pydantic.Field(default_factory=uuid4)
+        turns: int = 0
+
+    graph, first = chain({"a": lambda chat: {"turns": chat.turns + 1}}, Chat), Chat()
+    assert graph.run(first) == Chat(id=first.id, turns=1)
+    assert graph.run(Chat(), reset=False).turns == 2
 
 
 def test_reducers_are_found_however_the_key_is_annotated():
@@ -207,7 +220,8 @@ def holds_itself(state):
         (Counted("words"), "'a' gave 'words', which is not an update"),
         (Counted({"log": "no list"}), "reducer of 'log' failed on the update of 'a'"),
         (Counted(KeyError("n")), "a failed with KeyError"),
-        (holds_itself, "'a' gave a value that holds itself"),
+        ((len, {"task": "On {txt}"}), "task of 'a' names the key 'txt', which has no value"),
+        (holds_itself, "update of 'a' has a value that holds itself"),
     ],
 )
 def test_a_node_s_mistake_names_the_node(node, message):
@@ -231,7 +245,7 @@ def test_wrong_edges_are_refused_before_anything_runs(edges, message):
     graph = graph_of("second").add_node("first", first := Counted(None))
     for edge in [(START, "first"), *edges] if edges else []:
         graph.add_edge(*edge)
-    for outer in (graph, chain({"before": first, "inner": graph})):
+    for outer in (graph, chain({"before": first, "inner": graph}), Pipeline([first, graph])):
         with pytest.raises(ConfigurationError, match=message):
             outer.run({})
     assert first.inputs == []

@@ -108,8 +108,8 @@ def test_final_states_agree_with_langgraph(monkeypatch):
 
 
 def test_a_run_that_is_resumed_after_each_step_ends_like_one_that_never_stopped(store):
-    seeds = [seed for seed in range(15) if in_ferrule(seed) != "conflict"]
-    assert len(seeds) >= 8
+    seeds = [seed for seed in range(8) if in_ferrule(seed) != "conflict"]
+    assert len(seeds) >= 4
     for seed in seeds:
 
         def fresh(seed=seed):

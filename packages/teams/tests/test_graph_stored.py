@@ -18,7 +18,7 @@ from graph_helpers import chain, counting_to, graph_of, logs, side_by_side, to_l
 from teams_helpers import Counted, agent, answer
 
 from ferrule import AgentMaxStepsError, CodeAgent, ConfigurationError, RunPaused, Verdict, tool
-from ferrule.errors import ModelError, StoreError, ToolDenied
+from ferrule.errors import AgentExecutionError, ModelError, StoreError, ToolDenied
 from ferrule.events import Notice
 from ferrule.models import RetryPolicy
 from ferrule.runs import ask_user
@@ -116,6 +116,23 @@ def test_only_the_failed_branch_runs_again(driver, store):
         driver.run(graph, {}, run_id="r")
     assert driver.resume(graph, "r")["log"] == ["bad", "good"]
     assert (len(good.inputs), len(bad.inputs)) == (1, 2)
+
+
+def test_updates_that_cannot_merge_stay_until_the_run_is_forked(store):
+    graph = chain({"a": Counted({"log": "no list"}, {"log": ["mended"]})}, store=store)
+    for attempt in (lambda: graph.run({}, run_id="r"), lambda: graph.resume("r")):
+        with pytest.raises(MemberError, match="fork the run"):
+            attempt()
+    assert graph.resume(graph.fork("r"))["log"] == ["mended"]
+
+
+def test_an_async_function_asks_a_question(driver, store):
+    async def ask(state):
+        return {"text": ask_user("Which day?")}
+
+    graph = chain({"ask": ask}, store=store)
+    assert str(paused(driver.run, graph, {}, run_id="r").request) == "Which day?"
+    assert driver.resume(graph, "r", answer="Monday")["text"] == "Monday"
 
 
 def test_a_node_does_not_run_again_when_its_route_failed(store):
@@ -355,12 +372,26 @@ def test_a_killed_process_resumes_where_it_was(tmp_path, place, again):
     assert ("stopped before 'left' had finished" in resumed.stderr) == bool(again)
 
 
+def test_a_tool_that_was_cut_off_is_not_retried_but_a_fork_calls_it(store):
+    calls = Counted(KeyboardInterrupt(), "sent")
+
+    @tool
+    def send() -> str:
+        """Send it."""
+        return calls(None)
+
+    graph = chain({"send": (send, {"update": "text", "retry": RetryPolicy(3, 0)})}, store=store)
+    with pytest.raises(KeyboardInterrupt):
+        graph.run({}, run_id="r")
+    with pytest.raises(AgentExecutionError, match="outcome is unknown"):
+        graph.resume("r")
+    assert len(calls.inputs) == 1
+    assert graph.resume(graph.fork("r"))["text"] == "sent"
+
+
 @pytest.mark.needs("some seconds")
 def test_a_kill_after_any_record_repeats_nothing(tmp_path):
-    kills = 0
-    while (process := run_program(tmp_path, "record")).returncode == -signal.SIGKILL:
-        kills += 1
-        assert kills < 60
+    process = run_program(tmp_path, "record")
     assert process.stdout == FINAL, process.stderr
     assert (tmp_path / "effects").read_text().split() == EFFECTS
-    assert kills >= 12
+    assert process.stderr.count("killed") >= 20

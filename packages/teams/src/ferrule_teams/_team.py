@@ -136,6 +136,7 @@ class Team(BaseAgent):
 
     def accept(self, order: RunOptions) -> RunOptions:
         """A team also takes a task that is not text, such as the list for a `FanOut`."""
+        self._validate()
         task: object = order.task
         if task is None or isinstance(task, str):
             return order
@@ -147,6 +148,12 @@ class Team(BaseAgent):
     def outline(self) -> dict[str, Any]:
         members = {f"{label} ({name_of(member)})": member.outline() for label, member in self.managed_agents.items()}
         return {"the kind of team": type(self).__name__, "the order of members": list(members), **members}
+
+    def _validate(self) -> None:
+        """Raise for what could not be checked in the constructor, here or in a member, before anything runs."""
+        for member in self.managed_agents.values():
+            if isinstance(member, Team):
+                member._validate()
 
     def _run_member(self, run: Run, member: Member, given: Handover, key: str, final: bool) -> Flow[Outcome]:
         if isinstance(member, Function):

@@ -16,8 +16,7 @@ _IN_PLACE: dict[str, Callable[[Any, Any], Any]] = {"extend": operator.iadd, "upd
 
 
 def changes_between(old: Values, new: Values) -> Changes:
-    changed = (key for key, value in new.items() if key not in old or old[key] is not value)
-    return {key: _change(old.get(key), new[key]) for key in changed}
+    return {key: _change(old.get(key), value) for key, value in new.items() if key not in old or old[key] is not value}
 
 
 def apply_changes(values: Values, changes: Changes) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ferrule_teams._graph.commands import END, START
-from ferrule_teams._graph.edges import Edges
+from ferrule_teams._graph.edges import ANY, Arrow, Edges
 from ferrule_teams._graph.nodes import Node
 
 _PLAIN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
@@ -16,7 +16,7 @@ _ENDS = {START: "START", END: "END"}
 
 
 def as_mermaid(nodes: Mapping[str, Node], edges: Edges) -> str:
-    arrows = list(edges.arrows())
+    arrows = list(_arrows(edges))
     names = dict.fromkeys([START, *nodes, *(name for each in arrows for name in (*each.sources, each.target)), END])
     ids = {name: name if _is_id(name) else f"_{number}" for number, name in enumerate(names)}
     lines = ["flowchart TD"]
@@ -31,12 +31,18 @@ def as_mermaid(nodes: Mapping[str, Node], edges: Edges) -> str:
 
 
 def as_lines(nodes: Mapping[str, Node], edges: Edges) -> Iterator[str]:
-    for arrow in sorted(edges.arrows(), key=lambda each: edges.order.get(each.sources[0], -1)):
+    for arrow in sorted(_arrows(edges), key=lambda each: edges.order.get(each.sources[0], -1)):
         sources = " + ".join(_ENDS.get(name, name) for name in arrow.sources)
         pause = " (pauses)" if arrow.target in nodes and nodes[arrow.target].pause_before else ""
         label = f" on {arrow.label!r}" if arrow.label else ""
         line = "┄┄>" if arrow.is_conditional else "──>"
         yield f"{sources} {line} {_ENDS.get(arrow.target, arrow.target)}{pause}{label}"
+
+
+def _arrows(edges: Edges) -> Iterator[Arrow]:
+    for arrow in edges.arrows():
+        targets = (*edges.order, END) if arrow.target == ANY else (arrow.target,)
+        yield from (arrow._replace(target=target) for target in targets)
 
 
 def _is_id(name: str) -> bool:

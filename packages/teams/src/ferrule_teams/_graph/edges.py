@@ -12,8 +12,11 @@ from ferrule.utils import did_you_mean, text_of
 from ferrule_teams._failures import MemberError
 from ferrule_teams._fan_out import MAX_ITEMS
 from ferrule_teams._graph.commands import END, START, Command, Send, Task, shown
-from ferrule_teams._graph.values import copy_of
+from ferrule_teams._graph.values import checked_copy
 from ferrule_teams._members import Function
+
+ANY = "\0"
+"""Stands for all nodes and END, as the target of a route that lists none. No node can have this name."""
 
 
 @dataclass
@@ -78,8 +81,7 @@ class Edges:
         yield from self._joins
         for source, routes in self.routes.items():
             for route in routes:
-                named = route.targets or {name: name for name in (*self.order, END)}
-                for key, target in named.items():
+                for key, target in (route.targets or {ANY: ANY}).items():
                     yield Arrow((source,), target, True, "" if key == target else str(_plain_value(key)))
         for source, targets in self.destinations.items():
             yield from (Arrow((source,), target, True) for target in targets)
@@ -95,13 +97,14 @@ class Edges:
         arrows = list(self.arrows())
         for arrow in arrows:
             for name in (*arrow.sources, arrow.target):
-                if name not in self.order and name not in (START, END):
+                if name not in self.order and name not in (START, END, ANY):
                     raise ConfigurationError(
                         f"The edge from {', '.join(map(shown, arrow.sources))} to {shown(arrow.target)} names "
                         f"{name!r}, which is not a node.{did_you_mean(name, self.order) or ' Add it with add_node.'}"
                     )
         if not any(START in arrow.sources for arrow in arrows):
             raise ConfigurationError("The graph has no first node: name one with add_edge(START, ...).")
+        arrows += (Arrow((ANY,), name) for name in (*self.order, END))
         reached = _reached(START, arrows)
         if apart := [name for name in self.order if name not in reached]:
             raise ConfigurationError(
@@ -120,7 +123,9 @@ class Edges:
         tasks: list[Task] = []
         for each in choice if isinstance(choice, list | tuple | set) else [choice]:
             if isinstance(each, Send):
-                tasks.append({"node": self._target(each.node, chooser, None), "input": copy_of(each.arg)})
+                tasks.append(
+                    {"node": self._target(each.node, chooser, None), "input": checked_copy(each.arg, "A Send")}
+                )
             else:
                 tasks.append({"node": self._target(each, chooser, targets)})
         return [task for task in tasks if task["node"] != END]
@@ -128,28 +133,26 @@ class Edges:
     def advance(self, before: Frontier, finished: Iterable[str], chosen: Iterable[Task]) -> Frontier:
         """What follows along the edges of the `finished` nodes, and from what routes and commands have `chosen`."""
         due, sent = set(before.get("deferred", ())), []
-        arrived = {number: list(names) for number, names in before.get("arrived", {}).items()}
         for task in chosen:
             if len(task) > 1:
                 sent.append(task)
             else:
                 due.add(task["node"])
-        for node in dict.fromkeys(finished):
+        if len(sent) > MAX_ITEMS:
+            raise MemberError(f"A step takes at most {MAX_ITEMS:,} Sends, not {len(sent):,}: send items in batches.")
+        for node in (finished := dict.fromkeys(finished)):
             due.update(self._plain.get(node, ()))
-            for number in self._joins_from.get(node, ()):
-                if node not in arrived.setdefault(number, []):
-                    arrived[number].append(node)
+        arrived = self._arrivals(before, finished) if self._joins else {}
         complete = [number for number in arrived if len(arrived[number]) == len(self._joins[number].sources)]
-        due.update(self._joins[number].target for number in complete)
+        for number in complete:
+            due.add(self._joins[number].target)
         due.discard(END)
-        held = due & self.deferred if sent or due - self.deferred else set()
+        held = due & self.deferred if sent or not due <= self.deferred else set()
         for number in complete:
             if self._joins[number].target not in held:
                 del arrived[number]
-        if len(sent) > MAX_ITEMS:
-            raise MemberError(f"A step takes at most {MAX_ITEMS:,} Sends, not {len(sent):,}: send items in batches.")
-        after: Frontier = {"next": [{"node": name} for name in sorted(due - held, key=self.order.__getitem__)]}
-        after["next"] += sent
+        tasks: list[Task] = [{"node": name} for name in sorted(due - held, key=self.order.__getitem__)]
+        after: Frontier = {"next": tasks + sent}
         if arrived:
             after["arrived"] = arrived
         if held:
@@ -163,7 +166,17 @@ class Edges:
             if join.target != END:
                 yield f"The graph ended while {join.target!r} still waited for {', '.join(map(shown, missing))}."
 
+    def _arrivals(self, before: Frontier, finished: Iterable[str]) -> dict[int, list[str]]:
+        arrived = {number: list(names) for number, names in before.get("arrived", {}).items()}
+        for node in finished:
+            for number in self._joins_from.get(node, ()):
+                if node not in arrived.setdefault(number, []):
+                    arrived[number].append(node)
+        return arrived
+
     def _target(self, choice: Any, chooser: str, targets: Mapping[Hashable, str] | None) -> str:
+        if type(choice) is str and choice in (targets or self.order):
+            return targets[choice] if targets else choice
         for key in (choice, _plain_value(choice)) if isinstance(choice, Hashable) else ():
             if targets and key in targets:
                 return targets[key]

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import TypeVar, cast
 
-from ferrule.errors import AgentMaxStepsError
-from ferrule.events import Notice, StepStarted, ToolCall
+from ferrule.errors import AgentMaxStepsError, ConfigurationError
+from ferrule.events import Notice, StepStarted
 from ferrule.flow import Flow
 from ferrule.memory import ActionStep
 from ferrule.runs import Run
 from ferrule.usage import Timing
 from ferrule.utils import text_of, truncate_content
 from ferrule_teams._branches import Branches
+from ferrule_teams._failures import MemberError
 from ferrule_teams._graph.changes import apply_changes, changes_between
 from ferrule_teams._graph.commands import START, NodeUpdate, Task, Values, Write, shown
 from ferrule_teams._graph.edges import Edges, Frontier, frontier_in
@@ -25,13 +26,18 @@ from ferrule_teams._team import variables_of
 
 SHOWN_UPDATES = 20
 
+T = TypeVar("T")
+
 
 class Execution:
     """`values` is the state. `saved` is what it was at the last step, and `writes` are the updates since."""
 
     def __init__(self, run: Run, schema: Schema, nodes: Mapping[str, Node], edges: Edges, limit: int) -> None:
         self.run, self.schema, self.nodes, self.edges, self.limit = run, schema, nodes, edges, limit
-        self.records = Records(run, schema.packer)
+        self.records, self.variables = Records(run, schema.packer), variables_of(run)
+        self.has_pauses = any(node.pause_before for node in nodes.values())
+        if self.has_pauses and not (self.records.is_stored or run.approver):
+            raise ConfigurationError("A graph that pauses needs store= to wait for a decision, or approver= to ask.")
         outputs = outputs_of(run.memory.steps)
         self.values = self.saved = Replay(schema, outputs).whole_values()
         self.writes: list[Write] = []
@@ -47,7 +53,7 @@ class Execution:
         else:
             yield from self._begin(read_input)
         while self.frontier["next"] or not taken:  # the input is kept with the first step, so there always is one
-            run.check_budget()
+            run.stop.check()
             if taken >= max_steps:
                 if not self.may_have_begun:
                     yield from self.records.write(HALTED, True)
@@ -75,7 +81,7 @@ class Execution:
             start = {"updates": self.writes, "changes": changes_between(self.saved, self.values)}
             yield from self.records.write("input", start)
         if not (entry := self.records.find("entry", "A Send")):
-            chosen = yield from self._follow_routes(START, self.values, "entry")
+            chosen = yield from self._follow_routes(START, self.values, (), "entry")
             entry, self.may_have_begun = self.edges.advance({}, [START], chosen), False
             yield from self.records.write("entry", entry)
         self.frontier = entry
@@ -92,11 +98,12 @@ class Execution:
         started = StepStarted(run.call_id(""), run.parent_span, self.step_number)
         with run.within(started.span, step):
             yield from run.publish(started)
-            yield from self._pause(tasks)
+            if self.has_pauses:
+                yield from self._pause(tasks)
             if self.may_have_begun:
                 yield from self._warn_of_repeats(tasks)
-            results = yield from self._gather([self._run_task(f"node{n}", task) for n, task in enumerate(tasks, 1)])
-            yield from self._merge_and_route(tasks, results)
+            results = yield from self._gather({n: self._run_task(f"node{n}", task) for n, task in enumerate(tasks, 1)})
+            yield from self._merge_and_route(tasks, list(results.values()))
         yield from self._finish(step)
 
     def _pause(self, tasks: Sequence[Task]) -> Flow[None]:
@@ -123,10 +130,7 @@ class Execution:
         if earlier := self.records.find(key, f"The result of {name!r}"):
             return cast(Result, earlier)
         run.stop.check()
-        yield from run.emit(
-            ToolCall(name, {"input": text_of(task["input"], 2000)} if "input" in task else {}, run.call_id(key))
-        )
-        result = yield from self.nodes[name].run(run, key, task, self.values)
+        result = yield from self.nodes[name].run(run, key, task, self.values, self.variables)
         yield from self.records.write(key, result)
         for update in result["updates"]:
             yield from run.emit(NodeUpdate(name, copy_of(update), self.step_number), name)
@@ -134,31 +138,41 @@ class Execution:
 
     def _merge_and_route(self, tasks: Sequence[Task], results: Sequence[Result]) -> Flow[None]:
         """A route sees its own node's update, but not those of the nodes beside it."""
-        names, before = [task["node"] for task in tasks], self.values
-        writes = [[(name, each) for each in result["updates"]] for name, result in zip(names, results, strict=True)]
-        self.values = self.schema.merged(before, writes)
-        if not self.schema.is_dict:
-            self.schema.view(self.values, after=names)
-        self.writes += (write for each in writes for write in each)
-
-        def route(number: int) -> Flow[list[Task]]:
-            seen = self.values if len(tasks) == 1 else self.schema.merged(before, [writes[number]])
-            return (yield from self._follow_routes(names[number], seen, f"node{number + 1}"))
-
-        finished = [number for number, result in enumerate(results) if not _hands_over(result)]
-        routed = [number for number in finished if names[number] in self.edges.routes]
-        choices = dict(zip(routed, (yield from self._gather([route(number) for number in routed])), strict=True))
-        chosen = []
+        before, writes, finished, routes = self.values, [], [], {}
+        for number, (task, result) in enumerate(zip(tasks, results, strict=True)):
+            writes.append([(task["node"], update) for update in result["updates"]])
+            self.writes += writes[-1]
+            if "state" in result:
+                self.run.set_state(result["state"])
+            if not result.get("hands_over"):
+                finished.append(number)
+        self._merge(writes)
+        for number in finished:
+            if (name := tasks[number]["node"]) in self.edges.routes:
+                base, own = (self.values, ()) if len(tasks) == 1 else (before, writes[number])
+                routes[number] = self._follow_routes(name, base, own, f"node{number + 1}")
+        choices = yield from self._gather(routes)
+        chosen: list[Task] = []
         for number, result in enumerate(results):
-            chosen += [*result.get("goto", ()), *choices.get(number, ())]
-            self.run.set_state(result.get("state", self.run.state))
-        self.frontier = self.edges.advance(self.frontier, [names[number] for number in finished], chosen)
+            chosen += result.get("goto", ())
+            chosen += choices.get(number, ())
+        self.frontier = self.edges.advance(self.frontier, [tasks[number]["node"] for number in finished], chosen)
 
-    def _follow_routes(self, source: str, values: Values, key: str) -> Flow[list[Task]]:
-        tasks: list[Task] = []
+    def _merge(self, writes: Sequence[Sequence[Write]]) -> None:
+        try:
+            self.values = self.schema.merged(self.values, writes)
+            if not self.schema.is_dict:
+                self.schema.view(self.values, after=[node for each in writes for node, _ in each])
+        except MemberError as error:
+            if self.records.is_stored:
+                error.reword(f"{error}\nA resume uses these updates again. To run their nodes anew, fork the run.")
+            raise
+
+    def _follow_routes(self, source: str, values: Values, writes: Sequence[Write], key: str) -> Flow[list[Task]]:
+        values, tasks = self.schema.merged(values, [writes]) if writes else values, []
         for number, route in enumerate(self.edges.routes.get(source, ()), 1):
-            state, offered = self.schema.view(values, after=[source]), variables_of(self.run)
-            choice = yield from route.function.call(self.run, f"{key}.route{number}", state, offered)
+            state = self.schema.view(values, after=[source])
+            choice = yield from route.function.call(self.run, f"{key}.route{number}", state, self.variables)
             tasks += self.edges.tasks_for(choice, route.function.name, route.targets)
         return tasks
 
@@ -175,19 +189,18 @@ class Execution:
         yield from run.call_back(step)
         yield from run.emit(step)
 
-    def _gather(self, flows: Sequence[Flow[Any]]) -> Flow[list[Any]]:
+    def _gather(self, flows: dict[int, Flow[T]]) -> Flow[dict[int, T]]:
         """When one fails the others still finish, so that a resume has only that one left to do."""
-        if len(flows) <= 1:
-            return [(yield from flows[0])] if flows else []
+        if len(flows) == 1:
+            [(number, flow)] = flows.items()
+            return {number: (yield from flow)}
+        if not flows:
+            return {}
         branches = Branches(self.run, "failures")
-        yield from branches.gather(dict(enumerate(flows)), self.limit)
+        yield from branches.gather(flows, self.limit)
         if branches.errors:
             raise branches.errors[min(branches.errors)]
-        return list(branches.values.values())
-
-
-def _hands_over(result: Result) -> bool:
-    return any("conversation" in task for task in result.get("goto", ()))
+        return branches.values
 
 
 def _named(tasks: Sequence[Task]) -> str:

@@ -27,6 +27,7 @@ from ferrule_teams._graph.history import Checkpoint, Replay, checkpoints_of, out
 from ferrule_teams._graph.nodes import AgentNode, Errors, GraphNode, Node, ToolNode, keys_of
 from ferrule_teams._graph.packing import require_whole
 from ferrule_teams._graph.schema import Schema
+from ferrule_teams._graph.values import checked_copy
 from ferrule_teams._handover import INPUT, Handover
 from ferrule_teams._members import Function, ToolMember, as_member, name_of
 from ferrule_teams._team import Team
@@ -171,10 +172,7 @@ class Graph(Team):
 
     def compile(self) -> Self:
         """Check this graph and those inside it now, as each run does first. Raises `ConfigurationError`."""
-        for graph in _agents_in(self):
-            if isinstance(graph, Graph):
-                graph._edges.check()
-                graph._offer_handoffs()
+        self._validate()
         return self
 
     def to_mermaid(self) -> str:
@@ -198,20 +196,16 @@ class Graph(Team):
         return fork_graph(self._required_store(), self._schema, run_id, step, dict(edit or {}), copy)
 
     def accept(self, order: RunOptions) -> RunOptions:
-        self.compile()
         order = super().accept(order)
         if order.task is None or not self._schema.is_update(given := (order.additional_args or {}).get(INPUT)):
             return order
         self._schema.check_keys(given := self._schema.values_of(given), "The input")
-        return replace(order, additional_args={**(order.additional_args or {}), INPUT: self._schema.packer.pack(given)})
+        packed = self._schema.packer.pack(checked_copy(given, "The input"))
+        return replace(order, additional_args={**(order.additional_args or {}), INPUT: packed})
 
     def work(self, run: Run, given: Handover) -> Flow[Any]:
         if run.parent:
             self.compile()
-        if not (run.top.agent.store or run.approver) and any(node.pause_before for node in self._nodes.values()):
-            raise ConfigurationError(
-                "A graph that pauses needs store= to wait for a decision, or approver= to ask now."
-            )
         execution = Execution(run, self._schema, self._nodes, self._edges, self.limit)
         max_steps = self.max_steps if run.options.max_steps is None else run.options.max_steps
         values = yield from execution.to_end(partial(self._read_input, given.value), max_steps)
@@ -225,8 +219,13 @@ class Graph(Team):
         nodes = {f"the node {name}": [type(node).__name__, node.member.outline()] for name, node in self._nodes.items()}
         return {"the state": sorted(self._schema.keys), "the set of edges": self._edges.outline(), **nodes}
 
+    def _validate(self) -> None:
+        self._edges.check()
+        self._offer_handoffs()
+        super()._validate()
+
     def _read_input(self, task: Any) -> Values:
-        task = require_whole(self._schema.packer.unpack(task), "The input")
+        task = require_whole(self._schema.packer.unpack(checked_copy(task, "The input")), "The input")
         if not self._schema.is_update(task):
             task = (
                 self.input(task) if callable(self.input) else {self.input: task} if self.input else self._parsed(task)

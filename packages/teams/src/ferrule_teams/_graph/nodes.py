@@ -23,7 +23,7 @@ from ferrule.flow import Call, Flow
 from ferrule.models import RetryPolicy
 from ferrule.runs import Run
 from ferrule.stores import ResultRecord
-from ferrule.utils import text_of
+from ferrule.utils import did_you_mean, text_of
 from ferrule_teams._failures import MemberError, with_real_failures
 from ferrule_teams._graph.commands import Command, Task, Values
 from ferrule_teams._graph.edges import Edges
@@ -31,7 +31,7 @@ from ferrule_teams._graph.handoffs import conversation_of, handed_to
 from ferrule_teams._graph.history import Replay, outputs_of
 from ferrule_teams._graph.packing import require_whole
 from ferrule_teams._graph.schema import Schema
-from ferrule_teams._graph.values import copy_of
+from ferrule_teams._graph.values import checked_copy, copy_of
 from ferrule_teams._handover import Handover, as_text
 from ferrule_teams._members import Function, Member, ToolMember
 from ferrule_teams._team import hand_to, variables_of
@@ -44,6 +44,7 @@ class Result(TypedDict, total=False):
 
     updates: list[Values]
     goto: list[Task]
+    hands_over: bool
     state: str
 
 
@@ -63,18 +64,19 @@ class Node:
     pause_before: bool
     handoffs: Sequence[str]
 
-    def run(self, run: Run, key: str, task: Task, values: Values) -> Flow[Result]:
+    def run(self, run: Run, key: str, task: Task, values: Values, variables: Values) -> Flow[Result]:
         """Each attempt has a key of its own. A resume passes over those that are known to have failed."""
-        keys = (f"{key}.try{number}" for number in count(1))
-        open_keys = (each for each in keys if not ((earlier := run.recorded(each, ResultRecord)) and earlier.error))
         attempts = 0
-        while True:
-            attempt, attempts = next(open_keys), attempts + 1
+        for number in count(1):
+            attempt = f"{key}.try{number}"
+            if (earlier := run.recorded(attempt, ResultRecord)) and earlier.error:
+                continue
+            attempts += 1
             given = state = copy_of(task["input"]) if "input" in task else self.schema.view(values)
             if self.task is not None:
-                given = yield from self._task_function.call(run, f"{attempt}.task", state, variables_of(run))
+                given = yield from self._task_function.call(run, f"{attempt}.task", state, variables)
             try:
-                answer = yield from self.call(run, attempt, task, given)
+                answer = yield from self.call(run, attempt, task, given, variables)
                 break
             except AgentError as error:
                 if (wait := self._wait_after(error, attempts)) is None:
@@ -82,20 +84,17 @@ class Node:
                 yield from self.record_failure(run, attempt, error)
                 yield from run.emit(Notice("retry", f"{self.name} is tried again in {wait:.1f} s: {error}"), self.name)
                 yield from Call(run.stop.sleep, wait)
-        try:
-            result = yield from self.result_of(run, attempt, answer)
-            if self.schema.reducers and "input" not in task:
-                self._refuse_echo(state, answer, result, values)
-            result["updates"] = copy_of(result["updates"])
-        except RecursionError:
-            raise MemberError(
-                f"The node {self.name!r} gave a value that holds itself, or is nested too deeply: flatten it."
-            ) from None
+        result = yield from self.result_of(run, attempt, answer)
+        if "input" not in task and not self.schema.reducers.keys().isdisjoint(result["updates"][0]):
+            self._refuse_echo(state, answer, result, values)
+        result["updates"] = [checked_copy(each, f"The update of {self.name!r}") for each in result["updates"]]
         return result
 
-    def call(self, run: Run, key: str, task: Task, given: Any) -> Flow[Any]:
+    def call(self, run: Run, key: str, task: Task, given: Any, variables: Values) -> Flow[Any]:
         assert isinstance(self.member, Function)
-        offered = {"task": run.task, **variables_of(run), "conversation": task.get("conversation")}
+        offered = {"task": run.task, **variables}
+        if "conversation" in task:
+            offered["conversation"] = task["conversation"]
         started = ToolStarted(run.call_id(key), run.parent_span, self.name, {})
         return run.span(started, self.member.call(run, key, given, offered), ToolFinished)
 
@@ -124,7 +123,8 @@ class Node:
     def restored(self, answer: Any) -> Any:
         """An answer that may have come from the store, with the classes that it had."""
         answer = str(answer) if isinstance(answer, AgentText) else with_real_failures(answer)
-        return require_whole(self.schema.packer.unpack(answer), f"The result of {self.name!r}")
+        subject = f"The result of {self.name!r}"
+        return require_whole(self.schema.packer.unpack(checked_copy(answer, subject)), subject)
 
     def fields_of(self, state: Any) -> Any:
         is_instance = not self.schema.is_dict and isinstance(state, self.schema.kind)
@@ -142,7 +142,11 @@ class Node:
     def _filled_in(self, state: Any) -> Any:
         assert isinstance(self.task, str)
         fields = self.fields_of(state)
-        return fields[self.task] if self.task.isidentifier() else self.task.format_map(fields)
+        try:
+            return fields[self.task] if self.task.isidentifier() else self.task.format_map(fields)
+        except KeyError as error:
+            advice = did_you_mean(str(error.args[0]), map(str, fields)) or " Write {{ and }} for braces that are text."
+            raise MemberError(f"The task of {self.name!r} names the key {error}, which has no value.{advice}") from None
 
     def _wait_after(self, error: AgentError, attempts: int) -> float | None:
         """A pause, a denial, a spent budget or an unknown outcome is never tried again, even from within a team."""
@@ -167,7 +171,7 @@ class Node:
 
 
 class ToolNode(Node):
-    def call(self, run: Run, key: str, task: Task, given: Any) -> Flow[Any]:
+    def call(self, run: Run, key: str, task: Task, given: Any, variables: Values) -> Flow[Any]:
         assert isinstance(self.member, ToolMember)
         tool, given = self.member.tool, self.fields_of(given)
         if self.task is None and "input" not in task:
@@ -185,7 +189,7 @@ class ToolNode(Node):
 class AgentNode(Node):
     """Its `answer` is the agent's finished `Run`."""
 
-    def call(self, run: Run, key: str, task: Task, given: Any) -> Flow[Any]:
+    def call(self, run: Run, key: str, task: Task, given: Any, variables: Values) -> Flow[Any]:
         assert isinstance(self.member, BaseAgent)
         handover = self.handover(task, self.fields_of(given))
         work = hand_to(run, self.member, handover, key, name=self.name, output_type=self.output_type)
@@ -200,7 +204,8 @@ class AgentNode(Node):
 
     def result_of(self, run: Run, key: str, answer: Run) -> Flow[Result]:
         if (target := handed_to(answer.output)) in self.handoffs:
-            return {"updates": [{}], "goto": [{"node": target, "conversation": conversation_of(self.name, answer)}]}
+            task: Task = {"node": target, "conversation": conversation_of(self.name, answer)}
+            return {"updates": [{}], "goto": [task], "hands_over": True}
         output = self.restored(answer.output)
         if not (self.update or self.schema.is_update(output)) and (names := keys_of(self.output_type)):
             output = {name: getattr(output, name) for name in names}

@@ -49,7 +49,7 @@ def approval(run: Run, records: Records, schema: Schema, key: str, node: str, va
             raise ToolDenied(
                 f"The node {node!r} was denied and did not run{f': {verdict.reason}' if verdict.reason else '.'}"
             )
-        update = {name: Overwrite(value) for name, value in (verdict.arguments or {}).items()}
+        update = {name: Overwrite(copy_of(value)) for name, value in (verdict.arguments or {}).items()}
         try:
             schema.check_keys(update, f"The edit before {node!r}", MemberError)
             schema.view(schema.merged(values, [[(START, update)]]))

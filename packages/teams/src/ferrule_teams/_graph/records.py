@@ -36,15 +36,16 @@ class Records:
         return self._run.recorded(key, GraphRecord) is not None
 
     def write(self, key: str, value: Any) -> Flow[None]:
-        def record() -> Flow[GraphRecord]:
-            yield from ()
-            return GraphRecord(self._packer.pack(value))
-
         if self.is_stored:
-            yield from self._run.once(key, record(), GraphRecord)
+            yield from self._run.once(key, _as_flow(GraphRecord(self._packer.pack(value))), GraphRecord)
 
     def pack(self, value: Any) -> Any:
         return self._packer.pack(value) if self.is_stored else value
 
     def unpack(self, value: Any, subject: str) -> Any:
         return require_whole(self._packer.unpack(value), subject)
+
+
+def _as_flow(record: GraphRecord) -> Flow[GraphRecord]:
+    yield from ()
+    return record

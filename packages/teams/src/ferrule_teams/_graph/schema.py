@@ -13,7 +13,7 @@ from ferrule.utils import did_you_mean, text_of
 from ferrule_teams._failures import MemberError
 from ferrule_teams._graph.commands import START, Overwrite, Values, Write, shown
 from ferrule_teams._graph.packing import Packer, annotations_of
-from ferrule_teams._graph.values import copy_of, is_model
+from ferrule_teams._graph.values import copy_of, is_model, is_unchanged
 
 Reducer = Callable[[Any, Any], Any]
 
@@ -59,7 +59,7 @@ class Schema:
         """A new run's state: what it was given, the defaults, and an empty value for each other key with a reducer."""
         defaulted = self._keys_with_defaults() - given.keys()
         values = {key: kind() for key, kind in self._empty.items() if key not in defaulted}
-        values |= {key: copy_of(each.value if type(each) is Overwrite else each) for key, each in given.items()}
+        values |= {key: each.value if type(each) is Overwrite else each for key, each in given.items()}
         try:
             state = self.view(values)
         except MemberError as error:
@@ -81,14 +81,13 @@ class Schema:
             raise MemberError(f"The state is not a valid {self.kind.__name__}{where}: {error}") from error
 
     def is_update(self, value: Any) -> bool:
-        return isinstance(value, Mapping) or (not self.is_dict and isinstance(value, self.kind))
+        return type(value) is dict or isinstance(value, Mapping) or (not self.is_dict and isinstance(value, self.kind))
 
     def values_of(self, state: Any) -> Values:
         """The keys and values of a mapping, or of an instance of the state's class."""
-        if isinstance(state, Mapping):
+        if type(state) is dict or isinstance(state, Mapping):
             return dict(state)
-        given = getattr(state, "model_fields_set", self.keys)
-        return {key: getattr(state, key) for key in self.keys if key in given}
+        return {key: getattr(state, key) for key in self.keys if not _is_left_at_default(state, key)}
 
     def check_keys(self, keys: Iterable[Any], subject: str, error: type[Exception] = ConfigurationError) -> None:
         for key in keys:
@@ -97,28 +96,29 @@ class Schema:
                 raise error(f"{subject} has the key {key!r:.100}, which {self.kind.__name__} lacks.{advice}")
 
     def merged(self, values: Values, updates: Sequence[Sequence[Write]]) -> Values:
-        """The state after a step. `updates` has a list for each of its tasks, in the order of merging."""
+        """The state after a step. `updates` has a list for each task, and the state may share their values."""
         if len(updates) > 1:
             self._refuse_conflicts(updates)
-        result, owned = dict(values), set()
-        for node, update in (write for writes in updates for write in writes):
-            for key, given in update.items():
-                value = copy_of(given)
-                if type(value) is Overwrite:
-                    result[key] = value.value
-                elif key in self.reducers and key in result:
-                    result[key] = self._reduced(node, key, result[key], value, key in owned)
-                else:
-                    result[key] = value
-                owned.add(key)
+        result: Values = dict(values)
+        made_here: Values = {}
+        for writes in updates:
+            for node, update in writes:
+                for key, value in update.items():
+                    if type(value) is Overwrite:
+                        result[key] = value.value
+                    elif key in self.reducers and key in result:
+                        is_own = key in made_here and made_here[key] is result[key]
+                        result[key] = made_here[key] = self._reduced(node, key, result[key], value, is_own)
+                    else:
+                        result[key] = value
         return result
 
-    def _reduced(self, node: str, key: str, old: Any, value: Any, is_owned: bool) -> Any:
+    def _reduced(self, node: str, key: str, old: Any, value: Any, is_own: bool) -> Any:
         reducer = self.reducers[key]
         try:
             if type(old) is type(value) and inspect.isbuiltin(reducer) and (reducer, type(old)) in _IN_PLACE:
-                return _IN_PLACE[reducer, type(old)](old if is_owned else old.copy(), value)
-            return reducer(copy_of(old), value)
+                return _IN_PLACE[reducer, type(old)](old if is_own else old.copy(), value)
+            return reducer(copy_of(old), copy_of(value))
         except Exception as error:
             source = "the input" if node == START else f"the update of {shown(node)}"
             raise MemberError(
@@ -164,6 +164,14 @@ class Schema:
         elif origin in (Union, UnionType, Annotated) or _is_qualifier(origin):
             for argument in arguments:
                 self._read_annotation(key, argument)
+
+
+def _is_left_at_default(state: Any, key: str) -> bool:
+    """Only a model can tell. A default that differs each time, such as an id, counts as given."""
+    if not is_model(type(state)) or key in state.model_fields_set:
+        return False
+    default = type(state).model_fields[key].get_default(call_default_factory=True, validated_data=vars(state))
+    return is_unchanged(default, getattr(state, key))
 
 
 def _is_qualifier(origin: Any) -> bool:

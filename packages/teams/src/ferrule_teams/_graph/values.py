@@ -9,6 +9,7 @@ from types import NoneType, SimpleNamespace
 from typing import Any
 
 from ferrule.agent_types import is_image
+from ferrule_teams._failures import MemberError
 
 ATOMS = frozenset({str, int, float, bool, bytes, NoneType})
 SEQUENCES = (list, tuple, set, frozenset)
@@ -72,6 +73,16 @@ def copy_of(value: Any) -> Any:
         return new
     is_data = hasattr(kind, "__deepcopy__") or kind.__module__.startswith("scipy.sparse") or is_image(value)
     return deepcopy(value) if is_data or isinstance(value, list | dict | set | bytearray) else value
+
+
+def checked_copy(value: Any, subject: str) -> Any:
+    """A copy of a value that is new to the graph."""
+    try:
+        return copy_of(value)
+    except RecursionError:
+        raise MemberError(f"{subject} has a value that holds itself, or is nested too deeply: flatten it.") from None
+    except Exception as error:
+        raise MemberError(f"{subject} has a value that cannot be copied ({error}): use plain data.") from error
 
 
 def is_unchanged(old: Any, new: Any) -> bool:
