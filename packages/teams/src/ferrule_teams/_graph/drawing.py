@@ -11,6 +11,16 @@ _PLAIN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _KEYWORDS = {
     *("accDescr", "accTitle", "call", "class", "classDef", "click", "default", "direction", "end", "flowchart"),
     *("graph", "href", "interpolate", "linkStyle", "o", "style", "subgraph", "v", "x"),
+    # Its layout keeps nodes in JavaScript objects, which have these already.
+    *(
+        "constructor",
+        "hasOwnProperty",
+        "isPrototypeOf",
+        "propertyIsEnumerable",
+        "toLocaleString",
+        "toString",
+        "valueOf",
+    ),
 }
 _ENDS = {START: "START", END: "END"}
 
