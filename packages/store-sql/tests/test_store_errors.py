@@ -168,7 +168,8 @@ def test_a_file_that_another_program_has_locked(sqlite_url, monkeypatch):
 @needs_postgres
 def test_a_table_that_another_program_has_locked(postgres_url, monkeypatch):
     bank = waiting(postgres_url)
-    monkeypatch.setattr("ferrule_store_sql._postgres._SETTINGS", "SET lock_timeout = '10ms'")
+    monkeypatch.setattr("ferrule_store_sql._postgres_session._SETTINGS", "SET lock_timeout = '10ms'")
+    SQLStore(postgres_url).close()  # the next connections get that setting
     with database(postgres_url) as other, other.transaction():
         other.execute("LOCK ferrule_records IN EXCLUSIVE MODE")
         assert_refused(bank, "is locked by another program")

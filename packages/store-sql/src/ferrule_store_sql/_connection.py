@@ -1,7 +1,7 @@
 """What the store needs from a database, beyond the SQL that both kinds understand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
@@ -9,7 +9,8 @@ import peewee
 
 from ferrule.errors import RunBusy, StoreError
 from ferrule.utils import printable
-from ferrule_store_sql._tables import FORMAT, TABLES, table_names
+from ferrule_store_sql._hold import Hold
+from ferrule_store_sql._tables import ADDED_TO_RUNS, FORMAT, TABLES, table_names
 
 BUSY_SECONDS = 10
 
@@ -21,15 +22,24 @@ FOREIGN = "is not a Ferrule store ({reason}): check the URL, or name a new file"
 
 
 class Connection(ABC):
-    """One connection, for one thread at a time. It connects on first use, and never again after that."""
+    """The database, for one thread at a time and within `in_use`. It can hold one run."""
 
     name: str
     database: Any  # a `peewee.Database`, whose stubs leave out the types of most methods
     driver_error: type[Exception]
+    hold: Hold | None = None
 
     @abstractmethod
     def lock(self, run_id: str) -> bool:
         """Hold a run until `close` or the death of this process. False if someone else holds it."""
+
+    @abstractmethod
+    def held(self, run_ids: Collection[str]) -> set[str]:
+        """Those that any process holds."""
+
+    @abstractmethod
+    def interrupt(self, run_id: str) -> bool:
+        """Tell the run's holder to stop. False if it has none."""
 
     @abstractmethod
     def creating(self) -> AbstractContextManager[object]:
@@ -56,13 +66,18 @@ class Connection(ABC):
         """The rest of a sentence about the store, with a place for the driver's `reason`."""
 
     def close(self) -> None:
-        self.database.close()
+        try:
+            self.database.close()
+        finally:
+            hold, self.hold = self.hold, None
+            if hold:
+                hold.release()
 
     def execute(self, statement: str, *parameters: object) -> Any:
         """Gives the driver's cursor, whose rows must all be fetched. The statement has a "?" for each parameter."""
         return self.database.connection().execute(statement.replace("?", self.database.param), parameters)
 
-    def hold(self, run_id: str) -> None:
+    def take(self, run_id: str) -> None:
         if not self.lock(run_id):
             raise RunBusy(
                 f"The run {run_id!r} is locked, because another process or thread is driving it: "
@@ -86,11 +101,13 @@ class Connection(ABC):
         return int(version)
 
     def create_or_upgrade(self) -> None:
-        """In one transaction, which only adds tables: a record of format 1 is one of format 2."""
+        """In one transaction, which only adds tables and a column: a record of format 1 is one of format 2."""
         with self.creating():
             if (version := self.format()) < FORMAT:
                 for table in (table for table, since in TABLES.items() if since > version):
                     peewee.SchemaManager(table, self.database).create_all(safe=False)
+                for statement in ADDED_TO_RUNS:
+                    self.execute(statement)
                 self.execute("DELETE FROM ferrule_format")
                 self.execute("INSERT INTO ferrule_format (version) VALUES (?)", FORMAT)
 
@@ -99,7 +116,7 @@ class Connection(ABC):
         return StoreError(f"The store {self.name} {problem.format(reason=reason)}.")
 
     @contextmanager
-    def errors(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         """Turn each failure of the database into a `StoreError`."""
         try:
             yield
@@ -108,14 +125,14 @@ class Connection(ABC):
             raise self.failure(self.diagnose(cause), cause) from error
 
     @contextmanager
-    def transaction(self, begin: str = "BEGIN") -> Iterator[None]:
+    def transaction(self, begin: str = "BEGIN", commit: str = "COMMIT") -> Iterator[None]:
         """A full disk or a lost connection ends the transaction itself, and that error is the one to report."""
-        driver = self.database.connection()
-        driver.execute(begin)
         try:
+            self.execute(begin)
             yield
-            driver.commit()
+            self.execute(commit)
         except BaseException:
-            with suppress(self.driver_error):
-                driver.rollback()
+            if not self.database.is_closed():
+                with suppress(self.driver_error):
+                    self.database.connection().rollback()
             raise

@@ -1,7 +1,8 @@
 """One run, held for writing."""
 
+import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from ferrule_sandbox import SerializationError
 from ferrule_store_sql import _large_values, _values
 from ferrule_store_sql._blobs import RunBlobs, compress
 from ferrule_store_sql._connection import Connection
+from ferrule_store_sql._listing import RunListing
 from ferrule_store_sql._records import Head, RunRecords
 from ferrule_store_sql._tables import FORMAT
 
@@ -21,17 +23,22 @@ _BLOB_OVERHEAD = 1000
 
 
 class SQLLog(RunLog):
-    """Owns its connection. Nothing is created, upgraded or changed before the first write."""
+    """Owns its connection. Nothing is created, upgraded or changed before the first write.
 
-    def __init__(self, connection: Connection, run_id: str, start: int = 0) -> None:
+    `tidy` is called when a log that has written is closed.
+    """
+
+    def __init__(self, connection: Connection, run_id: str, start: int, tidy: Callable[[], None]) -> None:
         self._connection, self._run_id = connection, run_id
         self._rows, self._stored_blobs = RunRecords(connection, run_id), RunBlobs(connection, run_id)
+        self._listing, self._tidy = RunListing(connection, run_id), tidy
+        self._has_appended = False
         self._written_blobs: set[str] = set()
         self._waiting_blobs: dict[str, bytes] = {}  # compressed; a transaction for each small file would be slow
         self._waiting_bytes = 0
-        self._mutex = threading.Lock()
+        self._mutex, self._process = threading.Lock(), os.getpid()
         self._refusal: str | None = None
-        connection.hold(run_id)
+        connection.take(run_id)
         self._format = connection.format()
         self._head = self._rows.head() if self._format else Head()
         self.skipped = start if 0 <= start <= self._head.length else 0  # past the end, the caller knows another run
@@ -49,10 +56,14 @@ class SQLLog(RunLog):
             try:
                 with self._writing(new_blobs, durable=record.kind in DURABLE_KINDS):
                     head = self._rows.append(self._head, record, text)
+                    if not self._head.length:
+                        self._listing.add(record.data)
+                    elif not self._has_appended:
+                        self._listing.unsettle()
             except StoreError as error:
                 self._refusal = error.message  # a record after a lost one would tell a false story
                 raise
-            self._head = head
+            self._head, self._has_appended = head, True
 
     def put_blob(self, digest: str, data: bytes) -> None:
         if len(data) > CHUNK_BYTES:
@@ -83,13 +94,25 @@ class SQLLog(RunLog):
     def digest(self, value: Any) -> str:
         return _values.digest(value)
 
+    def watch(self, stop: Callable[[BaseException], object]) -> None:
+        if hold := self._connection.hold:
+            hold.watch(stop)
+
     def close(self) -> None:
-        with self._mutex, self._connection.errors():
-            if self._waiting_blobs:
-                with suppress(StoreError):  # no record names them
-                    self._write_waiting()
-            self._refusal = f"The run {self._run_id!r} has been closed: open it again to use it."
-            self._connection.close()
+        with self._mutex, self._connection.in_use():
+            has_written = False
+            try:
+                if self._process == os.getpid() and (self._waiting_blobs or self._has_appended):
+                    # No record names the blobs that wait, and a run that is not settled is only slower to list.
+                    with suppress(StoreError), self._writing({}, durable=False):
+                        self._rows.check_still_at(self._head)
+                        self._listing.settle(self._head)
+                        has_written = True
+            finally:
+                self._refusal = f"The run {self._run_id!r} has been closed: open it again to use it."
+                self._connection.close()
+        if has_written:
+            self._tidy()
 
     def _write_waiting(self) -> None:
         with self._writing({}, durable=False):
@@ -100,7 +123,7 @@ class SQLLog(RunLog):
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        with self._mutex, self._connection.errors():
+        with self._mutex, self._connection.in_use():
             self._check_usable()
             yield
 
@@ -109,10 +132,10 @@ class SQLLog(RunLog):
         """A transaction that adds these blobs too, and those that are waiting."""
         blobs = {**self._waiting_blobs, **blobs}
         self._check_usable()
-        with self._connection.errors():
+        with self._connection.in_use():
             if self._format != FORMAT:
                 self._connection.create_or_upgrade()
-                self._connection.hold(self._run_id)
+                self._connection.take(self._run_id)
                 self._format = FORMAT
             with self._connection.writing(durable):
                 if blobs:
@@ -125,3 +148,5 @@ class SQLLog(RunLog):
     def _check_usable(self) -> None:
         if self._refusal:
             raise StoreError(self._refusal)
+        if (hold := self._connection.hold) and hold.is_lost:
+            raise hold.lost()

@@ -2,10 +2,9 @@
 
 import hashlib
 import os
-import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
@@ -18,21 +17,44 @@ from ferrule_store_sql._tables import table_names
 
 try:
     import psycopg
+    from psycopg_pool import PoolClosed
+
+    from ferrule_store_sql._postgres_session import CHANNEL, PostgresHold, Session, SessionSlot, slot_for
 except ImportError as error:
     raise MissingPluginError('A PostgreSQL store needs its driver: install the extra "ferrule[postgres]".') from error
 
-# The server notices within a minute that a holder's machine is gone, and frees its run.
-_SETTINGS = (
-    f"SET lock_timeout = '{BUSY_SECONDS}s'; SET default_transaction_isolation = 'read committed'; "
-    "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
-)
+POOL_SIZE = 8
+
+# A process that is cut off stops its runs before the server gives them to another.
+_DEFAULTS = {
+    "connect_timeout": str(BUSY_SECONDS),
+    "keepalives_idle": "15",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "45000",
+}
+_ADDRESS_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGOPTIONS", "PGSERVICE")
 _UNREACHABLE = "cannot be reached ({reason}): check the server, the URL and the password, then resume the run"
-_NO_NEW_TABLES = "needs new tables ({reason}): check its permissions, or store one run as a role that may create tables"
+_NO_NEW_TABLES = (
+    "needs new tables ({reason}): check its permissions, or store one run as a role that may create tables, "
+    "and owns those that are there"
+)
 # By SQLSTATE, or its first two characters.
 _PROBLEMS = {"53100": FULL, "55P03": LOCKED, "42501": FORBIDDEN, "25006": FORBIDDEN, "3F": FORBIDDEN}
 _PROBLEMS |= dict.fromkeys(["22", "42", "XX"], DAMAGED)
 
-_open_connections: "weakref.WeakSet[PostgresConnection]" = weakref.WeakSet()
+# A write commits only while its session's token is locked, which the server checks in the same step.
+_FENCED = "FR001"
+_COMMIT_IF_HELD = (
+    "DO $$ BEGIN IF pg_try_advisory_xact_lock_shared({token}) THEN RAISE SQLSTATE '"
+    + _FENCED
+    + "'; END IF; END $$; COMMIT"
+)
+_HOLDERS = (
+    "SELECT pid, number FROM pg_locks, LATERAL (SELECT classid::int8 << 32 | objid::int8 AS number) AS whole "
+    "WHERE locktype = 'advisory' AND objsubid = 1 AND granted AND number = ANY(?::int8[]) "
+    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
 
 
 class PostgresServer:
@@ -55,37 +77,106 @@ class PostgresServer:
         user = f"{url.username.replace('@', '%40')}@" if url.username else ""
         query = urlencode([option for option in options if option[0] not in self._secrets], quote_via=quote, safe="/")
         self.name = f"postgresql://{user}{url.netloc.rpartition('@')[2]}{url.path}{query and '?'}{query}"
-        self._defaults = {} if "connect_timeout" in dict(options) else {"connect_timeout": str(BUSY_SECONDS)}
+        size = dict(options).get("pool_size", str(POOL_SIZE))
+        if not (size.isdecimal() and int(size)):
+            raise ConfigurationError("In the store's URL, pool_size is a number of connections, from 1 up.")
+        self.pool_size = int(size)
+        own = [option for option in options if option[0] not in (*self._secrets, "pool_size")]
+        self._url = f"{self.name.partition('?')[0]}?{urlencode(own, quote_via=quote, safe='/')}"
+        defaults = {name: value for name, value in _DEFAULTS.items() if name not in dict(options)}
+        self._options = defaults | self._secrets | {"client_encoding": "utf8"}
 
     def connect(self) -> "PostgresConnection":
-        return PostgresConnection(self.name, self._defaults | self._secrets)
+        return PostgresConnection(self)
+
+    def enter_session(self) -> Session:
+        """The one that every store for this address shares. The caller must `leave` it."""
+        return self._slot().enter(partial(Session, self._url, self._options, self.pool_size))
+
+    def close(self) -> None:
+        if session := self._slot().session:
+            session.end_if_idle()
+
+    def _slot(self) -> SessionSlot:
+        variables = frozenset((name, os.environ.get(name)) for name in _ADDRESS_VARIABLES)
+        return slot_for((self.name, frozenset(self._secrets.items()), variables))
 
 
 class _Database(peewee.PostgresqlDatabase):
-    def _initialize_connection(self, conn: psycopg.Connection) -> None:
-        conn.execute(_SETTINGS)
+    """Connecting borrows from a session's pool, and closing gives back."""
+
+    session: Session
+
+    def __init__(self, enter_session: Callable[[], Session]) -> None:
+        super().__init__("pooled", thread_safe=False, prefer_psycopg3=True)
+        self._enter_session = enter_session
+
+    def _connect(self) -> psycopg.Connection:
+        self.session = self._enter_session()
+        try:
+            return self.session.pool.getconn()
+        except BaseException:
+            self.session.leave()
+            raise
+
+    def _close(self, conn: psycopg.Connection) -> None:
+        try:
+            self.session.pool.putconn(conn)
+        finally:
+            self.session.leave()
 
 
 class PostgresConnection(Connection):
-    driver_error = psycopg.Error
+    """It has a connection of the pool only within `in_use`."""
 
-    def __init__(self, url: str, options: dict[str, Any]) -> None:
-        self.name = url
-        self.database = _Database(url, thread_safe=False, prefer_psycopg3=True, encoding="utf8", **options)
-        self._locked = False
-        self._durable: bool | None = None
-        _open_connections.add(self)
+    driver_error = psycopg.Error
+    hold: PostgresHold | None
+
+    def __init__(self, server: PostgresServer) -> None:
+        self.name, self._server = server.name, server
+        self.database = _Database(self._enter_session)
 
     def lock(self, run_id: str) -> bool:
-        if not self._locked:
-            number = _lock_number(f"{self._schema}\n{run_id}")
-            self._locked = bool(self._value("SELECT pg_try_advisory_lock(%s)", number))
-        return self._locked
+        if not self.hold:
+            try:
+                self._lock(run_id)
+            except psycopg.OperationalError:  # the session had died unnoticed, and the next is new
+                self.database.close()
+                self._lock(run_id)
+        return bool(self.hold)
+
+    def held(self, run_ids: Collection[str]) -> set[str]:
+        names = {self._number(run_id): run_id for run_id in run_ids}
+        return {names[number] for _, number in self.execute(_HOLDERS, list(names))} if names else set()
+
+    def interrupt(self, run_id: str) -> bool:
+        query = f"SELECT pg_notify('{CHANNEL}' || pid, number::text) FROM ({_HOLDERS}) AS holders"
+        return bool(self.execute(query, [self._number(run_id)]).fetchall())
+
+    def execute(self, statement: str, *parameters: object) -> Any:
+        """Idle connections die unnoticed. What comes first on one only reads or begins, so it can be sent again."""
+        for _ in range(self._server.pool_size + 1 if self.database.is_closed() else 0):
+            try:
+                return super().execute(statement, *parameters)
+            except (psycopg.Error, peewee.OperationalError) as error:
+                is_broken = not self.database.is_closed() and self.database.connection().closed
+                if not (is_broken or isinstance(getattr(error, "orig", error), PoolClosed)):
+                    raise
+                self.database.close()
+        return super().execute(statement, *parameters)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with super().in_use():
+            try:
+                yield
+            finally:
+                self.database.close()
 
     @contextmanager
     def creating(self) -> Iterator[None]:
         with self.writing(durable=True):
-            self._value("SELECT pg_advisory_xact_lock(%s)", _lock_number("new"))
+            self._value("SELECT pg_advisory_xact_lock(?)", _lock_number("new"))
             try:
                 yield
             except peewee.ProgrammingError as error:
@@ -95,54 +186,60 @@ class PostgresConnection(Connection):
 
     @contextmanager
     def writing(self, durable: bool) -> Iterator[None]:
-        if durable != self._durable:
-            self.database.execute_sql(f"SET synchronous_commit = {'on' if durable else 'off'}")
-            self._durable = durable
-        with self.transaction():
-            yield
+        begin = f"BEGIN; SET LOCAL synchronous_commit = {'on' if durable else 'off'}"
+        try:
+            with self.transaction(
+                begin, _COMMIT_IF_HELD.format(token=self.hold.session.token) if self.hold else "COMMIT"
+            ):
+                yield
+        except psycopg.Error as error:
+            if self.hold and error.sqlstate == _FENCED:
+                raise self.hold.lost() from error
+            raise
 
     def reading(self) -> AbstractContextManager[None]:
         return self.transaction("BEGIN ISOLATION LEVEL REPEATABLE READ")
 
     def lock_blobs(self, exclusive: bool = False) -> None:
         function = "pg_advisory_xact_lock" if exclusive else "pg_advisory_xact_lock_shared"
-        self._value(f"SELECT {function}(%s)", _lock_number(f"{self._schema}\n\nblobs"))  # no run's id has a newline
+        self._value(f"SELECT {function}(?)", _lock_number(f"{self._schema}\n\nblobs"))  # no run's id has a newline
 
     def tables(self) -> set[str]:
-        query = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema() AND tablename = ANY(%s)"
-        return {name for (name,) in self.database.execute_sql(query, [list(table_names())])}
+        query = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema() AND tablename = ANY(?)"
+        return {name for (name,) in self.execute(query, list(table_names()))}
 
     def diagnose(self, error: BaseException) -> str:
         code = getattr(error, "sqlstate", None) or ""
         return _PROBLEMS.get(code) or _PROBLEMS.get(code[:2], _UNREACHABLE)
 
-    def close(self) -> None:
-        _open_connections.discard(self)
-        if self._locked:  # the server would do it too, but only some time after `close` has returned
-            with suppress(peewee.PeeweeException, psycopg.Error):
-                self._value("SELECT pg_advisory_unlock_all()")
-        super().close()
+    def _lock(self, run_id: str) -> None:
+        number, session = self._number(run_id), self._server.enter_session()
+        lost = partial(self.failure, _UNREACHABLE, f"this process lost its connection, and with it the run {run_id!r}")
+        hold = PostgresHold(run_id, lost, number, session)
+        try:
+            self.hold = hold if session.lock(hold) else None
+        finally:
+            if not self.hold:
+                session.leave()
+
+    def _enter_session(self) -> Session:
+        """A run's writes stay with the session that locked it."""
+        if not self.hold:
+            return self._server.enter_session()
+        if self.hold.session.has_ended or not self.hold.session.enter():  # in a forked child, `enter` could block
+            raise self.hold.lost()
+        return self.hold.session
+
+    def _number(self, run_id: str) -> int:
+        return _lock_number(f"{self._schema}\n{run_id}")
 
     @cached_property
     def _schema(self) -> object:
         return self._value("SELECT current_schema()")
 
     def _value(self, query: str, *parameters: object) -> object:
-        return self.database.execute_sql(query, parameters).fetchone()[0]
+        return self.execute(query, *parameters).fetchone()[0]
 
 
 def _lock_number(name: str) -> int:
     return int.from_bytes(hashlib.sha256(f"ferrule\n{name}".encode()).digest()[:8], signed=True)
-
-
-def _drop_inherited_sockets() -> None:
-    """A forked child that kept a socket open would keep its dead parent's run locked."""
-    for connection in _open_connections:
-        if not connection.database.is_closed():
-            with suppress(psycopg.Error), open(os.devnull) as nothing:
-                os.dup2(nothing.fileno(), connection.database.connection().fileno(), inheritable=False)
-    _open_connections.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_drop_inherited_sockets)

@@ -24,8 +24,9 @@ _COPY_RUN = (
     "INSERT INTO ferrule_runs (run_id, task, state, started, updated, length) "
     "SELECT ?, task, ?, started, ?, ? FROM ferrule_runs WHERE run_id = ?"
 )
+# `updated` never goes back, whatever the clocks do, or a later page could have the run again.
 _EXTEND_RUN = (
-    "UPDATE ferrule_runs SET state = ?, updated = ?, length = length + 1 "
+    "UPDATE ferrule_runs SET state = ?, updated = CASE WHEN updated > ? THEN updated ELSE ? END, length = length + 1 "
     "WHERE run_id = ? AND length = ? AND started = ?"
 )
 _FIND_RECORDS = (
@@ -70,15 +71,18 @@ class RunRecords:
         length, rows = self.head().length, list(self._rows(start, _NO_END))
         if rows and not length:
             raise self._damaged("is missing from its list of runs")
-        if start + len(rows) != length:
+        if min(start, length) + len(rows) != length:
             raise self._damaged(f"has {start + len(rows)} of its {length} records")
         return self._decoded(rows)
+
+    def between(self, start: int, end: int) -> list[Record]:
+        return self._decoded(list(self._rows(start, end)))
 
     def append(self, head: Head, record: Record, text: str) -> Head:
         """Fails unless the run is still at `head`."""
         run_id, time, state = self._run_id, float(record.time), _state_after(record)
         if head.length:
-            written = self._connection.execute(_EXTEND_RUN, state, time, run_id, *head)
+            written = self._connection.execute(_EXTEND_RUN, state, time, time, run_id, *head)
         else:
             task = json.dumps(str(record.data.get("task", "")))
             written = self._connection.execute(_ADD_RUN, run_id, task, state, time, time)

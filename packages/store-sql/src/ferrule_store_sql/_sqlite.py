@@ -5,16 +5,18 @@ import hashlib
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 import peewee
 
 from ferrule.errors import ConfigurationError
 from ferrule_store_sql._connection import BUSY_SECONDS, DAMAGED, FORBIDDEN, FOREIGN, FULL, LOCKED, Connection
+from ferrule_store_sql._file_hold import FileHold
 from ferrule_store_sql._file_lock import FileLock
 
 _PROBLEMS = {
@@ -28,6 +30,11 @@ _PROBLEMS = {
     "PERM": FORBIDDEN,
     "READONLY": FORBIDDEN,
 }
+_PROBE_SECONDS = 0.05  # long enough for whoever asks if a run is held to let go of its lock
+
+# SQLite's own waiting is by polling, which starves some writers when many threads compete. So those of one process
+# take turns at each file, whichever store they use.
+_turns: "WeakValueDictionary[tuple[int, Path], threading.RLock]" = WeakValueDictionary()
 
 
 class SQLiteFile:
@@ -41,11 +48,12 @@ class SQLiteFile:
             )
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
         self.name = f"sqlite:///{self.path}"
-        # SQLite's own waiting is by polling, which starves some writers when many threads compete.
-        self.turn = threading.RLock()
 
     def connect(self) -> "SQLiteConnection":
         return SQLiteConnection(self)
+
+    def close(self) -> None:
+        """Nothing stays open between runs."""
 
 
 class _Database(peewee.SqliteDatabase):
@@ -67,9 +75,11 @@ class _Database(peewee.SqliteDatabase):
 
 class SQLiteConnection(Connection):
     driver_error = sqlite3.Error
+    hold: FileHold | None
 
     def __init__(self, file: SQLiteFile) -> None:
-        self.name, self._path, self._turn = file.name, file.path, file.turn
+        self.name, self._path = file.name, file.path
+        self._turn = _turns.setdefault((os.getpid(), file.path), threading.RLock())
         self.database = _Database(
             f"{self._path.as_uri()}?{'immutable=1' if self._is_frozen() else 'mode=rw'}",
             uri=True,
@@ -78,13 +88,21 @@ class SQLiteConnection(Connection):
             check_same_thread=False,
             pragmas={"trusted_schema": "off", "fullfsync": "on", "secure_delete": "on"},
         )
-        self._run_lock: FileLock | None = None
         self._durable: bool | None = None
 
     def lock(self, run_id: str) -> bool:
         """A folder that is not there has no runs; `creating` makes it, and then the run must be locked again."""
-        self._run_lock = self._run_lock or self._lock_named(hashlib.sha256(run_id.encode()).hexdigest()[:16])
-        return not self._path.parent.exists() or self._run_lock.acquire()
+        lost = partial(self.failure, "has lost the lock file of {reason}: resume the run", repr(run_id))
+        self.hold = self.hold or FileHold(run_id, lost, self._lock_of(run_id))
+        return not self._path.parent.exists() or self.hold.lock.acquire(_PROBE_SECONDS)
+
+    def held(self, run_ids: Collection[str]) -> set[str]:
+        return {run_id for run_id in run_ids if self._lock_of(run_id).is_taken()}
+
+    def interrupt(self, run_id: str) -> bool:
+        if is_held := (lock := self._lock_of(run_id)).is_taken():
+            lock.signal()
+        return is_held
 
     @contextmanager
     def creating(self) -> Iterator[None]:
@@ -128,12 +146,8 @@ class SQLiteConnection(Connection):
         name = getattr(error, "sqlite_errorname", "")  # such as SQLITE_IOERR_WRITE
         return _PROBLEMS.get(name.removeprefix("SQLITE_").partition("_")[0], DAMAGED)
 
-    def close(self) -> None:
-        try:
-            super().close()
-        finally:
-            if self._run_lock:
-                self._run_lock.release()
+    def _lock_of(self, run_id: str) -> FileLock:
+        return self._lock_named(hashlib.sha256(run_id.encode()).hexdigest()[:16])
 
     def _lock_named(self, name: str) -> FileLock:
         return FileLock(self._path.with_name(f"{self._path.name}-lock-{name}"))

@@ -1,21 +1,21 @@
 """`SQLStore`, the one public class."""
 
-import json
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from ferrule.errors import ConfigurationError, RunNotFound, StoreError
 from ferrule.stores import Record, RunLog, RunStore, RunSummary
 from ferrule_store_sql._blobs import RunBlobs, free_released
-from ferrule_store_sql._connection import DAMAGED, Connection
+from ferrule_store_sql._connection import Connection
+from ferrule_store_sql._listing import Page, RunListing, find_summary, list_old_runs
 from ferrule_store_sql._log import SQLLog
 from ferrule_store_sql._records import RunRecords
 from ferrule_store_sql._sqlite import SQLiteFile
-from ferrule_store_sql._tables import FORMAT, RunRow
+from ferrule_store_sql._tables import FORMAT
 
 
 class _Place(Protocol):
@@ -23,11 +23,13 @@ class _Place(Protocol):
 
     def connect(self) -> Connection: ...
 
+    def close(self) -> None: ...
+
 
 class SQLStore(RunStore):
     """Runs in "sqlite:///runs.db" or "postgresql://user:password@host/database".
 
-    The store is made when its first record is written. A connection is held only while a run is being driven.
+    The store is made when its first record is written. It keeps no connection or thread while it is not in use.
 
     Attributes:
         url: Where it is, without any password.
@@ -36,6 +38,7 @@ class SQLStore(RunStore):
     def __init__(self, url: str) -> None:
         self._place = _place_of(url)
         self.url = self._place.name
+        self._has_listed_old_runs = False
 
     def __repr__(self) -> str:
         return f"SQLStore({self.url!r})"
@@ -49,46 +52,60 @@ class SQLStore(RunStore):
         return self._open(run_id, start)
 
     def read(self, run_id: str) -> list[Record]:
+        return self._read(run_id, 0)
+
+    def read_from(self, run_id: str, start: int) -> list[Record]:
+        """The records from index `start` on, at a cost that does not grow with those before it."""
+        if start < 0:
+            raise StoreError(f"A run's records are numbered from 0, not {start}.")
+        if type(self).read is not SQLStore.read:  # a subclass may change the records that it gives
+            return self.read(run_id)[start:]
+        return self._read(run_id, start)
+
+    def runs(
+        self,
+        *,
+        state: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[RunSummary]:
+        page = Page(state, metadata, after, limit)
+        with self._connected() as connection:
+            return page.read(connection)
+
+    def summary(self, run_id: str) -> RunSummary:
+        """One run as `runs` gives it."""
         _check(run_id)
         with self._connected() as connection:
-            if connection.format():
-                with connection.reading():
-                    if records := RunRecords(connection, run_id).read():
-                        return records
+            if run := find_summary(connection, run_id):
+                return run
         raise self._unknown(run_id)
 
-    def runs(self) -> list[RunSummary]:
-        columns = (RunRow.run_id, RunRow.task, RunRow.state, RunRow.started, RunRow.updated)
-        query = RunRow.select(*columns).order_by(RunRow.updated.desc(), RunRow.run_id)
+    def held(self, run_ids: Iterable[str]) -> set[str]:
+        """Those that some process holds now."""
+        for run_id in (run_ids := set(run_ids)):
+            _check(run_id)
         with self._connected() as connection:
-            rows = connection.database.execute(query).fetchall() if connection.format() else []
-        try:
-            return [
-                RunSummary(run_id, json.loads(task), state, float(started), float(updated))
-                for run_id, task, state, started, updated in rows
-            ]
-        except (TypeError, ValueError) as error:
-            raise connection.failure(DAMAGED, "its list of runs cannot be read") from error
+            return connection.held(run_ids)
 
-    def delete(self, run_id: str) -> None:
+    def interrupt(self, run_id: str) -> bool:
         _check(run_id)
         with self._connected() as connection:
-            if not connection.format():
-                raise self._unknown(run_id)
-            connection.hold(run_id)
-            has_blobs = connection.format() == FORMAT  # asked again, now that nobody can give the run any
-            with connection.writing(durable=True):
-                if has_blobs:
-                    connection.lock_blobs(exclusive=True)
-                    RunBlobs(connection, run_id).release()
-                existed = RunRecords(connection, run_id).delete()
-            if has_blobs:
-                free_released(connection)
-        if not existed:
-            raise self._unknown(run_id)
+            return connection.interrupt(run_id)
+
+    def delete(self, run_id: str) -> None:
+        self._delete(run_id, older_than=None)
+
+    def delete_if_older(self, run_id: str, time: float) -> bool:
+        """As `delete`, but keeps a run that has changed at that time or since. Returns whether it was deleted."""
+        return self._delete(run_id, older_than=time)
+
+    def close(self) -> None:
+        self._place.close()
 
     def blob_reader(self, run_id: str) -> Callable[[str], bytes]:
-        """It holds a connection from its first call until it is dropped."""
+        """On SQLite it holds a connection from its first call until it is dropped."""
         with self._connected() as connection:
             self._length(connection, run_id)
         return _BlobReader(self._place, run_id, cache(partial(super().blob_reader, run_id)))
@@ -99,7 +116,7 @@ class SQLStore(RunStore):
             raise StoreError(f"A copy of a run has at least its first record, not {length}.")
         with self._connected() as connection:
             self._length(connection, run_id)
-            connection.hold(new_id)
+            connection.take(new_id)
             if RunRecords(connection, new_id).head().length:
                 raise StoreError(f"The run {new_id!r} already exists: choose another id.")
             if connection.format() != FORMAT:
@@ -109,13 +126,56 @@ class SQLStore(RunStore):
                 length = min(length, self._length(connection, run_id))
                 RunRecords(connection, run_id).copy(new_id, length)
                 RunBlobs(connection, run_id).share(new_id, length)
+                listing = RunListing(connection, new_id)
+                listing.remove()
+                listing.settle(RunRecords(connection, new_id).head())
+        self._list_old_runs()
+
+    def _read(self, run_id: str, start: int) -> list[Record]:
+        _check(run_id)
+        with self._connected() as connection:
+            if connection.format():
+                with connection.reading():
+                    rows = RunRecords(connection, run_id)
+                    if (records := rows.read(start)) or rows.head().length:
+                        return records
+        raise self._unknown(run_id)
+
+    def _delete(self, run_id: str, older_than: float | None) -> bool:
+        _check(run_id)
+        with self._connected() as connection:
+            if not connection.format():
+                raise self._unknown(run_id)
+            connection.take(run_id)
+            if older_than is not None and (run := find_summary(connection, run_id)) and run.updated >= older_than:
+                return False
+            is_upgraded = connection.format() == FORMAT  # asked again, now that nobody can give the run blobs
+            with connection.writing(durable=True):
+                if is_upgraded:
+                    connection.lock_blobs(exclusive=True)
+                    RunBlobs(connection, run_id).release()
+                existed = RunRecords(connection, run_id).delete()
+                if is_upgraded:
+                    RunListing(connection, run_id).remove()
+            if is_upgraded:
+                free_released(connection)
+        if not existed:
+            raise self._unknown(run_id)
+        return True
+
+    def _list_old_runs(self) -> None:
+        """Once, after a write. Whatever is left undone is still found, and done by the next store."""
+        if not self._has_listed_old_runs:
+            self._has_listed_old_runs = True
+            with suppress(StoreError), self._connected() as connection:
+                list_old_runs(connection)
 
     def _open(self, run_id: str, start: int) -> RunLog:
         _check(run_id)
         connection = self._place.connect()
-        with connection.errors(), ExitStack() as on_failure:
+        with connection.in_use(), ExitStack() as on_failure:
             on_failure.callback(connection.close)
-            log = SQLLog(connection, run_id, start)
+            log = SQLLog(connection, run_id, start, self._list_old_runs)
             on_failure.pop_all()
             return log
 
@@ -129,7 +189,7 @@ class SQLStore(RunStore):
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
         connection = self._place.connect()
-        with connection.errors(), closing(connection):
+        with connection.in_use(), closing(connection):
             yield connection
 
     def _unknown(self, run_id: str) -> RunNotFound:
@@ -149,7 +209,7 @@ class _BlobReader:
         weakref.finalize(self, self._connection.close)
 
     def __call__(self, digest: str) -> bytes:
-        with self._mutex, self._connection.errors():
+        with self._mutex, self._connection.in_use():
             self._has_blobs = self._has_blobs or self._connection.format() == FORMAT
             data = RunBlobs(self._connection, self._run_id).get(digest) if self._has_blobs else None
         return self._among_records()(digest) if data is None else data

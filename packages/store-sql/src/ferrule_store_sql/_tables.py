@@ -13,7 +13,10 @@ class FormatRow(Model):
 
 
 class RunRow(Model):
-    """A summary for listings. `length` also fences off a second writer, and shows whether records are missing."""
+    """A summary. `length` also fences off a second writer, and shows whether records are missing.
+
+    Format 2 adds the column `listed`, in `ADDED_TO_RUNS`.
+    """
 
     run_id = TextField(primary_key=True)
     task = TextField()  # as JSON, since PostgreSQL's text cannot hold every string
@@ -71,8 +74,31 @@ class ReleasedBlobRow(Model):
         table_name = "ferrule_released_blobs"
 
 
-TABLES: dict[type[Model], int] = {FormatRow: 1, RunRow: 1, RecordRow: 1, BlobRow: 2, RunBlobRow: 2, ReleasedBlobRow: 2}
+class ListingRow(Model):
+    """A run has an entry in its metadata. `state` and `position` hold only while the run is `listed`."""
+
+    run_id = TextField()
+    entry = TextField()  # the digest of a name and a value, or "" in the one row that every run has
+    state = TextField()
+    position = DoubleField()  # minus the time of the last change
+    metadata = TextField(null=True)  # all of it, in the row for ""
+
+    class Meta:
+        table_name = "ferrule_listing"
+        primary_key = CompositeKey("run_id", "entry")
+        indexes = ((("entry", "position", "run_id"), False), (("entry", "state", "position", "run_id"), False))
+        legacy_table_names = False
+
+
+TABLES: dict[type[Model], int] = {FormatRow: 1, RunRow: 1, RecordRow: 1}
 """Each with the format that added it."""
+TABLES |= dict.fromkeys([BlobRow, RunBlobRow, ReleasedBlobRow, ListingRow], 2)
+
+# With this default, a run that a process of format 1 starts just after the upgrade is still found.
+ADDED_TO_RUNS = (
+    "ALTER TABLE ferrule_runs ADD COLUMN listed INTEGER NOT NULL DEFAULT 0",
+    "CREATE INDEX ferrule_runs_unlisted ON ferrule_runs (run_id) WHERE listed = 0",
+)
 
 
 def table_names(version: int = FORMAT) -> set[str]:
