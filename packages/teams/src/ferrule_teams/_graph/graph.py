@@ -227,9 +227,7 @@ class Graph(Team):
     def _read_input(self, task: Any) -> Values:
         task = require_whole(self._schema.packer.unpack(checked_copy(task, "The input")), "The input")
         if not self._schema.is_update(task):
-            task = (
-                self.input(task) if callable(self.input) else {self.input: task} if self.input else self._parsed(task)
-            )
+            task = self._as_update(task)
         if not self._schema.is_update(task):
             raise ConfigurationError(
                 f"The graph was given {text_of(task, 100, repr)}: give it a dict of its state's keys, or name the key "
@@ -238,8 +236,10 @@ class Graph(Team):
         self._schema.check_keys(given := self._schema.values_of(task), "The input")
         return given
 
-    def _parsed(self, task: Any) -> Any:
-        """Text from a command line or a manager: a JSON object, or else the value of the key "task"."""
+    def _as_update(self, task: Any) -> Any:
+        """A task that is not a state, such as text from a command line or a manager."""
+        if self.input:
+            return self.input(task) if callable(self.input) else {self.input: task}
         with suppress(TypeError, ValueError, RecursionError):
             if isinstance(parsed := json.loads(task), dict):
                 return parsed
