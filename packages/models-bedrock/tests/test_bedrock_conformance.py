@@ -7,6 +7,7 @@ from ferrule_models_bedrock import AmazonBedrockModel
 
 class TestBedrock(ModelConformance):
     stop_parameter = "stopSequences"
+    prices = fits_images = native_code = True
     cancels_while_waiting = False
 
     def make_server(self):

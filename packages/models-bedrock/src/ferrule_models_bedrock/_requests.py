@@ -11,7 +11,7 @@ from ferrule.tools import Tool
 from ferrule_models_bedrock._replies import REASONING
 from ferrule_providers import Fallback, Prompt, Turn, block_messages, with_thinking
 
-# Left unset, Claude's limit is 4,096, which thinking can use up. Each request reserves this much of the account's quota.
+# Left unset, Claude's limit is 4,096, which thinking can use up. Each request reserves this much quota.
 CLAUDE_MAX_TOKENS = 32_000
 
 _LONGEST_NAME = 64
