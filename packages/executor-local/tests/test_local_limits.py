@@ -38,7 +38,10 @@ FATAL = {
     ),
     "many files": ("for n in range(9): open(str(n), 'wb').write(bytes(1 << 20))", "filled the scratch"),
     "rubbish on the wire": (WRITE_TO_THE_WIRE.format("[b'rubbish\\n']"), "not a valid frame"),
-    "a false frame": (WRITE_TO_THE_WIRE.format("""[b'["calls",[[[0,["tool","x"],[[],{}]]],[],false,0]]\\n']"""), "not a valid frame"),
+    "a false frame": (
+        WRITE_TO_THE_WIRE.format("""[b'["calls",[[[0,["tool","x"],[[],{}]]],[],false,0]]\\n']"""),
+        "not a valid frame",
+    ),
     "an oversized frame": (WRITE_TO_THE_WIRE.format("[b'x' * (1 << 20)] * 65"), "too large"),
 }
 

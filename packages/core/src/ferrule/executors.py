@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeAlias
 
+from ferrule._smolagents.overrides import warn_of_ignored_overrides
 from ferrule._util.objects import overridable
 from ferrule.errors import ConfigurationError
 from ferrule.snapshots import Blobs, FileState, Snapshot
@@ -23,6 +24,7 @@ __all__ = [
     "SandboxCall",
     "Tape",
     "TapeEntries",
+    "describe_exception",
 ]
 
 BASE_BUILTIN_MODULES = [
@@ -42,12 +44,16 @@ BASE_BUILTIN_MODULES = [
 
 @dataclass
 class CodeOutput:
-    """What a block gave: its last expression's value or its final answer, what it printed, and the plots it showed."""
+    """What a block gave: its last expression's value or its final answer, what it printed, and the plots it showed.
+
+    `assigned` has the variables that it set, each with the name of its type.
+    """
 
     output: Any
     logs: str
     is_final_answer: bool
     images: list[Any] = field(default_factory=list, kw_only=True, repr=False)
+    assigned: dict[str, str] = field(default_factory=dict, kw_only=True, repr=False, compare=False)
 
 
 @dataclass
@@ -120,6 +126,19 @@ class ReplayLog:
     finished: bool = False
 
 
+def describe_exception(error: BaseException) -> dict[str, Any]:
+    """JSON values from which a sandbox builds a tool's exception again: its classes by name, and its numbers.
+
+    No text is among them, since a URL or a body may hold a key.
+    """
+    if (stored := getattr(error, "_ferrule_description", None)) is not None:
+        return dict(stored)
+    classes = [[kind.__module__, kind.__qualname__] for kind in type(error).__mro__ if kind.__module__ != "builtins"]
+    found = {**vars(error), "errno": getattr(error, "errno", None)}
+    found["response.status_code"] = getattr(vars(error).get("response"), "status_code", None)
+    return {"classes": classes, "numbers": {name: value for name, value in found.items() if type(value) is int}}
+
+
 Execution: TypeAlias = Generator[HostCall | CallsPending | ReplayEntries | Snapshot | Printed, Any, CodeOutput]
 
 # Released names
@@ -139,6 +158,10 @@ class PythonExecutor:
     """
 
     file_access: ClassVar[Collection[str]] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        warn_of_ignored_overrides(cls)
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         """Make these callable from code. A successful call of "final_answer" ends the block with its result."""

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+from ferrule._smolagents.overrides import warn_of_ignored_overrides
 from ferrule._util.objects import overridable
 from ferrule._util.secrets import without_secrets
 from ferrule.errors import TransientModelError
@@ -148,6 +149,8 @@ class Model:
         api: Which of the vendor's APIs it speaks, if there are several.
         reports_cost: Whether replies will have a cost; None if that is not known beforehand.
         plugins: Objects with hooks, for the runs of an agent that uses this model.
+        generate_in_thread: Under `run`, call your own `generate` on another thread, so that an interrupt need not
+            wait for it. Otherwise it runs on the caller's.
     """
 
     model_id: str | None = None
@@ -162,6 +165,11 @@ class Model:
     api: str | None = None
     reports_cost: bool | None = None
     plugins: Sequence[object] = ()
+    generate_in_thread = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        warn_of_ignored_overrides(cls)
 
     def __init__(
         self,
@@ -200,6 +208,7 @@ class Model:
         merged = {**defaults, **call, **self.kwargs}
         return {name: value for name, value in merged.items() if value is not REMOVE_PARAMETER}
 
+    @overridable
     def _prepare_completion_kwargs(
         self,
         messages: Sequence[ChatMessage | Mapping[str, Any]],
@@ -213,12 +222,13 @@ class Model:
         """A chat-completions request. Subclasses written for smolagents call this by name."""
         roles = {**tool_role_conversions, **(custom_role_conversions or {})}
         flatten = kwargs.pop("flatten_messages_as_text", self.flatten_messages_as_text)
+        tool_choice = kwargs.pop("tool_choice", "required")
         defaults = {
             "messages": get_clean_message_list(messages, roles, convert_images_to_image_urls, flatten),
             "stop": stop_sequences if self.supports_stop_parameter else None,
             "response_format": response_format,
             "tools": [get_tool_json_schema(tool) for tool in tools_to_call_from or ()],
-            "tool_choice": kwargs.pop("tool_choice", None),
+            "tool_choice": tool_choice if tools_to_call_from else None,
         }
         return self.merge_parameters({name: value for name, value in defaults.items() if value}, kwargs)
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from ferrule._util.objects import overridable
 from ferrule.errors import ModelError
 from ferrule.messages import (
     ChatMessage,
@@ -62,6 +63,7 @@ class ScriptedModel(Model):
             else iter([replies] if isinstance(replies, str) else replies)
         )
 
+    @overridable
     def generate(
         self,
         messages: list[ChatMessage],
@@ -89,6 +91,7 @@ class ScriptedModel(Model):
             MessageRole.ASSISTANT, reply if isinstance(reply, str) else None, calls, token_usage=self.usage
         )
 
+    @overridable
     def generate_stream(self, messages: list[ChatMessage], **kwargs: Any) -> Iterator[ChatMessageStreamDelta]:
         reply = self.generate(messages, **kwargs)
         for start in range(0, len(reply.text), 8):

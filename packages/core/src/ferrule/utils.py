@@ -1,6 +1,8 @@
 """Helpers for plugins, and the errors under the name that smolagents gives them."""
 
 from ferrule._parsing.code import extract_code_from_text, parse_code_blobs, without_thinking
+from ferrule._smolagents.overrides import warn_of_ignored_overrides
+from ferrule._smolagents.utils import _is_package_available, make_image_url, make_json_serializable, parse_json_blob
 from ferrule._util.checks import (
     FieldRule,
     check_fields,
@@ -10,7 +12,7 @@ from ferrule._util.checks import (
     require_positive,
 )
 from ferrule._util.modules import lazy_exports, make_init_file
-from ferrule._util.objects import is_overridden
+from ferrule._util.objects import is_overridden, overridable
 from ferrule._util.secrets import is_secret_name, redact, without_secrets
 from ferrule._util.text import did_you_mean, first_line, printable, text_of, truncate_content
 from ferrule._util.values import encode_image_base64, to_jsonable
@@ -36,6 +38,7 @@ __all__ = [
     "AgentToolCallError",
     "AgentToolExecutionError",
     "FieldRule",
+    "_is_package_available",
     "check_fields",
     "did_you_mean",
     "encode_image_base64",
@@ -46,8 +49,12 @@ __all__ = [
     "is_secret_name",
     "is_valid_name",
     "lazy_exports",
+    "make_image_url",
     "make_init_file",
+    "make_json_serializable",
+    "overridable",
     "parse_code_blobs",
+    "parse_json_blob",
     "printable",
     "redact",
     "require_count",
@@ -55,6 +62,7 @@ __all__ = [
     "text_of",
     "to_jsonable",
     "truncate_content",
+    "warn_of_ignored_overrides",
     "without_secrets",
     "without_thinking",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from contextvars import Context, copy_context
 from functools import partial
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from ferrule.errors import (
@@ -14,16 +15,16 @@ from ferrule.errors import (
     ExecutorError,
     InterpreterError,
 )
-from ferrule.executors import CodeOutput, PythonExecutor, SandboxCall
+from ferrule.executors import CodeOutput, SandboxCall
 from ferrule.snapshots import Blobs, Snapshot
 from ferrule_executor_local._capture import capturing, print_to
 from ferrule_executor_local._watchdog import Watchdog
 from ferrule_executor_local._written import WrittenFiles
-from ferrule_sandbox import BlockEnded, Interpreter, Prints, exception_for_code, options
+from ferrule_sandbox import BlockEnded, Interpreter, Prints, SmolagentsExecutor, exception_for_code, options
 from ferrule_sandbox.description import HANDING_OVER, describe_libraries, describe_limits, files_in
 
 
-class InProcessExecutor(PythonExecutor):
+class InProcessExecutor(SmolagentsExecutor):
     """For trusted code that needs live objects. It runs on the caller's thread and can do whatever the host can.
 
     Nothing is undone when a block is stopped, and a block that is inside one long C call stops only after it.
@@ -58,6 +59,7 @@ class InProcessExecutor(PythonExecutor):
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         for name, tool in options.tools(tools).items():
             self._interpreter.add_tool(name, self._stub(name, tool), options.describe_tool(tool))
+        self.static_tools.update(tools)
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
         self.state.update(variables)
@@ -113,8 +115,13 @@ class InProcessExecutor(PythonExecutor):
         self.interrupt()
         self._interpreter.close()
 
+    def _copyable_variables(self) -> dict[str, Any]:
+        variables = {name: self.state[name] for name in self.variable_names()}
+        return {name: value for name, value in variables.items() if not isinstance(value, ModuleType | FunctionType)}
+
     def _start_afresh(self) -> None:
         self.state: dict[str, Any] = {}
+        self.static_tools = {}
         self._prints = Prints(self.max_print_outputs_length)
         self._interpreter = Interpreter(self.state, self.authorized_imports)
         self._interpreter.builtins["print"] = partial(print_to, self._prints)
@@ -159,7 +166,7 @@ class _Block:
             raise type(stop)(f"{stop} What it had changed by then stays changed.", logs=logs)
         if failure:
             raise InterpreterError(self._interpreter.describe(failure), logs=logs) from failure
-        return CodeOutput(value, logs, False)
+        return CodeOutput(value, logs, False, assigned=self._interpreter.assigned())
 
     def call(self, name: str, function: Callable[[], Any]) -> Any:
         """Tools run in the caller's context, from whichever thread, so that they pass its gate and print as usual."""

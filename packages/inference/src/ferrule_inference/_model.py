@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ferrule.errors import ConfigurationError, ModelError
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
 from ferrule.models import REMOVE_PARAMETER, Model, get_tool_json_schema
-from ferrule.utils import require_count, without_secrets
+from ferrule.utils import overridable, require_count, without_secrets
 from ferrule_inference._loading import one_line
 from ferrule_inference._reply import Piece, Reply
 from ferrule_inference._request import Request
@@ -75,6 +75,7 @@ class LocalModel(Model):
         """Write text into `reply` until it ends or `reply.wanted` is false, and set its `usage` and `cut_off`."""
         raise NotImplementedError(f"{type(self).__name__} must implement complete.")
 
+    @overridable
     def generate(
         self,
         messages: list[ChatMessage],
@@ -86,6 +87,7 @@ class LocalModel(Model):
         deltas = self.generate_stream(messages, stop_sequences, response_format, tools_to_call_from, **kwargs)
         return agglomerate_stream_deltas(list(deltas))
 
+    @overridable
     def generate_stream(
         self,
         messages: list[ChatMessage],

@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, MessageRole, agglomerate_stream_deltas
+from ferrule.utils import overridable
 from ferrule_providers._api_model import ApiModel
 from ferrule_providers._asynchronous import call_in_thread, iterate_in_thread, overrides_without_twin, pause
 from ferrule_providers._derived import Derived
@@ -119,6 +120,7 @@ class Adapter(ApiModel):
         flatten = self.flatten_messages_as_text
         return as_turns(prompt.messages, self.custom_role_conversions, native_calls=bool(prompt.tools), flatten=flatten)
 
+    @overridable
     def generate(
         self,
         messages: Messages,
@@ -152,6 +154,7 @@ class Adapter(ApiModel):
             except Exception as error:
                 exchange.failed(error)
 
+    @overridable
     def generate_stream(
         self,
         messages: Messages,

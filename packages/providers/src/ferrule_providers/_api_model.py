@@ -18,6 +18,7 @@ from ferrule_providers._derived import Derived
 from ferrule_providers._failures import Failure
 from ferrule_providers._rate_limit import RateLimiter
 from ferrule_providers._secrets import public_settings, public_url, secrets_in
+from ferrule_providers._smolagents import also_as
 
 T = TypeVar("T")
 
@@ -141,6 +142,7 @@ class ApiModel(Model):
         explained = replace(failure, message=redact(failure.message, secrets)).explain(
             server, self.model_id, self.key_advice, self.ever_answered
         )
+        explained = also_as(explained, error, secrets)
         chain = " ".join(f"{cause} {cause!r}" for cause in Failure.causes(error))
         explained.__cause__ = error if redact(chain, secrets) == chain else None
         return explained

@@ -6,7 +6,8 @@ from typing import Any
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
 from ferrule.models import get_tool_json_schema
 from ferrule.tools import Tool
-from ferrule_providers._adapter import Adapter, Prompt
+from ferrule.utils import is_overridden
+from ferrule_providers._adapter import Prompt
 from ferrule_providers._chat_fallbacks import CHAT_FALLBACKS
 from ferrule_providers._chat_replies import ChatStreamReader, read_chat_completion
 from ferrule_providers._chat_requests import chat_messages
@@ -14,12 +15,13 @@ from ferrule_providers._derived import Derived
 from ferrule_providers._fallbacks import Fallback
 from ferrule_providers._schemas import with_explicit_types
 from ferrule_providers._sdk_adapter import SdkAdapter
+from ferrule_providers._smolagents import prepared_by_override
 from ferrule_providers._stream_body import StreamBody
 
 _MOST_STOP_SEQUENCES = 4
 
 
-class ChatCompletionsModel(SdkAdapter, Adapter):  # the API check compares direct bases
+class ChatCompletionsModel(SdkAdapter):
     """Implement `create_client`, and `create_async_client` if the SDK has one; `post` unless it is like OpenAI's."""
 
     fallbacks: Sequence[Fallback] = CHAT_FALLBACKS
@@ -42,6 +44,11 @@ class ChatCompletionsModel(SdkAdapter, Adapter):  # the API check compares direc
         return {}
 
     def build_request(self, prompt: Prompt) -> dict[str, Any]:
+        if is_overridden(self, "_prepare_completion_kwargs"):
+            streaming = {"stream": True, "stream_options": {"include_usage": True}} if prompt.stream else {}
+            return (
+                prepared_by_override(self, prompt, model=self.model_id, **self.default_parameters(prompt)) | streaming
+            )
         stop = [stop for stop in prompt.stop_sequences or () if stop] if self.supports_stop_parameter else []
         ours = {
             "model": self.model_id,

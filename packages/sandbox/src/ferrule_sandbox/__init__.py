@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ferrule_sandbox._lending import HandleWarning, handle
     from ferrule_sandbox._remote import RemotePythonExecutor
     from ferrule_sandbox._serializer import SafeSerializer
+    from ferrule_sandbox._smolagents import SmolagentsExecutor
     from ferrule_sandbox._streams import ChunkStream, WorkerStream, process_stream
     from ferrule_sandbox.guest.codec import Codec, Placeholder
     from ferrule_sandbox.guest.confinement import can_confine
@@ -34,6 +35,7 @@ __all__ = [
     "Results",
     "SafeSerializer",
     "SerializationError",
+    "SmolagentsExecutor",
     "WorkerExecutor",
     "WorkerStream",
     "can_confine",
@@ -62,6 +64,7 @@ __getattr__ = lazy_exports(
         "Results": ".results",
         "SafeSerializer": "._serializer",
         "SerializationError": ".guest.wire",
+        "SmolagentsExecutor": "._smolagents",
         "WorkerExecutor": "._executor",
         "WorkerStream": "._streams",
         "can_confine": ".guest.confinement",

@@ -10,7 +10,7 @@ from hashlib import blake2b
 from typing import Any
 
 from ferrule.errors import AgentToolExecutionError
-from ferrule.executors import CallsPending, HostCall, PendingResult
+from ferrule.executors import CallsPending, HostCall, PendingResult, describe_exception
 from ferrule.utils import truncate_content
 from ferrule_sandbox._handles import HostCodec
 from ferrule_sandbox._snapshots import Snapshots
@@ -153,10 +153,10 @@ def raise_frame(error: BaseException) -> bytes:
     return pack("raise", _describe(error))
 
 
-def _describe(error: BaseException) -> tuple[str, str, str]:
+def _describe(error: BaseException) -> tuple[str, str, str, dict[str, Any]]:
     original = error.__cause__ if isinstance(error, AgentToolExecutionError) and error.__cause__ else error
     kinds = type(original).__mro__
     base = next(kind for kind in kinds if getattr(builtins, kind.__name__, None) is kind)
     name = base.__name__ if issubclass(base, Exception) and not issubclass(base, BaseExceptionGroup) else "Exception"
     message = str(error).replace(f" failed with {kinds[0].__name__}:", " failed:", 1)  # a traceback names the type
-    return kinds[0].__name__, name, truncate_content(message)
+    return kinds[0].__name__, name, truncate_content(message), describe_exception(original)

@@ -110,7 +110,9 @@ class WorkerClient:
         if "error" in result and not step.answer:
             raise InterpreterError(str(result["error"]), logs=step.logs)
         plots = self._plots() if "figures" in hints and snapshots.is_attached else []
-        return CodeOutput(value, step.logs, bool(step.answer), images=plots)
+        assigned = result["assigned"].items() if isinstance(result.get("assigned"), dict) else ()
+        kinds = {str(name): str(kind) for name, kind in assigned}
+        return CodeOutput(value, step.logs, bool(step.answer), images=plots, assigned=kinds)
 
     def snapshot(self) -> Snapshot | None:
         has_worker = self.is_connected or self._journal  # or one that would be restored

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError, PolicyError
-from ferrule.executors import Execution, PythonExecutor, ReplayLog, SandboxCall
+from ferrule.executors import Execution, ReplayLog, SandboxCall
 from ferrule.policy import site_policy
 from ferrule.snapshots import Blobs, FileState, Snapshot, Workspace
 from ferrule_sandbox import options
+from ferrule_sandbox._smolagents import SmolagentsExecutor
 from ferrule_sandbox.description import HANDING_OVER, describe_limits, list_names
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from ferrule_sandbox._streams import WorkerStream
 
 
-class WorkerExecutor(PythonExecutor):
+class WorkerExecutor(SmolagentsExecutor):
     """Runs blocks in a worker that starts on first use. A subclass implements `start_worker`.
 
     With `restore_state`, a lost worker is replaced, and the earlier blocks are repeated in the new one, their tool
@@ -98,6 +99,7 @@ class WorkerExecutor(PythonExecutor):
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         self._worker_client.send_tools(options.tools(tools))
+        self.static_tools.update(tools)
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
         self._worker_client.send_variables(variables)
@@ -204,7 +206,7 @@ class WorkerExecutor(PythonExecutor):
 
     def reset(self) -> None:
         self.cleanup()
-        self._opened_client = None
+        self._opened_client, self.static_tools = None, {}
 
     def cleanup(self) -> None:
         if client := self._opened_client:
@@ -228,6 +230,9 @@ class WorkerExecutor(PythonExecutor):
         if new and self._opened_client and self._opened_client.is_connected:
             raise ExecutorError("A running sandbox cannot be given more to read: grant it before the first block.")
         return new
+
+    def _copyable_variables(self) -> dict[str, Any]:
+        return self.state.copy()
 
     def _describe_directory(self, sent: list[str]) -> str:
         return f"Your working directory starts {f'with {list_names(sent)}' if sent else 'empty'}."

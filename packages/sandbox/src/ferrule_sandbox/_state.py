@@ -1,6 +1,7 @@
 """A worker's variables as a mapping."""
 
 from collections.abc import Iterator, MutableMapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import InterpreterError
@@ -40,6 +41,17 @@ class Variables(MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._executor.variable_names())
+
+    def copy(self) -> dict[str, Any]:
+        """Those that can leave the sandbox: not functions, modules or objects of the code's own classes."""
+        copied = {}
+        for name in self:
+            with suppress(SerializationError):
+                copied[name] = self[name]
+        return copied
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self.copy(),)
 
     def __repr__(self) -> str:
         return f"<variables: {', '.join(self)}>"

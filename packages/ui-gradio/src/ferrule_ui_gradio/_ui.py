@@ -9,6 +9,7 @@ import gradio as gr
 
 from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError
+from ferrule.utils import warn_of_ignored_overrides
 from ferrule_ui_gradio import _uploads
 from ferrule_ui_gradio._conversation import Setup
 from ferrule_ui_gradio._conversations import Conversations
@@ -27,6 +28,10 @@ class GradioUI:
         send_images: Show uploaded images to the model, which must have vision.
         prepare_task: Turns what the visitor typed into what the agent is given.
     """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        warn_of_ignored_overrides(cls)
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ _built_in_methods: set[Callable[..., Any]] = set()
 
 
 def overridable(method: F) -> F:
-    """Marks a method that Ferrule passes over for a flow of its own, unless `is_overridden` says otherwise."""
+    """Marks a method as Ferrule's own, which `is_overridden` tells from a user's."""
     _built_in_methods.add(method)
     return method
 

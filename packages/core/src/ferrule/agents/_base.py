@@ -57,7 +57,7 @@ class BaseAgent:
     # These belong to the caller's current or latest run.
     memory = Forwarded[AgentMemory]("_session.memory")
     monitor = Forwarded[Monitor]("_session.monitor")
-    state = Forwarded[dict[str, Any]]("_session.state")
+    state = Forwarded[dict[str, Any]]("_session_to_edit.state")
     task = Forwarded[str | None]("_session.task")
     step_number = Forwarded[int]("_session.step_number")
     # A subclass may already use the newer names for something of its own.
@@ -327,7 +327,7 @@ class BaseAgent:
     def __copy__(self) -> Self:
         """The same configuration with no runs: give each visitor one, and `reset=False` keeps them apart."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _sessions=Sessions(), _on_cleanup=[], _is_copy=True)
+        vars(twin).update(vars(self), _sessions=Sessions(self._sessions.presets()), _on_cleanup=[], _is_copy=True)
         return twin
 
     @property
@@ -342,6 +342,13 @@ class BaseAgent:
     def _session(self) -> Session:
         run = self._run
         return run.session if run else self._sessions.current(self._new_session).session
+
+    @property
+    def _session_to_edit(self) -> Session:
+        return self._session if self._run else self._sessions.for_editing(self._session)
+
+    def _call_back(self, run: Run, step: MemoryStep) -> Flow[None]:
+        return run.call_back(step)
 
     def _tools_are_thread_safe(self) -> bool:
         """What is presumed of a sync tool that does not say."""

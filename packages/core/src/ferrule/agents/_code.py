@@ -13,6 +13,7 @@ from ferrule._util.text import text_of, truncate_content
 from ferrule.agents._action_formats import NativeFormat, StructuredFormat, TextFormat
 from ferrule.agents._multi_step import MultiStepAgent
 from ferrule.agents._sandboxed import SandboxedAgent
+from ferrule.agents._smolagents import warn_of_missing_modules
 from ferrule.errors import AgentExecutionError, ConfigurationError, InterpreterError
 from ferrule.events import ActionOutput, CodeFinished, CodeStarted
 from ferrule.executors import BASE_BUILTIN_MODULES, PythonExecutor
@@ -90,6 +91,9 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         super().__init__(
             tools, model, prompt_templates, planning_interval=planning_interval, stream_outputs=stream_outputs, **kwargs
         )
+        has_other_modules = self._workspace or self.executor_kwargs.keys() & {"packages", "folder", "read", "write"}
+        if executor is None and executor_type in ("local", "inprocess") and not has_other_modules:
+            warn_of_missing_modules(self.additional_authorized_imports)
 
     @property
     def action_format(self) -> str:
@@ -182,7 +186,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         limit = self.max_print_outputs_length or MAX_VALUE_LENGTH
         value = "" if result.output is None or result.is_final_answer else text_of(result.output, limit)
         shown = "\n".join(filter(None, [result.logs.rstrip(), value and f"Last value: {value}"]))
-        nothing = "" if result.is_final_answer else "The code ran and printed nothing."
+        nothing = "" if result.is_final_answer else _report_silence(getattr(result, "assigned", {}))
         step.observations = yield from run.observe(shown or nothing, step)
         return ActionOutput(result.output, result.is_final_answer)
 
@@ -228,6 +232,12 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         sandbox = run.session.sandbox
         if tools.keys() - sandbox.sent_tools:  # all are sent, since an executor may replace what it had
             yield from Call(sandbox.send_tools, self.python_executor, stubs_of(tools))
+
+
+def _report_silence(assigned: Mapping[str, str]) -> str:
+    """Without the values, which may be secrets."""
+    names = ", ".join(f"{name} ({kind})" for name, kind in assigned.items())
+    return "The code ran and printed nothing." + (f" It set: {truncate_content(names, 1000)}." if names else "")
 
 
 def _as_tags(tags: tuple[str, str] | str | None) -> tuple[str, str]:

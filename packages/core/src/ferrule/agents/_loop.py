@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ferrule._parsing.code import without_thinking
-from ferrule._util.objects import call_with_accepted, is_overridden
+from ferrule._util.objects import call_with_accepted
 from ferrule._util.text import truncate_content
 from ferrule.errors import (
     AgentError,
@@ -21,7 +21,7 @@ from ferrule.errors import (
     RunPaused,
     StoreError,
 )
-from ferrule.events import ActionOutput, Event, StepStarted
+from ferrule.events import ActionOutput, StepStarted
 from ferrule.flow import Call, Flow
 from ferrule.memory import ActionStep, NoteStep, PlanningStep
 from ferrule.messages import ChatMessage, MessageRole
@@ -29,6 +29,7 @@ from ferrule.models import ModelRequest
 from ferrule.prompts import populate_template
 from ferrule.runs import Run
 from ferrule.runs._provided import announce, collect_tools
+from ferrule.runs._session import changed
 from ferrule.runs._task import typed_answer
 from ferrule.stores._records import StepRecord
 from ferrule.usage import Timing
@@ -67,7 +68,7 @@ class Loop:
 
     def take_step(self) -> Flow[ActionStep]:
         """One action. The model's own mistakes become the step's error, which it sees next."""
-        run, known = self.run, set(self.session.state)
+        run, known = self.run, dict(self.session.state)
         with run.journal.at_start_of_step():
             yield from collect_tools(run)
             yield from announce(run, self.agent.describe_tool)
@@ -87,7 +88,7 @@ class Loop:
                     raise
                 self.keep_error(step, error)
         self.add_notes(step)
-        yield from self.finish(step, {name: value for name, value in self.session.state.items() if name not in known})
+        yield from self.finish(step, changed(self.session.state, known))
         return step
 
     def act_or_hand_over(self, step: ActionStep) -> Flow[ActionOutput]:
@@ -103,22 +104,15 @@ class Loop:
         return ActionOutput(direct[0], True) if direct else outcome
 
     def act(self, step: ActionStep) -> Flow[ActionOutput]:
-        """The agent's `act`, unless a subclass written for smolagents has its own `step` or `_step_stream`."""
-        if is_overridden(self.agent, "step"):
-            answer = yield from Call(self.agent.step, step)
-            return answer if isinstance(answer, ActionOutput) else ActionOutput(answer, answer is not None)
-        if not is_overridden(self.agent, "_step_stream"):
-            return (yield from self.agent.act(self.run, step))
-        outcome, items = ActionOutput(None, False), iter(self.agent._step_stream(step))
-        while (item := (yield from Call(next, items, items))) is not items:  # the iterator itself marks its end
-            if isinstance(item, ActionOutput) and not item.run_id:  # a sub-agent's has been stamped
-                outcome = item
-            elif isinstance(item, Event):
-                yield item
-        return outcome
+        return self.agent.act(self.run, step)
 
     def check_answer(self, answer: Any) -> Flow[None]:
-        answer = typed_answer(self.run, answer)
+        yield from self.run_checks(answer := typed_answer(self.run, answer))
+        for verdict in (yield from self.run.hooks.verdicts("review_answer", self.run, answer=answer)):
+            if not verdict:
+                raise AgentExecutionError(f"The answer was rejected{f': {verdict.reason}' if verdict.reason else '.'}")
+
+    def run_checks(self, answer: Any) -> Flow[None]:
         for check in self.agent.final_answer_checks:
             rejected = f"The answer was rejected by the check {getattr(check, '__name__', check)}"
             try:
@@ -128,9 +122,6 @@ class Loop:
                 raise AgentExecutionError(f"{rejected}: {str(error) or type(error).__name__}") from error
             if not passed:
                 raise AgentExecutionError(f"{rejected}.")
-        for verdict in (yield from self.run.hooks.verdicts("review_answer", self.run, answer=answer)):
-            if not verdict:
-                raise AgentExecutionError(f"The answer was rejected{f': {verdict.reason}' if verdict.reason else '.'}")
 
     def add_notes(self, step: ActionStep) -> None:
         if notes := "\n".join(self.run.take_step_notes()):
@@ -164,11 +155,16 @@ class Loop:
         return bool(interval and (self.session.step_number - 1) % interval == 0)
 
     def plan(self) -> Flow[PlanningStep]:
-        agent, timing = self.agent, Timing(time.time())
         yield from collect_tools(self.run)
+        step = yield from self.write_plan(self.session.task or "", is_first=self.session.step_number == 1)
+        yield from self.finish(step, {})
+        return step
+
+    def write_plan(self, task: str, is_first: bool) -> Flow[PlanningStep]:
+        agent, timing = self.agent, Timing(time.time())
         templates = agent.prompt_templates["planning"]
         variables: dict[str, Any] = {
-            "task": self.session.task,
+            "task": task,
             "tools": self.run.listed(agent.tools | self.run.provided_tools),
             "managed_agents": self.run.listed(agent.managed_agents),
         }
@@ -178,7 +174,7 @@ class Loop:
             return ChatMessage.of(role, populate_template(templates[template], variables), images)
 
         history = agent.write_memory_to_messages(summary_mode=True)
-        if self.session.step_number == 1:  # earlier tasks of the conversation, if any, then this one
+        if is_first:  # earlier tasks of the conversation, if any, then this one
             messages = [*history[:-1], message(MessageRole.USER, "initial_plan", self.run.options.images)]
         else:
             opening = message(MessageRole.SYSTEM, "update_plan_pre_messages")
@@ -186,21 +182,20 @@ class Loop:
         request = ModelRequest(agent.model, messages, stop_sequences=["<end_plan>"])
         reply = yield from self.run.ask(request, "plan", stream=agent.stream_outputs)
         plan = without_thinking(reply.text).partition("<end_plan>")[0].strip() or "(no plan)"
-        step = PlanningStep(request.messages, reply, plan, timing, reply.token_usage)
-        yield from self.finish(step, {})
-        return step
+        return PlanningStep(request.messages, reply, plan, timing, reply.token_usage)
 
     def best_answer(self) -> Flow[ActionStep]:
         step = ActionStep(self.session.step_number, Timing(time.time()))
-        task = self.session.task or ""
-        if is_overridden(self.agent, "provide_final_answer"):
-            reply = yield from Call(self.agent.provide_final_answer, task)
-        else:
-            reply = yield from ask_for_best_answer(self.agent, self.run, task)
-        step.model_output = step.action_output = (
-            without_thinking(reply.text) if isinstance(reply, ChatMessage) else reply
-        )
-        step.token_usage = getattr(reply, "token_usage", None)
+        answer, reply = yield from self.guess()
+        step.model_output = step.action_output = answer
+        step.token_usage = reply.token_usage if reply else None
+        return (yield from self.finish_out_of_steps(step))
+
+    def guess(self) -> Flow[tuple[Any, ChatMessage | None]]:
+        reply = yield from ask_for_best_answer(self.agent, self.run, self.session.task or "")
+        return without_thinking(reply.text), reply
+
+    def finish_out_of_steps(self, step: ActionStep) -> Flow[ActionStep]:
         step.error = AgentMaxStepsError(f"Reached max steps ({self.max_steps}).")
         yield from self.finish(step, {})
         return step
@@ -210,7 +205,7 @@ class Loop:
         step.timing.end_time = time.time()
         self.session.monitor.update_metrics(step)
         try:
-            yield from self.run.call_back(step)
+            yield from self.agent._call_back(self.run, step)
         finally:
             self.session.memory.steps.append(step)
         if isinstance(step, PlanningStep):

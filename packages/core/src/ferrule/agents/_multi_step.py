@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
 from ferrule._util.checks import require_count
 from ferrule._util.objects import overridable
 from ferrule._util.text import truncate_content
-from ferrule.agents._base import BaseAgent, StepCallbacks
+from ferrule.agents._base import StepCallbacks
 from ferrule.agents._fingerprint import fingerprint
-from ferrule.agents._loop import Loop, ask_for_best_answer
+from ferrule.agents._smolagents import SmolagentsMethods, loop_for
 from ferrule.default_tools import TOOL_MAPPING, FinalAnswerTool
-from ferrule.errors import AgentParsingError, ConfigurationError
-from ferrule.events import ActionOutput, Event, Notice
-from ferrule.flow import Branch, CancelToken, Flow, _sync
+from ferrule.errors import ConfigurationError
+from ferrule.events import ActionOutput, Notice
+from ferrule.flow import CancelToken, Flow, _sync
 from ferrule.memory import ActionStep, AgentMemory, SystemPromptStep
 from ferrule.messages import ChatMessage
 from ferrule.models import Model, ModelRequest, load_model
@@ -39,7 +39,7 @@ T = TypeVar("T")
 MANY_TOOLS = 100
 
 
-class MultiStepAgent(BaseAgent, SharedAgent):
+class MultiStepAgent(SmolagentsMethods, SharedAgent):
     """Subclass this and implement `act` for a new action format. `BaseAgent` describes the other arguments.
 
     Args:
@@ -100,7 +100,8 @@ class MultiStepAgent(BaseAgent, SharedAgent):
             if value is not None:
                 require_count(option, value)
         self.model: Model = _as_model(model, stream_outputs)
-        self.tools = self._named_tools(tools, add_base_tools)
+        self.tools: dict[str, Tool] = {}
+        self._setup_tools(as_tools(tools), add_base_tools)
         self.instructions, self.max_steps, self.planning_interval = instructions, max_steps, planning_interval
         self.provide_run_summary, self.stream_outputs = provide_run_summary, stream_outputs
         self.final_answer_checks = list(final_answer_checks or ())
@@ -125,7 +126,7 @@ class MultiStepAgent(BaseAgent, SharedAgent):
         return reply
 
     def solve(self, run: Run) -> Flow[Any]:
-        return Loop(self, run).until_answer()
+        return loop_for(self, run).until_answer()
 
     def prepare(self, run: Run) -> Flow[None]:
         self._check_policy()
@@ -189,25 +190,6 @@ class MultiStepAgent(BaseAgent, SharedAgent):
         """
         return self._complete(lambda run: self.act(run, memory_step), memory_step)
 
-    @overridable
-    def provide_final_answer(self, task: str) -> ChatMessage:
-        """Ask the model for its best answer from what is in memory."""
-        return self._complete(lambda run: ask_for_best_answer(self, run, task))
-
-    def extract_action(self, model_output: str, split_token: str) -> tuple[str, str]:
-        """The text before the last `split_token`, back to any earlier one, and the text after it."""
-        if split_token not in model_output:
-            raise AgentParsingError(f"Your reply has no {split_token!r}: put it before the action.")
-        rationale, action = model_output.split(split_token)[-2:]
-        return rationale.strip(), action.strip()
-
-    @overridable
-    def _step_stream(self, memory_step: ActionStep) -> Iterator[Event]:
-        """Subclasses written for smolagents replace or wrap this, and end it with an `ActionOutput`."""
-        branch = Branch(self.act(self._run or self._detached_run(), memory_step))
-        yield from _sync.serve(branch.steps())
-        yield branch.result()
-
     def _complete(self, make_flow: Callable[[Run], Flow[T]], step: ActionStep | None = None) -> T:
         """Drive a piece of the loop for a public method, within the caller's run or apart from any."""
         if run := self._run:
@@ -260,19 +242,19 @@ class MultiStepAgent(BaseAgent, SharedAgent):
         summary = truncate_content("\n".join(steps))
         return f"{report}\n\n<summary_of_work>\n{summary}\n</summary_of_work>"
 
-    def _named_tools(self, given: Iterable[Any], add_base_tools: bool) -> dict[str, Tool]:
-        tools: dict[str, Tool] = {}
-        for tool in as_tools(given):
-            if tool.name in tools or tool.name in self.managed_agents:
+    def _setup_tools(self, tools: Iterable[Any], add_base_tools: bool) -> None:
+        named: dict[str, Tool] = {}
+        for tool in as_tools(tools):
+            if tool.name in named or tool.name in self.managed_agents:
                 raise ConfigurationError(f"Two tools or managed agents are named {tool.name!r}: rename one.")
-            tools[tool.name] = tool
+            named[tool.name] = tool
         for name in self.base_tools if add_base_tools else ():
-            if name not in tools and name not in self.managed_agents:
-                tools[name] = as_tools(name)[0]
+            if name not in named and name not in self.managed_agents:
+                named[name] = as_tools(name)[0]
         if "final_answer" in self.managed_agents:
             raise ConfigurationError("A managed agent cannot be named 'final_answer': rename it.")
-        tools.setdefault("final_answer", FinalAnswerTool())
-        return tools
+        named.setdefault("final_answer", FinalAnswerTool())
+        self.tools = named
 
     def _check_policy(self) -> None:
         policy = site_policy()
@@ -284,7 +266,7 @@ class MultiStepAgent(BaseAgent, SharedAgent):
 def _as_model(model: Any, streaming: bool) -> Any:
     model = load_model(model) if isinstance(model, str) else model
     if not hasattr(model, "generate") or isinstance(model, type):
-        raise ConfigurationError(f'model must be a Model or a name such as "openai:gpt-5", not {type(model).__name__}.')
+        raise ConfigurationError(f'model must be a Model or a name such as "openai:ID", not {type(model).__name__}.')
     if streaming and not hasattr(model, "generate_stream"):
         raise ConfigurationError(f"{type(model).__name__} has no generate_stream: leave stream_outputs off.")
     return model

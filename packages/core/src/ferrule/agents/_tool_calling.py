@@ -29,6 +29,7 @@ MAX_CALLS = 200
 MAX_RESULT_LENGTH = 50_000
 STOP_SEQUENCES = ["\nObservation:\n"]
 
+_LATEST_MEDIA = {True: "image.png", False: "audio.mp3"}  # smolagents' names, by whether the result is an image
 _call_key: ContextVar[str] = ContextVar("call_key", default="call1")  # reaches through a subclass's execute_tool_call
 
 
@@ -157,14 +158,16 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
             raise AgentToolCallError(f"There is no tool {name!r}.{did_you_mean(name, tools)} Tools: {listed}.")
         state = run.session.state
 
-        def resolve(value: Any) -> Any:
-            return state.get(value, value) if isinstance(value, str) else value
+        def resolve(value: Any, parameter: str = "") -> Any:
+            wants_text = tools[name].inputs.get(parameter, {}).get("type") == "string"
+            is_a_name = isinstance(value, str) and not (wants_text and value in _LATEST_MEDIA.values())
+            return state.get(value, value) if is_a_name else value
 
         if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
             raise AgentToolCallError(f"The arguments of {name} are not valid JSON. It takes {tools[name].signature()}.")
         if isinstance(arguments, dict):
             arguments = with_json_decoded(arguments, tools[name].parameters)
-            named = {parameter: resolve(value) for parameter, value in arguments.items()}
+            named = {parameter: resolve(value, parameter) for parameter, value in arguments.items()}
             if name in self.managed_agents and isinstance(handed := named.get("additional_args"), dict):
                 named["additional_args"] = {variable: resolve(value) for variable, value in handed.items()}
             return run.call_tool(tools[name], named, key)
@@ -176,6 +179,7 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
             return "\n".join(self._as_text(item, f"{number}_{index}") for index, item in enumerate(result, 1))
         if _is_media(result):
             self.state[name := f"image_{number}.png" if is_image(result) else f"audio_{number}.wav"] = result
+            self.state[_LATEST_MEDIA[is_image(result)]] = result
             return f"The result is stored as {name!r}. Give that name as an argument to pass it on."
         return text_of(result, MAX_RESULT_LENGTH).strip() or "(no output)"
 

@@ -176,6 +176,15 @@ class ActionStep(MemoryStep):
         return messages
 
 
+def _input_messages(step: ActionStep) -> list[ChatMessage] | None:
+    messages = vars(step).get("model_input_messages")
+    return list(messages) if isinstance(messages, ListView) else messages
+
+
+# Steps share their storage, and each reader gets a list.
+ActionStep.model_input_messages = property(_input_messages)  # type: ignore[assignment]
+
+
 @dataclass
 class FinalAnswerStep(MemoryStep):
     output: Any
@@ -276,6 +285,6 @@ def _as_dict(step: MemoryStep, seen: dict[int, Any], without: str = "") -> dict[
     def plain(value: Any) -> Any:
         if isinstance(value, ChatMessage | ToolCall | Timing | TokenUsage | AgentError):
             return seen.get(id(value)) or seen.setdefault(id(value), value.dict())
-        return [plain(item) for item in value] if isinstance(value, list | ListView) else value
+        return [plain(item) for item in value] if isinstance(value, list) else value
 
     return {each.name: plain(getattr(step, each.name)) for each in fields(step) if each.name != without}

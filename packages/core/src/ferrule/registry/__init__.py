@@ -6,7 +6,8 @@ import inspect
 import os
 import pkgutil
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -82,7 +83,10 @@ def file_access_of(executor: Any) -> set[str]:
     )
 
 
-class Registry(Mapping[str, Any]):
+_assigned: defaultdict[str, dict[str, Callable[..., Any]]] = defaultdict(dict)
+
+
+class Registry(MutableMapping[str, Any]):
     """The factories of one kind, by name. The kind "plugin" holds the entry points themselves."""
 
     def __init__(self, kind: str) -> None:
@@ -90,6 +94,8 @@ class Registry(Mapping[str, Any]):
 
     def resolve(self, name: str) -> Any:
         """The factory with this name. Raises `ConfigurationError` with the fix if there is not exactly one."""
+        if name in _assigned[self.kind]:
+            return _assigned[self.kind][name]
         owners = [plugin for plugin in installed_plugins() if name in plugin.offers.get(self.kind, ())]
         if not owners:
             raise self._unknown(name)
@@ -139,11 +145,19 @@ class Registry(Mapping[str, Any]):
             raise KeyError(name)
         return self.resolve(name)
 
+    def __setitem__(self, name: str, factory: Callable[..., Any]) -> None:
+        """Offer a factory in this process, without a plugin."""
+        _assigned[self.kind][name] = factory
+
+    def __delitem__(self, name: str) -> None:
+        del _assigned[self.kind][name]
+
     def __contains__(self, name: object) -> bool:
         return name in list(self)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted({name for plugin in installed_plugins() for name in plugin.offers.get(self.kind, ())}))
+        offered = (name for plugin in installed_plugins() for name in plugin.offers.get(self.kind, ()))
+        return iter(sorted({*offered, *_assigned[self.kind]}))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -169,7 +169,7 @@ def _run_or_resume(run: Run) -> Flow[FinalAnswerStep]:
             run.session.set_bookmark(run.journal.bookmark(), has_finished)
     yield from collect_results(run)
     final = FinalAnswerStep(run.output)
-    yield from run.call_back(final)
+    yield from run.agent._call_back(run, final)
     yield from run.publish(final)
     return final
 

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from ferrule._util.objects import is_overridden
 from ferrule._util.text import truncate_content
 from ferrule.errors import (
     AgentError,
@@ -157,7 +158,7 @@ def _generate(run: Run, request: ModelRequest, stream: bool) -> Flow[ChatMessage
             reply = agglomerate_stream_deltas((yield from _stream(run, request)))
         else:
             generate, agenerate = _bind(request.model.generate, request), _async_twin(request, "generate")
-            reply = yield from Call(generate, abandon=True, native=agenerate)
+            reply = yield from _blocking(generate, agenerate, request.model, "generate")
     except (AgentError, ConfigurationError):
         raise
     except Exception as error:
@@ -177,7 +178,7 @@ def _stream(run: Run, request: ModelRequest) -> Flow[list[ChatMessageStreamDelta
     source = _DeltaSource(_bind(model.generate_stream, request), _async_twin(request, "generate_stream"), run.stop)
     deltas: list[ChatMessageStreamDelta] = []
     try:
-        while (delta := (yield from Call(source.next, abandon=True, native=source.native_next))) is not None:
+        while (delta := (yield from _blocking(source.next, source.native_next, model, "generate_stream"))) is not None:
             deltas.append(delta)
             yield from run.emit(delta)
             run.stop.check()
@@ -220,6 +221,12 @@ class _DeltaSource:
     async def _aclose(self) -> None:
         if hasattr(self._iterator, "aclose"):
             await self._iterator.aclose()
+
+
+def _blocking(function: Callable[[], Any], native: Callable[[], Any] | None, model: Any, method: str) -> Call:
+    """A user's own method may need the caller's thread, for a SQLite connection or an event loop."""
+    in_thread = getattr(model, "generate_in_thread", False) or not is_overridden(model, method)
+    return Call(function, abandon=in_thread, abandon_on=BaseException, native=native)
 
 
 def _bind(method: Callable[..., Any], request: ModelRequest) -> Callable[[], Any]:

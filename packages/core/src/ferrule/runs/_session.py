@@ -58,6 +58,8 @@ class Session:
         self.busy = threading.Lock()
         self._sent_variables: dict[str, Any] = {}  # `state` as the executor last got it
         self._run_variables: dict[str, Any] = {}  # what runs, not the caller, put in `state`
+        self._inherited: dict[str, Any] = {}
+        self._shared: dict[str, Any] = {}
         self._last_input = ListView([])
         self._shown: defaultdict[str, deque[tuple[ActionStep, Any]]] = defaultdict(deque)
 
@@ -69,16 +71,28 @@ class Session:
         try:
             yield
         finally:
-            self._run_variables |= {**_changed(self.state, before), **given}
+            self._run_variables |= {**changed(self.state, before), **given}
 
-    def presets(self) -> dict[str, Any]:
-        """What the caller, and no run, put in `state`."""
-        return _changed(self.state, self._run_variables)
+    def inherit(self, presets: Mapping[str, Any]) -> None:
+        self.state.update(presets)
+        self._inherited, self._shared = dict(presets), dict(presets)
+
+    def own_presets(self) -> dict[str, Any]:
+        """What the caller, and no run, has put in `state` since the session began."""
+        return changed(changed(self.state, self._run_variables), self._inherited)
+
+    def share_presets(self, shared: dict[str, Any]) -> None:
+        """Bring the agent's presets up to date with the caller's edits since the last time."""
+        for name in self._shared.keys() - self.state.keys():
+            shared.pop(name, None)
+            del self._shared[name]
+        shared.update(edits := changed(changed(self.state, self._run_variables), self._shared))
+        self._shared |= edits
 
     def add_variables(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Gives those to send to the executor. One that code has changed since an earlier task must not be set back."""
         self.state.update(given)
-        return {**_changed(self.state, self._sent_variables), **given}
+        return {**changed(self.state, self._sent_variables), **given}
 
     def begin_task(self, step: TaskStep) -> None:
         self.task, self._sent_variables = step.task, dict(self.state)
@@ -161,7 +175,10 @@ class Sessions:
         kept: Those of paused runs and of stored conversations, by the run's id and the agent's scope in it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, presets: dict[str, Any] | None = None) -> None:
+        self._presets = presets or {}
+        self._edited: WeakKeyDictionary[Session, None] = WeakKeyDictionary()  # callers may hold their `state`
+        self._sharing = threading.Lock()
         self.active_runs: set[Run] = set()
         self.kept = RecentlyUsed[SessionHandle]()
         self._by_caller: WeakKeyDictionary[object, SessionHandle] = WeakKeyDictionary()
@@ -170,10 +187,24 @@ class Sessions:
     def current(self, create: Callable[[], Session]) -> SessionHandle:
         own = (self._by_caller.get(caller) for caller in _callers())
         handle = next(filter(None, own), self._latest)
-        return handle or self._claim(SessionHandle(create()))
+        return handle or self._claim(self._create(create))
+
+    def for_editing(self, session: Session) -> Session:
+        with self._sharing:
+            self._edited[session] = None
+        return session
+
+    def presets(self) -> dict[str, Any]:
+        """What callers have put in `state`, on any thread."""
+        with self._sharing:
+            for session in self._edited:
+                if not session.busy.locked():
+                    session.share_presets(self._presets)
+            return dict(self._presets)
 
     def acquire(self, continued: SessionHandle | None, create: Callable[[], Session]) -> SessionHandle:
         """Take hold of the session to go on with, or of a fresh one, until the handle is released."""
+        self.presets()  # while the session that is about to be taken is still idle
         if continued:
             if not continued.session.busy.acquire(blocking=False):
                 raise ConfigurationError(
@@ -184,10 +215,10 @@ class Sessions:
         if (handle := self._latest) and handle.session.run_id is None and handle.session.busy.acquire(blocking=False):
             handle.session.forget_steps()
             return self._claim(handle)
-        handle, own = SessionHandle(create()), self._by_caller.get(_callers()[0])
+        handle, own = self._create(create), self._by_caller.get(_callers()[0])
         handle.session.busy.acquire()
-        if own and not own.session.busy.locked():
-            handle.session.add_variables(own.session.presets())
+        if own and not own.session.busy.locked():  # another thread may have set the same names since
+            handle.session.inherit(handle.session.state | own.session.own_presets())
         return self._claim(handle)
 
     @contextmanager
@@ -202,6 +233,11 @@ class Sessions:
         for handle in filter(None, [self._latest, *self._by_caller.values(), *self.kept.clear()]):
             handle.session.close()
 
+    def _create(self, create: Callable[[], Session]) -> SessionHandle:
+        session = create()
+        session.inherit(self.presets())
+        return SessionHandle(session)
+
     def _claim(self, handle: SessionHandle) -> SessionHandle:
         for caller in _callers():
             self._by_caller[caller] = handle
@@ -209,7 +245,7 @@ class Sessions:
         return handle
 
 
-def _changed(now: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
+def changed(now: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
     """Values are compared by identity, since arrays and the like have no plain equality."""
     return {name: value for name, value in list(now.items()) if name not in before or before[name] is not value}
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, SupportsIndex
 
 from ferrule.errors import AgentExecutionError, RunPaused
 from ferrule.events import Event
@@ -25,21 +25,34 @@ class _Abandoned(BaseException):
     """Unwinds code that runs in the host, past its `except Exception`."""
 
 
+class ToolStub:
+    """Looks like its `tool`, even to `isinstance`. During a block its calls pass the run's gate."""
+
+    def __init__(self, tool: Tool) -> None:
+        self.tool, self.__name__, self.__doc__ = tool, tool.name, tool.description
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if calls := _current.get():
+            return calls.serve(HostCall(self.tool.name, self.tool, args, kwargs))
+        if self.tool.requires_approval:
+            raise AgentExecutionError(f"{self.tool.name} needs approval, so it can be called only within a step.")
+        return self.tool(*args, **kwargs)
+
+    forward = __call__
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.tool)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.tool, name)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return ToolStub, (self.tool,)
+
+
 def stubs_of(tools: Mapping[str, Tool]) -> dict[str, Callable[..., Any]]:
-    """Each has its `tool`. During a block their calls still pass the run's gate."""
-
-    def stub_of(tool: Tool) -> Callable[..., Any]:
-        def stub(*args: Any, **kwargs: Any) -> Any:
-            if calls := _current.get():
-                return calls.serve(HostCall(tool.name, tool, args, kwargs))
-            if tool.requires_approval:
-                raise AgentExecutionError(f"{tool.name} needs approval, so it can be called only within a step.")
-            return tool(*args, **kwargs)
-
-        stub.__name__, stub.__doc__, vars(stub)["tool"] = tool.name, tool.description, tool
-        return stub
-
-    return {name: stub_of(tool) for name, tool in tools.items()}
+    return {name: ToolStub(tool) for name, tool in tools.items()}
 
 
 class DirectCalls:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from ferrule import errors
 from ferrule.approvals import ActionRequest, Verdict
 from ferrule.events import ToolCall
+from ferrule.executors import describe_exception
 from ferrule.memory import ActionStep, PlanningStep
 from ferrule.messages import ChatMessage
 from ferrule.snapshots import FileEntry, Snapshot, Workspace
@@ -274,18 +275,21 @@ def _error_from(data: Data) -> errors.AgentError:
     return error
 
 
-def _cause_data(error: errors.AgentError) -> list[str] | None:
-    """The class of what a tool raised, and its nearest built-in base: what code may have caught it by."""
+def _cause_data(error: errors.AgentError) -> list[Any] | None:
+    """The class of what a tool raised, its nearest built-in base and its description: what code may catch it by."""
     if not isinstance(error, errors.AgentToolExecutionError) or error.__cause__ is None:
         return None
     kind = type(error.__cause__)
-    return [kind.__name__, next(base.__name__ for base in kind.__mro__ if base.__module__ == "builtins")]
+    base = next(base.__name__ for base in kind.__mro__ if base.__module__ == "builtins")
+    return [kind.__name__, base, describe_exception(error.__cause__)]
 
 
-def _cause_from(name: str, base_name: str) -> Exception:
+def _cause_from(name: str, base_name: str, description: Data | None = None) -> Exception:
     """Of a stand-in class, so that replayed code takes the same `except` branch and nothing is imported for it."""
     base = getattr(builtins, base_name, None)
     if not (isinstance(base, type) and issubclass(base, Exception)):
         base = Exception
     kind: type[Exception] = base if name == base_name else type(name, (base,), {})
-    return kind.__new__(kind)
+    cause = kind.__new__(kind)
+    vars(cause)["_ferrule_description"] = description or {}
+    return cause

@@ -14,6 +14,7 @@ from textwrap import indent
 from types import MethodType
 from typing import Any, Self, overload
 
+from ferrule._smolagents.overrides import warn_of_ignored_overrides
 from ferrule._util.checks import is_valid_name, require_positive
 from ferrule._util.text import did_you_mean
 from ferrule.errors import ConfigurationError, ToolDefinitionError
@@ -114,6 +115,10 @@ class Tool(BaseTool, SharedTool):
     pack: ToolPack | None = None
     is_initialized = False
     skip_forward_signature_validation = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        warn_of_ignored_overrides(cls)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.is_initialized = False

@@ -7,8 +7,8 @@ import linecache
 import sys
 from _thread import get_ident
 from collections.abc import Iterable, Mapping
-from itertools import count
-from types import CodeType, FrameType
+from itertools import count, islice
+from types import CodeType, FrameType, ModuleType
 from typing import Any, Callable, NoReturn
 
 from .awaits import TOOLS
@@ -51,6 +51,7 @@ class Interpreter:
         self.loop: Any = None
         self.thread = get_ident()
         self._filename = ""
+        self._before: dict[str, int] = {}  # the names in the latest block, with the ids that their values had
         self.builtins = {**vars(builtins), "__import__": self._import, ENDING: self.ending, CALLEE: self._callee}
         self.builtins.update({TOOLS: self._tools, "help": self._tools.help})
         self._ending_threads: set[int] = set()
@@ -96,6 +97,8 @@ class Interpreter:
         self.ending.clear()
         self._ending_threads.clear()
         self._tools.begin_block()
+        names = (name for code in (statements, expression) if code for name in code.co_names)
+        self._before = {name: id(self.namespace.get(name, self)) for name in names}
         self.namespace["__builtins__"] = self.builtins
         try:
             try:
@@ -114,6 +117,12 @@ class Interpreter:
             for name in self.tools.keys() & self.namespace.keys():
                 if callable(self.namespace[name]):
                     del self.namespace[name]
+
+    def assigned(self) -> dict[str, str]:
+        """The variables that the latest block has set, each with the name of its type."""
+        values = ((name, self.namespace.get(name, self), before) for name, before in self._before.items())
+        new = ((name, value) for name, value, before in values if value is not self and id(value) != before)
+        return dict(islice(((name, type(value).__name__) for name, value in new if type(value) is not ModuleType), 50))
 
     def end(self) -> NoReturn:
         """End the running block, whatever it catches."""

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import builtins
 import os
+import sys
+from contextlib import suppress
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, Callable
 
 from ..codec import Codec, Decoder
@@ -107,19 +110,38 @@ def _handle_class(name: str, methods: tuple[str, ...]) -> Any:
     return type(name, (Handle,), {"_methods": methods, **special})
 
 
-def host_exception(name: str, base: str, message: str) -> BaseException:
-    """An exception called `name` that is an instance of the built-in class `base`."""
-    error: BaseException = _exception_class(name, base)(message)
+def host_exception(name: str, base: str, message: str, description: dict[str, Any] | None = None) -> BaseException:
+    """An exception called `name` that is an instance of the built-in class `base`.
+
+    It is also one of each described class that the code could name, because its module has been imported here.
+    """
+    known = tuple(filter(None, (_loaded_class(*each) for each in (description or {}).get("classes", ()))))
+    try:
+        error: BaseException = _exception_class(name, base, known)(message)
+    except Exception:  # a class that cannot be subclassed, or not be built from a message
+        error = _exception_class(name, base, ())(message)
+    for attribute, number in (description or {}).get("numbers", {}).items():
+        owner, _, inner = attribute.partition(".")
+        with suppress(AttributeError):
+            setattr(error, owner, SimpleNamespace(**{inner: number}) if inner else number)
     return error
 
 
+def _loaded_class(module: str, path: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found if isinstance(found, type) and issubclass(found, Exception) else None
+
+
 @cache
-def _exception_class(name: str, base: str) -> Any:
+def _exception_class(name: str, base: str, known: tuple[type, ...]) -> Any:
     parent = getattr(builtins, base, Exception)
     try:
-        if name == base and str(parent("a message")) == "a message":
+        if name == base and not known and str(parent("a message")) == "a message":
             return parent
     except TypeError:
         pass
-    # Some built-in classes need more than a message, or print it differently.
-    return type(name, (parent,), {"__init__": BaseException.__init__, "__str__": BaseException.__str__})
+    # Some classes need more than a message, or print it differently.
+    members = {"__init__": BaseException.__init__, "__str__": BaseException.__str__, "__repr__": BaseException.__repr__}
+    return type(name, (*known, parent), members)

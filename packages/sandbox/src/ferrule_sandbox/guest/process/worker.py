@@ -156,6 +156,8 @@ class Worker:
             value = self._interpreter.run(*code)
             if value is not None and not self._interpreter.ending:
                 self._encode_output(value, result)
+            elif assigned := self._interpreter.assigned():
+                result["assigned"] = assigned
         finally:
             if os.getpid() != self._pid:  # the code forked, and its child ran to the end of the block
                 os._exit(0)
