@@ -13,7 +13,7 @@ __all__ = ["ActionRequest", "Approver", "Verdict"]
 @dataclass(frozen=True)
 class ActionRequest:
     """A tool call, or a block of code: then `tool_name` is "python_interpreter" and the one argument is `code`. Or
-    a `question`, which wants `Verdict.reply`.
+    a `question`, which wants `Verdict.reply`. Or a `connection` from code to a `host` and `port`.
 
     Attributes:
         path: The sub-agents that lead to the one that asks.
@@ -23,7 +23,7 @@ class ActionRequest:
 
     tool_name: str
     arguments: dict[str, Any]
-    kind: Literal["tool", "code", "question"] = "tool"
+    kind: Literal["tool", "code", "question", "connection"] = "tool"
     path: tuple[str, ...] = ()
     run_id: str = ""
     reason: str = ""
@@ -34,6 +34,8 @@ class ActionRequest:
         return self.tool_name
 
     def __str__(self) -> str:
+        if self.kind == "connection":
+            return f"a connection to {self.arguments['host']}:{self.arguments['port']}"
         if self.kind != "tool":
             return str(self.arguments[self.kind])
         shown = (f"{name}={text_of(value, sys.maxsize, repr)}" for name, value in self.arguments.items())

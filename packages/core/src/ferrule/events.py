@@ -28,6 +28,7 @@ __all__ = [
     "Lifecycle",
     "ModelFinished",
     "ModelStarted",
+    "NetworkConnection",
     "Notice",
     "RunFinished",
     "RunStarted",
@@ -95,6 +96,16 @@ class CodePrinted(Event):
     """What a long block has just printed. Its step's `observations` have it all again."""
 
     text: str
+
+
+@dataclass
+class NetworkConnection(Event):
+    """Code has connected to `address` through the allow-list, or `error` says why not."""
+
+    host: str
+    port: int
+    address: str | None = None
+    error: str | None = None
 
 
 @dataclass

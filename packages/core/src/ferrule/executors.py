@@ -8,12 +8,14 @@ from typing import Any, ClassVar, Self, TypeAlias
 from ferrule._smolagents.overrides import warn_of_ignored_overrides
 from ferrule._util.objects import overridable
 from ferrule.errors import ConfigurationError
+from ferrule.events import NetworkConnection
 from ferrule.snapshots import Blobs, FileState, Snapshot
 
 __all__ = [
     "BASE_BUILTIN_MODULES",
     "CallsPending",
     "CodeOutput",
+    "ConnectionRequest",
     "Execution",
     "HostCall",
     "PendingResult",
@@ -92,12 +94,26 @@ class CallsPending:
 
 
 @dataclass
+class ConnectionRequest:
+    """Code waits to reach a host on its allow-list. `send(None)` permits it, and `throw(ToolDenied)` refuses."""
+
+    host: str
+    port: int
+
+
+@dataclass
 class SandboxCall:
-    """What an `in_sandbox` tool returns: call `function` of the module `source` there, apart from the variables."""
+    """What an `in_sandbox` tool returns: call `function` of the module `source` there, apart from the variables.
+
+    The run sets `on_connection`, which the executor calls in place of yielding, and which raises to refuse.
+    """
 
     source: str
     function: str
     arguments: dict[str, Any]
+    on_connection: Callable[[ConnectionRequest | NetworkConnection], None] | None = field(
+        default=None, kw_only=True, repr=False, compare=False
+    )
 
 
 @dataclass
@@ -139,7 +155,11 @@ def describe_exception(error: BaseException) -> dict[str, Any]:
     return {"classes": classes, "numbers": {name: value for name, value in found.items() if type(value) is int}}
 
 
-Execution: TypeAlias = Generator[HostCall | CallsPending | ReplayEntries | Snapshot | Printed, Any, CodeOutput]
+Execution: TypeAlias = Generator[
+    HostCall | CallsPending | ConnectionRequest | NetworkConnection | ReplayEntries | Snapshot | Printed,
+    Any,
+    CodeOutput,
+]
 
 # Released names
 Tape = ReplayLog

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ferrule_providers._adapter import Adapter, Prompt
 
 
-def prepared_by_override(model: Adapter, prompt: Prompt, **further: Any) -> dict[str, Any]:
+def prepared_by_override(model: Adapter, prompt: Prompt, /, **further: Any) -> dict[str, Any]:
     """The request that a subclass's `_prepare_completion_kwargs` makes, given the keywords that smolagents gives."""
     return model._prepare_completion_kwargs(
         messages=prompt.messages,
@@ -31,7 +31,8 @@ def also_as(explained: ModelError, original: Exception, secrets: list[str]) -> M
     if type(original).__module__ == "builtins":
         return explained
     with suppress(TypeError):  # not every class can be a base beside another
-        kind = _both(type(explained), type(original))
+        classes: Any = type(explained), type(original)
+        kind = _both(*classes)
         both: ModelError = kind.__new__(kind)
         shown = {name: value for name, value in vars(original).items() if redact(repr(value), secrets) == repr(value)}
         vars(both).update(shown | vars(explained))

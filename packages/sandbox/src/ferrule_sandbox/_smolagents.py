@@ -7,7 +7,7 @@ from ferrule.executors import PythonExecutor
 
 
 class SmolagentsExecutor(PythonExecutor):
-    """A deep copy or a pickle is a new executor with the same options and tools, and those variables that can be copied.
+    """A deep copy or a pickle is a new executor with the same options, tools and plain variables.
 
     Attributes:
         static_tools: Those that it has been sent.

@@ -104,6 +104,7 @@ class Team(BaseAgent):
 
         def take_turn() -> Flow[TurnRecord]:
             run.stop.check()
+            run.check_winding_down()
             _require_whole(given.value, f"The input of {call.name}")
             yield from run.emit(call)
             started = ToolStarted(call.id, run.parent_span, call.name, {"task": given.text})

@@ -51,6 +51,7 @@ class BaseAgent:
 
     inputs, output_type = AgentTool.inputs, AgentTool.output_type
     _is_copy = False
+    max_kept_sandboxes: int | None = None  # of paused runs and stored conversations; 8 by default
     context_tokens: int | None = None
     compactor: Callable[..., Any]
 

@@ -175,6 +175,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         return run.call_tool(run.tools["final_answer"], {}, "answer", args=[text_answer(run, reply)])
 
     def _execute(self, run: Run, step: ActionStep, started: CodeStarted) -> Flow[ActionOutput]:
+        run.check_winding_down()
         block = Block(run, run.journal, self.python_executor, started.code)
         try:
             result = yield from run.span(started, block.execute(), CodeFinished)

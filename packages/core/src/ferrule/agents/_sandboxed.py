@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -84,15 +85,27 @@ class SandboxedAgent(MultiStepAgent):
             raise StoreError(f"The run {run.id!r} has a copy of {stored.source}: give that as its workspace, or none.")
         if is_rebuilt and not stored:
             yield from self._load_workspace(run)  # the store has no copy, and the blocks to be replayed need one
+        if is_rebuilt and not run.session.sandbox.is_stored:
+            yield from self._attach_files(run)
 
     def solve(self, run: Run) -> Flow[Any]:
         yield from self._load_workspace(run)  # only now, since a store takes blobs only for a run that has begun
+        yield from self._attach_files(run)
         return (yield from super().solve(run))
 
     def _load_workspace(self, run: Run) -> Flow[None]:
         if self._workspace and not run.session.sandbox.state.workspace:
             copied = yield from Call(self.python_executor.load_workspace, self._workspace)
             yield from save_snapshot(run, copied, "workspace")
+
+    def _attach_files(self, run: Run) -> Flow[None]:
+        files, sandbox = run.top.options.files or {}, run.session.sandbox
+        names = [name for name in files if name not in sandbox.state.given]
+        if not (names and (send := getattr(sandbox.executor, "send_file", None))):
+            return
+        yield from Call(lambda: [send(files[name], name) for name in names])
+        if snapshot := (yield from Call(self.python_executor.snapshot)):
+            yield from save_snapshot(run, replace(snapshot, are_given=True), "attached")
 
     def _needs_executor(self) -> bool:
         plugins = self._run.hooks.plugins if self._run else self.plugins

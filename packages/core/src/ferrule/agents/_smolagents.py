@@ -106,7 +106,7 @@ class LoopWithOverrides(Loop):
     def until_answer(self) -> Flow[Any]:
         if not is_overridden(self.agent, "_run_stream"):
             return (yield from super().until_answer())
-        arguments = {"task": self.session.task, "max_steps": self.max_steps, "images": self.run.options.images}
+        arguments: Any = {"task": self.session.task, "max_steps": self.max_steps, "images": self.run.options.images}
         final = yield from self._last_of(FinalAnswerStep, partial(self.agent._run_stream, **arguments))
         return final and final.output
 
@@ -122,7 +122,7 @@ class LoopWithOverrides(Loop):
     def write_plan(self, task: str, is_first: bool) -> Flow[PlanningStep]:
         if not is_overridden(self.agent, "_generate_planning_step"):
             return (yield from super().write_plan(task, is_first))
-        arguments = {"is_first_step": len(self.session.memory.steps) == 1, "step": self.session.step_number}
+        arguments: Any = {"is_first_step": len(self.session.memory.steps) == 1, "step": self.session.step_number}
         plan = yield from self._last_of(PlanningStep, partial(self.agent._generate_planning_step, task, **arguments))
         if plan is None:
             raise ConfigurationError(f"{type(self.agent).__name__}._generate_planning_step must yield a PlanningStep.")

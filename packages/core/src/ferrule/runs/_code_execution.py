@@ -15,11 +15,13 @@ from ferrule.errors import (
     InterpreterError,
     ReplayStopped,
     RunPaused,
+    ToolDenied,
 )
-from ferrule.events import CodePrinted, Notice
+from ferrule.events import CodePrinted, NetworkConnection, Notice
 from ferrule.executors import (
     CallsPending,
     CodeOutput,
+    ConnectionRequest,
     Execution,
     HostCall,
     Printed,
@@ -32,6 +34,7 @@ from ferrule.runs._calls import CallKeys
 from ferrule.runs._journal import Journal
 from ferrule.runs._overlap import AbortBlock, CallQueue, QueuedCall
 from ferrule.runs._resume import calls_made, require_permission
+from ferrule.runs._review import Connections
 from ferrule.runs._sandbox import note_snapshot, save_snapshot
 from ferrule.runs._stubs import DirectCalls
 from ferrule.runs._tool_call import Diverged, call_host_object, call_tool, digest_of, identify
@@ -63,7 +66,8 @@ class Suspended:
 
     execution: Execution
     queue: CallQueue
-    news: QueuedCall | CallsPending
+    connections: Connections
+    news: QueuedCall | CallsPending | ConnectionRequest
 
 
 class Block:
@@ -152,7 +156,7 @@ class Block:
         """For an executor that hands each call of the code to the loop."""
         waiting = self._sandbox.take_suspended()
         execution = waiting.execution if waiting else self.executor.execute(self.code, self._replay_log())
-        queue = waiting.queue if waiting else CallQueue(self._keys)
+        queue, connections = (waiting.queue, waiting.connections) if waiting else (CallQueue(self._keys), Connections())
         step: _Resumption = execution.send, None
         try:
             if waiting:
@@ -165,8 +169,8 @@ class Block:
                     break
                 if isinstance(news, HostCall):
                     queue.add(news := QueuedCall(news, digest_of(self.journal, news.args, news.kwargs)))
-                if isinstance(news, QueuedCall | CallsPending):
-                    step = yield from self._answer(Suspended(execution, queue, news))
+                if isinstance(news, QueuedCall | CallsPending | ConnectionRequest):
+                    step = yield from self._answer(Suspended(execution, queue, connections, news))
                 else:
                     yield from self._note(news)
                     step = execution.send, None
@@ -185,6 +189,8 @@ class Block:
 
     def _answer(self, block: Suspended) -> Flow[_Resumption]:
         news, execution = block.news, block.execution
+        if isinstance(news, ConnectionRequest):
+            return (yield from self._permit(block, news))
         if isinstance(news, QueuedCall) and news.call.has_threads:
             return execution.send, news.result
         try:
@@ -200,7 +206,17 @@ class Block:
             return execution.send, None
         return (execution.throw, news.result.error) if news.result.error else (execution.send, news.result.value)
 
-    def _note(self, news: ReplayEntries | Snapshot | Printed) -> Flow[None]:
+    def _permit(self, block: Suspended, wanted: ConnectionRequest) -> Flow[_Resumption]:
+        try:
+            yield from block.connections.review(self.run, wanted)
+        except ToolDenied as refusal:
+            return block.execution.throw, refusal
+        except RunPaused:
+            self._sandbox.suspend(block)
+            raise
+        return block.execution.send, None
+
+    def _note(self, news: ReplayEntries | Snapshot | Printed | NetworkConnection) -> Flow[None]:
         if self.earlier:
             return
         if isinstance(news, ReplayEntries):
@@ -209,7 +225,7 @@ class Block:
         elif isinstance(news, Snapshot):
             yield from save_snapshot(self.run, news, "given")
         else:
-            yield from self.run.emit(CodePrinted(news.text))
+            yield from self.run.emit(CodePrinted(news.text) if isinstance(news, Printed) else news)
 
     def _in_one_call(self) -> Flow[CodeOutput]:
         """For an executor that calls the stubs itself."""

@@ -17,7 +17,7 @@ from ferrule.runs._journal import Bookmark, Journal
 from ferrule.runs._options import RunOptions
 from ferrule.runs._rebuild import Rebuild
 from ferrule.runs._results import collect_results, save_stopped_files
-from ferrule.runs._run import Run
+from ferrule.runs._run import Run, current_run
 from ferrule.runs._sandbox import Sandbox
 from ferrule.runs._session import Session, SessionHandle
 from ferrule.runs._task import task_record, typed_answer, write_task
@@ -113,6 +113,7 @@ def _take_session(
 ) -> SessionHandle:
     """A new task goes on in the `earlier` session. A resume loads its memory afresh, and takes only the sandbox."""
     sessions, key = agent._sessions, (options.run_id, journal.scope)
+    room = (caller.top.agent if journal.scope and (caller := current_run.get()) else agent).max_kept_sandboxes
     handle = sessions.acquire(None if options.reset else earlier, agent._new_session)
     cleanup.callback(handle.release)
     sessions.kept.discard(key)
@@ -122,7 +123,7 @@ def _take_session(
 
     def keep(kind: object, error: BaseException | None, traceback: object) -> None:
         if journal.log and (isinstance(error, RunPaused) or not options.reset):
-            sessions.kept.put(key, handle)
+            sessions.kept.put(key, handle, room)
 
     cleanup.push(keep)
     return handle

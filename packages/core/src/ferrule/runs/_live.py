@@ -12,18 +12,20 @@ T = TypeVar("T")
 
 
 class RecentlyUsed(Generic[T]):
-    """Lets go of the oldest entry past `MAX_KEPT`, and of each after `KEPT_SECONDS`."""
+    """Lets go of the oldest entry when there are too many, and of each after `KEPT_SECONDS`."""
 
     def __init__(self) -> None:
         self._entries: dict[object, tuple[float, T]] = {}
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
 
-    def put(self, key: object, value: T) -> None:
+    def put(self, key: object, value: T, room: int | None = None) -> None:
         with self._lock:
             self._entries.pop(key, None)
             self._entries[key] = time.monotonic() + KEPT_SECONDS, value
-            dropped = [self._entries.pop(old) for old in list(self._entries)[:-MAX_KEPT]]
+            dropped = [
+                self._entries.pop(old) for old in list(self._entries)[::-1][MAX_KEPT if room is None else room :]
+            ]
             self._watch()
         del dropped  # outside the lock, since a sandbox closes with its last reference
 

@@ -34,6 +34,7 @@ class RunOptions:
     decisions: Mapping[str, bool | Verdict] | None = None
     allow_inexact: bool = False
     name: str | None = None  # of a sub-agent's run in `path`, in place of the agent's
+    files: Mapping[str, bytes] | None = None  # by relative name, for each sandbox that has not been given them yet
 
     def __post_init__(self) -> None:
         # Compiled at once, while the caller's local classes are in scope.

@@ -108,13 +108,15 @@ class CallQueue:
             raise next(iter(self.paused.values()))
 
     def finish(self) -> Flow[None]:
-        """Wait for the calls that are under way, so that each is recorded. Those that have not started never do."""
+        """Wait for the calls that are under way, so that each is recorded. No other starts."""
         while self._running:
             report = yield from Call(self._reports.get)
             if isinstance(report, Event):
                 yield report
+            elif report.error and not reaches_code(report.error):  # it is served again, if the block goes on
+                self._waiting.append(self._running.pop(report))
             else:
-                del self._running[report]
+                self._note_outcome(self._running.pop(report), report)
 
     def _start_calls(self, server: CallServer) -> Flow[list[QueuedCall]]:
         """Gives those that have to be made in place."""

@@ -20,7 +20,7 @@ from ferrule.stores._records import BlockRecord, RanRecord, TaskRecord
 if TYPE_CHECKING:
     from ferrule.runs._run import Run
 
-_BEFORE_THE_BLOCK = ("workspace", "given")
+_BEFORE_THE_BLOCK = ("workspace", "attached", "given")
 
 
 class Rebuild:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from ferrule._util.objects import call_with_accepted
 from ferrule._util.text import text_of, truncate_content
 from ferrule.approvals import ActionRequest, Verdict
 from ferrule.errors import RunPaused, ToolDenied
+from ferrule.executors import ConnectionRequest
 from ferrule.flow import Call, Flow
 from ferrule.snapshots import blob_digest
 from ferrule.stores._records import BlockRecord, CallRecord, DecisionRecord, PauseRecord
@@ -51,6 +53,28 @@ def ask_question(run: Run, question: str, key: str, identity: CallRecord) -> Flo
     return verdict.answer
 
 
+class Connections:
+    """Reviews those of one block or one call. Threads connect in any order, so each is known by its destination."""
+
+    def __init__(self, key: str = "", may_pause: bool = True) -> None:
+        self._key, self._identity = key, CallRecord("network") if may_pause else None
+        self._reviewed: Counter[str] = Counter()
+
+    def review(self, run: Run, wanted: ConnectionRequest) -> Flow[None]:
+        """Raises `ToolDenied` or `RunPaused`."""
+        destination = blob_digest(f"{wanted.host}:{wanted.port}".encode(errors="replace"))[:12]
+        key = f"{self._key}connect.{destination}.{self._reviewed[destination]}"
+        self._reviewed[destination] += 1
+        if "review_action" in run.hooks or run.journal.find(PauseRecord, key):
+            request = ActionRequest("network", dict(vars(wanted)), "connection", run.path, run.id)
+            try:
+                if (yield from _review(run, request, False, key, self._identity)) != vars(wanted):
+                    raise ToolDenied("The connection was denied: a reviewer cannot change where it leads.")
+            except RunPaused:
+                self._reviewed[destination] -= 1
+                raise
+
+
 def request_approval(run: Run, request: ActionRequest, key: str) -> Flow[Verdict]:
     return _decision(run, replace(request, run_id=run.id), key, CallRecord(request.tool_name))
 
@@ -89,6 +113,10 @@ def _decide(
         return given
     if (verdict := (yield from _ask_approver(run, request))).decision != "ask":
         return DecisionRecord(**vars(identity or CallRecord()), shown=shown, verdict=verdict)
+    if identity is None and request.kind == "connection":
+        raise ToolDenied(
+            f"A tool cannot pause for approval of {request}: connect from code, or give the agent approver=."
+        )
     if identity is None:
         raise ToolDenied(
             f"A plugin changed this call of {request.tool_name} so that it needs another approval, which a run cannot "
@@ -146,6 +174,8 @@ def _ask_approver(run: Run, request: ActionRequest) -> Flow[Verdict]:
 
 def _raise_if_denied(request: ActionRequest, verdicts: list[Verdict]) -> None:
     if denials := [verdict.reason for verdict in verdicts if verdict.decision not in ("allow", "ask")]:
-        subject = "The code" if request.kind == "code" else f"The call of {request.tool_name}"
+        subject = {"code": "The code", "connection": "The connection"}.get(
+            request.kind, f"The call of {request.tool_name}"
+        )
         reasons = "; ".join(filter(None, denials))
         raise ToolDenied(f"{subject} was denied and did not run{f': {reasons}' if reasons else '.'}")

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ferrule._util.objects import Forwarded, call_with_accepted
 from ferrule.agent_types import handle_agent_output_types
 from ferrule.approvals import ActionRequest, Approver, Verdict
-from ferrule.errors import BudgetExceeded
+from ferrule.errors import AgentInterrupted, BudgetExceeded
 from ferrule.events import Event, Lifecycle, Notice
 from ferrule.flow import Branch, Call, CancelToken, Flow, current_stop
 from ferrule.memory import ActionStep, AgentMemory, MemoryStep
@@ -103,6 +103,7 @@ class Run:
         self.step: ActionStep | None = None
         self.parent_span = journal.scope + "run"
         self._used_keys: set[str] = set()
+        self._is_winding_down = False
         self.provided_tools: dict[str, Tool] = {}
         self.direct_answers: list[Any] = []  # what this step's `return_direct` tools gave
         self.deferred_tools: set[str] = set()
@@ -227,6 +228,20 @@ class Run:
         for callback in self.agent.step_callbacks.callbacks_for(step):
             yield from Call(partial(call_with_accepted, callback, step, agent=self.agent))
 
+    # Stopping where a resume loses nothing.
+
+    def wind_down(self) -> None:
+        """Let the requests, blocks and calls that are under way finish, and end with `AgentInterrupted` at the next."""
+        self.top._is_winding_down = True
+
+    @property
+    def is_winding_down(self) -> bool:
+        return self.top._is_winding_down
+
+    def check_winding_down(self) -> None:
+        if self.is_winding_down:
+            raise AgentInterrupted("The run was stopped between two calls.")
+
     # The budget.
 
     def spend(self, usage: TokenUsage) -> Flow[None]:
@@ -248,6 +263,7 @@ class Run:
     def check_budget(self) -> None:
         """Raise if this run has been stopped, or it or one above it has spent its budget."""
         self.stop.check()
+        self.check_winding_down()
         if spent := self.budget.exceeded_by(self.token_usage, self.seconds):
             raise self.out_of_budget(spent)
         if self.manager:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, count
 from threading import RLock
@@ -23,13 +24,13 @@ from ferrule.errors import (
     ModelAccessError,
     PolicyError,
 )
-from ferrule.events import Notice, ToolFinished, ToolStarted
-from ferrule.executors import SandboxCall
+from ferrule.events import NetworkConnection, Notice, ToolFinished, ToolStarted
+from ferrule.executors import ConnectionRequest, SandboxCall
 from ferrule.flow import Call, Flow, _sync, current_stop
 from ferrule.policy import site_policy
 from ferrule.runs._journal import Journal
 from ferrule.runs._overlap import AbortBlock, may_overlap, note_queue, one_at_a_time
-from ferrule.runs._review import ask_question, review_call
+from ferrule.runs._review import Connections, ask_question, review_call
 from ferrule.runs._sandbox import save_snapshot
 from ferrule.runs._subagent import AgentTool
 from ferrule.runs._tool_context import ToolContext, waits_for_an_answer
@@ -64,6 +65,7 @@ def call_host_object(run: Run, label: str, call: Callable[[], Any], key: str, id
 
     def operate() -> Flow[Any]:
         yield from _refuse_unknown_outcome(run, key, label)
+        run.check_winding_down()
         yield from run.journal.write(StartRecord(identity.tool, identity.digest), key)
         return (yield from _guarded(run, label, iter(Call(call, abandon_on=BudgetExceeded))))
 
@@ -109,6 +111,7 @@ def _review_and_call(
         arguments = _bind(tool, (), reviewed)
     if isinstance(tool, AskUserTool):
         return (yield from ask_question(run, arguments["question"], key, identity))
+    run.check_winding_down()
     yield from run.journal.write(StartRecord(identity.tool, identity.digest, arguments), key)
     # A sub-agent resumes inside its call, so middleware around that would run twice. Its own calls are wrapped.
     if "wrap_tool_call" in run.hooks and tool.name != "final_answer" and not isinstance(tool, AgentTool):
@@ -171,9 +174,14 @@ def _call_in_sandbox(run: Run, request: SandboxCall, key: str) -> Any:
             "This tool works in a sandbox, and the agent has none: put it in the agent's tools, "
             "or set needs_sandbox = True on the plugin that provides it."
         )
+    connections = Connections(f"{key}.", may_pause=False)
+
+    def on_connection(news: ConnectionRequest | NetworkConnection) -> None:
+        _sync.complete(connections.review(run, news) if isinstance(news, ConnectionRequest) else run.emit(news))
+
     with sandbox.lock:  # parallel calls take turns, so that their snapshots are recorded in order
         try:
-            return sandbox.executor.call(request)
+            return sandbox.executor.call(replace(request, on_connection=on_connection))
         finally:
             key = key.partition("#")[0]
             if sandbox.is_stored:

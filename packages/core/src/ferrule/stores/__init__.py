@@ -32,6 +32,7 @@ from ferrule.stores._records import (
 from ferrule.usage import TokenUsage
 
 __all__ = [
+    "EndRecord",
     "Record",
     "RecordData",
     "ResultRecord",

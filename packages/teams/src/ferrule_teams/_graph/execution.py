@@ -54,9 +54,10 @@ class Execution:
             yield from self._begin(read_input)
         while self.frontier["next"] or not taken:  # the input is kept with the first step, so there always is one
             run.stop.check()
-            if taken >= max_steps:
+            if taken >= max_steps or run.is_winding_down:
                 if not self.may_have_begun:
                     yield from self.records.write(HALTED, True)
+                run.check_winding_down()
                 raise AgentMaxStepsError(
                     f"The graph has taken {taken:,} steps, and {_named(self.frontier['next'])} would be next: make "
                     "its cycle end, or raise max_steps. A stored run can be resumed with a higher one."
