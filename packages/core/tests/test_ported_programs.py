@@ -31,7 +31,7 @@ def test_state_that_the_caller_set_outlasts_a_run_and_arguments_do_not(driver):
     other = threading.Thread(target=lambda: (driver.run(agent), states.append(dict(agent.state))))
     other.start()
     other.join(WAIT)
-    assert states == [{}]
+    assert states == [{"a": 1, "b": 2}]
 
 
 def test_a_callback_can_add_to_the_observations_of_the_last_block(driver):

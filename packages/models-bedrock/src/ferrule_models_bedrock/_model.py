@@ -12,7 +12,8 @@ from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_st
 from ferrule.usage import TokenUsage
 from ferrule_models_bedrock._replies import as_events, read_events
 from ferrule_models_bedrock._requests import CLAUDE_MAX_TOKENS, FALLBACKS, conversation, from_chat_parameters
-from ferrule_providers import Adapter, Failure, Prompt, checked_url, find_key, has_host, with_plain_call_ids
+from ferrule.utils import is_overridden, overridable
+from ferrule_providers import  prepared_by_override, Adapter, Failure, Prompt, checked_url, find_key, has_host, with_plain_call_ids
 
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 600
@@ -105,6 +106,25 @@ class AmazonBedrockModel(Adapter):
         return client
 
     def build_request(self, prompt: Prompt) -> dict[str, Any]:
+        if not is_overridden(self, "_prepare_completion_kwargs"):
+            return self._converse_request(prompt)
+        return prepared_by_override(self, prompt)
+
+    @overridable
+    def _prepare_completion_kwargs(  # type: ignore[override]
+        self,
+        messages: Any,
+        stop_sequences: list[str] | None = None,
+        response_format: dict[str, Any] | None = None,
+        tools_to_call_from: list[Any] | None = None,
+        custom_role_conversions: object = None,
+        convert_images_to_image_urls: bool = False,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        """A Converse request, as subclasses written for smolagents expect here."""
+        return self._converse_request(Prompt(messages, stop_sequences, response_format, tools_to_call_from, kwargs))
+
+    def _converse_request(self, prompt: Prompt) -> dict[str, Any]:
         stop = [stop for stop in prompt.stop_sequences or () if stop.strip()] if self.supports_stop_parameter else []
         is_claude, turns = "anthropic.claude" in str(self.model_id), self.turns(prompt)
         own_fields = self.merge_parameters({}, prompt.options).get("additionalModelRequestFields") or {}

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ferrule_providers._reply_text import StopCutter, ThinkingSplitter
     from ferrule_providers._sdk_adapter import SdkAdapter
     from ferrule_providers._secrets import checked_url, find_key, has_host
+    from ferrule_providers._smolagents import prepared_by_override
     from ferrule_providers._stream_body import StreamBody
     from ferrule_providers._thinking import thinking_to_keep, with_thinking
     from ferrule_providers._turns import Turn, as_turns, encodable
@@ -44,6 +45,7 @@ __all__ = [
     "find_key",
     "has_host",
     "malformed_call",
+    "prepared_by_override",
     "provider_at",
     "provider_listing",
     "read_chat_completion",
@@ -76,6 +78,7 @@ __getattr__ = lazy_exports(
         "find_key": "._secrets",
         "has_host": "._secrets",
         "malformed_call": "._failures",
+        "prepared_by_override": "._smolagents",
         "provider_at": "._prices",
         "provider_listing": "._prices",
         "read_chat_completion": "._chat_replies",
