@@ -47,6 +47,8 @@ nav:
       - stored-runs.md
       - store-format.md
       - teams.md
+      - graphs.md
+      - langgraph.md
       - migrating.md
   - Running code:
       - sandbox.md
@@ -56,6 +58,9 @@ nav:
       - executors.md
   - Models:
       - models.md
+      - openai.md
+      - anthropic.md
+      - bedrock.md
       - local-models.md
   - Tool packs:
       - web.md

@@ -10,10 +10,19 @@ from typing import Any
 from ferrule.errors import ConfigurationError, TransientModelError
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, agglomerate_stream_deltas
 from ferrule.usage import TokenUsage
+from ferrule.utils import is_overridden, overridable
 from ferrule_models_bedrock._replies import as_events, read_events
 from ferrule_models_bedrock._requests import CLAUDE_MAX_TOKENS, FALLBACKS, conversation, from_chat_parameters
-from ferrule.utils import is_overridden, overridable
-from ferrule_providers import  prepared_by_override, Adapter, Failure, Prompt, checked_url, find_key, has_host, with_plain_call_ids
+from ferrule_providers import (
+    Adapter,
+    Failure,
+    Prompt,
+    checked_url,
+    find_key,
+    has_host,
+    prepared_by_override,
+    with_plain_call_ids,
+)
 
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 600
@@ -108,10 +117,10 @@ class AmazonBedrockModel(Adapter):
     def build_request(self, prompt: Prompt) -> dict[str, Any]:
         if not is_overridden(self, "_prepare_completion_kwargs"):
             return self._converse_request(prompt)
-        return prepared_by_override(self, prompt)
+        return prepared_by_override(self, prompt, **({"stream": True} if prompt.stream else {}))
 
     @overridable
-    def _prepare_completion_kwargs(  # type: ignore[override]
+    def _prepare_completion_kwargs(
         self,
         messages: Any,
         stop_sequences: list[str] | None = None,
