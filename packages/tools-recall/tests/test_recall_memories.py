@@ -208,3 +208,19 @@ def test_the_registered_name_uses_the_data_folder(monkeypatch, tmp_path):
     agent.tools["remember"](FACTS[0])
     [file] = tmp_path.rglob("ferrule/recall.db")
     assert texts(Recall(file).memories()) == [FACTS[0]]
+
+
+def test_the_tools_may_overlap(tmp_path):
+    remember, recall, forget = tools = list(memories := Recall(tmp_path / "new.db"))
+
+    def use(number):
+        kept = remember(f"fact{number}")
+        found = [each["id"] for each in recall(f"fact{number}")]
+        if number % 2:
+            forget(kept)
+        return found == [kept]
+
+    with ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(use, range(24))) == [True] * 24
+    assert {each.text for each in memories.memories()} == {f"fact{number}" for number in range(0, 24, 2)}
+    assert [each.concurrent for each in tools] == [True] * 3

@@ -41,4 +41,6 @@ def tools_for(memories: "Recall") -> list[Tool]:
         """
         return f"Fact {id} is erased." if memories.forget(id) else f"There is no fact {id}: find its id with recall."
 
-    return [tool(idempotent=True)(function) for function in (remember, recall, forget)]
+    # Each call has a connection of its own, so they may overlap.
+    changing, reading = tool(idempotent=True, concurrent=True), tool(idempotent=True, read_only=True, concurrent=True)
+    return [changing(remember), reading(recall), changing(forget)]
