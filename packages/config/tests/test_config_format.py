@@ -18,6 +18,7 @@ from ferrule_config import json_schema, read_config
 from ferrule_conformance.chat_server import Call, ChatServer, Reply
 
 DOCS = Path(__file__).parents[3] / "docs"
+LATEST = Path(__file__).parent / "data/v0.2"
 VALIDATOR = Draft7Validator(json_schema())
 
 
@@ -115,7 +116,7 @@ def test_the_files_in_the_manual_are_valid(write, monkeypatch):
 
 
 def test_the_released_editor_runs(folder):
-    path = shutil.copy(Path(__file__).parent / "data/v0.2/editor.yaml", folder)
+    path = shutil.copy(LATEST / "editor.yaml", folder)
     VALIDATOR.validate(yaml.safe_load(Path(path).read_bytes()))
     (folder / "project").mkdir()
     (folder / "project" / "a.txt").write_text("old")
@@ -126,3 +127,28 @@ def test_the_released_editor_runs(folder):
         assert (agent.changes.names, agent.checkpoints, helper.checkpoints) == (["b.txt"], False, False)
     assert (helper.workspace, helper.executor_kwargs) == (None, {"packages": ["tabulate>=0.9,<1"]})
     assert (folder / "made" / "b.txt").read_text() == "old"
+
+
+def test_the_released_agent_with_skills_search_and_llm_runs(monkeypatch):
+    for module in ("ferrule_skills", "ferrule_tools_llm", "ferrule_tools_search"):
+        pytest.importorskip(module)
+    VALIDATOR.validate(yaml.safe_load((LATEST / "large.yaml").read_bytes()))
+    block = "final_answer([llm('Hello?'), 'Ahoy' in activate_skill('greeting'), search_tools('weather')])"
+    with ChatServer() as server:
+        server.queue(Reply(calls=[Call("python_interpreter", {"code": block})]), "Hi.")
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        with load_agent(LATEST / "large.yaml") as agent:
+            assert agent.run("Go.") == ["Hi.", True, "No tool matches. Try other words."]
+    first, second = (request.body for request in server.requests)
+    assert (first["model"], len(first["tools"]), second["model"], second["temperature"]) == ("large", 1, "small", 0)
+    assert (agent.max_tool_threads, agent.tools["llm"].max_calls) == (4, 3)
+
+
+def test_the_released_graph_runs(folder, monkeypatch):
+    VALIDATOR.validate(yaml.safe_load((LATEST / "graph.yaml").read_bytes()))
+    with ChatServer(default=Reply(calls=[Call("final_answer", {"answer": "brief"})])) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        with load_agent(LATEST / "graph.yaml") as graph:
+            assert [graph.run("one two"), graph.run("one two three")] == ["one two", "BRIEF"]
+    (request,) = server.requests
+    assert b"Shorten this: one two three" in request.raw

@@ -15,14 +15,17 @@ from ferrule_config import _parts
 from ferrule_config._places import with_location
 from ferrule_config._read import read_config
 from ferrule_config._references import resolve
+from ferrule_config._scalars import is_reference
 
 Settings = Mapping[str, Any]
 Shared = dict[str, Callable[[], Any]]
 
 _PASSED_DOWN = ("model", "executor", "checkpoints", "stream_outputs", "verbosity_level", "logger")
-_ARGUMENT_FOR = {"imports": "additional_authorized_imports", "mcp_servers": "tools"}
+_ARGUMENT_FOR = {"imports": "additional_authorized_imports", "mcp_servers": "tools", "skills": "plugins"}
 _ONE_MEMBER = ("member", "merge", "rule", "default", "until")
-_HOLD_AGENTS = {"managed_agents", "members", "routes", *_ONE_MEMBER}
+_HOLD_AGENTS = {"managed_agents", "members", "routes", "nodes", *_ONE_MEMBER}
+_ADDED_LAST = ("mcp_servers", "skills")
+_NAME_CODE = (*_ONE_MEMBER, "approver", "context_strategy", "key", "state")
 
 
 def load_agent(path: str | os.PathLike[str], **overrides: Any) -> BaseAgent:
@@ -68,7 +71,7 @@ def _named(entry: Any) -> Any:
 
 def _model_from_environment() -> Any:
     if not (name := os.environ.get("FERRULE_MODEL")):
-        raise ConfigurationError('The agent has no model: add one, such as `model: "openai:gpt-5"` or `model: local`.')
+        raise ConfigurationError('The agent has no model: add one, such as `model: "openai:ID"` or `model: local`.')
     return name
 
 
@@ -90,10 +93,14 @@ class _Builder:
             factory = AGENT_REGISTRY.resolve(self._kind)
         accepted = _parts.accepted_keywords(factory)
         self._check_keys(accepted)
-        arguments = {key: self._argument(key) for key in self._keys if key not in (*_PASSED_DOWN, "mcp_servers")}
+        arguments = {key: self._argument(key) for key in self._keys if key not in (*_PASSED_DOWN, *_ADDED_LAST)}
         arguments = {_ARGUMENT_FOR.get(key, key): value for key, value in arguments.items()}
         arguments = arguments.pop("options", {}) | arguments | self._shared_arguments(accepted)
         arguments |= {key: value for key, value in self._overrides.items() if key not in _PASSED_DOWN}
+        if "skills" in self._keys and (directories := self._settings["skills"]):
+            with with_location(self._settings, "skills"):
+                skills = ferrule.Skills(*([directories] if isinstance(directories, str) else directories))
+            arguments["plugins"] = [*arguments.get("plugins", ()), skills]
         if "mcp_servers" in self._keys:
             arguments["tools"] = [*arguments.get("tools", ()), *self._server_tools()]
         with with_location(self._settings):
@@ -122,6 +129,12 @@ class _Builder:
                 return {label: self._member(key, each) for label, each in value.items()}
             case "managed_agents" | "members" | "routes" | "final_answer_checks" | "step_callbacks":
                 return [self._member(key, each) for each in value]
+            case "nodes":
+                return {name: self._node(each) for name, each in value.items()}
+            case "edges":
+                return [
+                    {**each, "route": self._member(key, each["route"])} if "route" in each else each for each in value
+                ]
             case "default" if isinstance(value, str) and ":" not in value:  # a route's label
                 return value
             case "context_strategy" if isinstance(value, str) and ":" not in value:
@@ -130,7 +143,7 @@ class _Builder:
                 return self._registered(key, "store", scheme[1])
             case "budget" if isinstance(value, Mapping):
                 return Budget(**value)
-        return self._member(key, value) if key in (*_ONE_MEMBER, "approver", "context_strategy", "key") else value
+        return self._member(key, value) if key in _NAME_CODE else value
 
     def _registered(self, key: str, kind: str, name: str) -> Any:
         """The value as it is. The agent would refuse a wrong name too, but could not say on which line."""
@@ -147,6 +160,12 @@ class _Builder:
             return _Builder(value, self._shared, self._undo, {}).build()
         with with_location(self._settings, key):
             return resolve(value) if isinstance(value, str) else value
+
+    def _node(self, value: Any) -> Any:
+        if not (isinstance(value, Mapping) and "run" in value):
+            return self._member("nodes", value)
+        functions = [key for key in ("task", "update") if isinstance(value.get(key), str) and is_reference(value[key])]
+        return {**value, **{key: self._member("nodes", value[key]) for key in ("run", *functions)}}
 
     def _shared_value(self, key: str, value: Any) -> Any:
         if key == "model" and isinstance(entry := _named(value), Mapping):

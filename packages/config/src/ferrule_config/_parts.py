@@ -50,6 +50,8 @@ def build_tools(entry: Named) -> list[Tool]:
     approval = options.pop("requires_approval", None)
     with with_location(entry, "name"):
         found = resolve(name) if ":" in name else Registry("tool").resolve(name)
+    if name == "llm" and "model" in options:
+        options["model"] = build_model(_model_entry(entry))
     is_factory = isinstance(found, type) or (":" not in name and not isinstance(found, BaseTool))
     made = _create(found, is_factory, entry, options, "tool")
     with with_location(entry, "name"):
@@ -86,6 +88,15 @@ def call_factory(factory: Callable[..., Any], arguments: Mapping[str, Any], subj
         raise
     except Exception as error:
         raise ConfigurationError(f"{subject} cannot be built ({type(error).__name__}: {error}).") from error
+
+
+def _model_entry(tool: Named) -> Named:
+    """A tool's `model` is written as an agent's is."""
+    model = {"name": tool["model"]} if isinstance(tool["model"], str) else tool["model"]
+    if not (isinstance(model, Mapping) and isinstance(model.get("name"), str)):
+        with with_location(tool, "model"):
+            raise ConfigurationError('model must be a "name:id", or a mapping of `name` and options.')
+    return model
 
 
 def _split(entry: Named) -> tuple[str, dict[str, Any]]:

@@ -15,7 +15,7 @@ from ferrule.utils import did_you_mean, is_secret_name
 from ferrule_config._document import Node, read_document
 from ferrule_config._places import Section, SourceLocation, reject_typos
 from ferrule_config._scalars import NULLS, fill_variables, locate, typed
-from ferrule_config._schema import AGENT, SERVER, SERVERS, VARIABLE_PATTERN, Schema
+from ferrule_config._schema import AGENT, NODE, SERVER, SERVERS, VARIABLE_PATTERN, Schema
 
 _WORDS = {
     "string": "text",
@@ -67,7 +67,7 @@ def _convert(node: Node, schema: Schema, label: str) -> Any:
     if isinstance(node.value, str):
         return _scalar(node, node.value, forms, label)
     kind = "array" if isinstance(node.value, list) else "object"
-    form = next((form for form in forms if kind in _types(form)), None)
+    form = next((form for form in forms if kind in _types(form) and (form is not NODE or "run" in node.value)), None)
     if form is None:
         raise _wrong_type(node, forms, label)
     if isinstance(node.value, list):

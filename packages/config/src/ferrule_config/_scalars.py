@@ -54,7 +54,15 @@ def locate(text: str, kind: str, folder: Path) -> str:
             return (found[1] or "") + _absolute(found[2], folder)
         case "reference" if ":" in text:
             return _absolute(text, folder)
+        case "reference or text" if is_reference(text):
+            return _absolute(text, folder)
     return text
+
+
+def is_reference(text: str) -> bool:
+    """Whether this is a "module:attribute", perhaps after its directory, where a template could stand too."""
+    folder, name = os.path.split(text)
+    return bool(re.fullmatch(r"[\w.]+:[\w.]+", name)) and (not folder or os.path.isdir(folder))
 
 
 def _absolute(path: str, folder: Path) -> str:

@@ -37,6 +37,11 @@ def _list(description: str, items: Schema) -> Schema:
     return {"description": description, "type": "array", "items": items}
 
 
+def _texts(description: str, location: str | None = None) -> Schema:
+    one = _text(description, location)
+    return {"description": description, "anyOf": [one, _list(description, one)]}
+
+
 def _mapping(description: str, values: Schema) -> Schema:
     return {"description": description, "type": "object", "additionalProperties": values}
 
@@ -68,7 +73,7 @@ _AGENT: Schema = {"$ref": "#"}
 _MEMBER: Schema = {"anyOf": [_function("A function"), _AGENT]}
 
 MODEL = _named(
-    'A registered model, such as "openai:gpt-5" or "local".',
+    'A registered model, such as "openai:gpt-6.2-sol" or "local".',
     "model",
     model_id=_text("The model's id, if the name does not hold it.", "model"),
     api_base=_text("The server's address."),
@@ -94,6 +99,18 @@ _TOOL = _named(
     "reference",
     requires_approval={"anyOf": [_flag("Ask before each call."), _function("Ask when this is true of the arguments")]},
 )
+_OAUTH = _record(
+    "How to sign in with OAuth.",
+    client_id=_text("That of a client which you have registered."),
+    client_secret=_text("Its secret. Take it from a variable: ${NAME}."),
+    issuer=_text("The authorization server that the client is registered with."),
+    scopes=_texts("What to ask for."),
+    redirect_uri=_text("The loopback address to which the browser returns."),
+    callback_port=_count("The port of that address, if only the port matters.", minimum=0),
+    grant=_text('"authorization_code" (the default) or "client_credentials".'),
+    browser=_flag("Open a browser to sign in."),
+    token_dir=_text("Where tokens are kept.", "path"),
+)
 SERVER: Schema = {
     "type": "object",
     "properties": {
@@ -103,14 +120,39 @@ SERVER: Schema = {
         "cwd": _text("Its working folder; by default, that of this file.", "path"),
         "url": _text("The address of a server that is already running."),
         "headers": {"description": "Sent with each request.", **_TEXTS_BY_NAME},
+        "oauth": {"anyOf": [_flag("Sign in with OAuth."), _OAUTH]},
+        "protocol": _text('"auto" (the default), or "legacy" for a server that needs the older handshake.'),
+        "trust_hints": _flag("Believe what the server says of its tools: that one is read-only, or idempotent."),
+        "use_instructions": _flag("Add the server's instructions to the prompt. On by default."),
+        "use_resources": _flag("Let the model read the server's resources. On by default."),
+        "use_new_tools": _flag("Follow changes to the server's list of tools. On by default."),
+        "use_elicitation": _flag("Pass the server's questions on to the user. On by default."),
     },
 }
 SERVERS = _mapping("MCP servers by name, as under `mcpServers`.", SERVER)
 
+NODE = _record(
+    "A node with options.",
+    run={"description": "What the node does.", **_MEMBER},
+    task=_text('An agent\'s task: a template over the state, or "module:function".', "reference or text"),
+    update=_text('The key of the state that gets its answer, or "module:function".', "reference or text"),
+    pause_before=_flag("Ask for approval before it runs."),
+    defer=_flag("Wait until no other node is due."),
+    retry=_count("How often it is tried again after a failure.", minimum=0),
+    handoffs=_list("The nodes to which its agent may hand over.", _TEXT),
+    destinations=_list("The nodes that it may send to.", _TEXT),
+) | {"required": ["run"]}
+_EDGE = _record(
+    "An edge. START and END name the graph's two ends.",
+    **{"from": _texts("A node, or several that must all have finished.")},
+    to={"anyOf": [*_texts("The next nodes.")["anyOf"], _mapping("The next node for each label of `route`.", _TEXT)]},
+    route=_function("Chooses the next node"),
+)
+
 AGENT: Schema = _record(
     "An agent or a team.",
     **{"$schema": _text("The address of this schema, for editors.")},
-    type=_text("code (the default), tool_calling, pipeline, fan_out, router, repeat, vote, or a plugin's kind."),
+    type=_text("code (the default), tool_calling, pipeline, fan_out, router, repeat, vote, graph, or a plugin's kind."),
     name=_text("What a manager calls this agent."),
     description=_text("What this agent is good at, for a manager or a router."),
     model=MODEL,
@@ -122,6 +164,7 @@ AGENT: Schema = _record(
     max_steps=_count("After this many steps the model is asked for its best answer.", minimum=0),
     imports=_list("Code may import only these and the basic ones. By default, confined code imports anything.", _TEXT),
     tools=_list("What the agent may call.", _TOOL),
+    skills=_texts("A directory that is an Agent Skill, or holds some.", "path"),
     add_base_tools=_flag("Add web search and page visits."),
     mcp_servers={"anyOf": [_text("A file that holds `mcpServers`.", "path"), SERVERS]},
     managed_agents=_list("Helpers, each with a name and a description.", _AGENT),
@@ -146,9 +189,10 @@ AGENT: Schema = _record(
     return_full_result=_flag("Return a RunResult instead of the answer."),
     provide_run_summary=_flag("As a helper, report the steps along with the answer."),
     max_print_outputs_length=_count("How many characters of a block's prints the model sees."),
+    action_format=_text('code: "native" for code as a tool call, or "text". By default the model chooses.'),
     use_structured_outputs_internally=_flag("Have the model reply with JSON that holds the code."),
     code_block_tags={"anyOf": [_text('"markdown".'), _list("An opening and a closing tag.", _TEXT)]},
-    max_tool_threads=_count("tool_calling: how many calls run at once."),
+    max_tool_threads=_count("How many tool calls run at once. In code, it lets any tool's calls overlap."),
     members=_list("pipeline and fan_out: the members, in order.", _MEMBER),
     member={"description": "fan_out: works on each item of a list. repeat and vote: makes each attempt.", **_MEMBER},
     merge={"description": "fan_out: is given the list of results.", **_MEMBER},
@@ -161,6 +205,11 @@ AGENT: Schema = _record(
     until={"description": "repeat: gives true to accept an attempt, or else feedback.", **_MEMBER},
     samples=_count("vote: the most samples that are taken."),
     key=_text('vote: a "module:function" that makes of an answer what is compared.', "reference"),
+    state=_text('graph: the class of its state, as "module:Class".', "reference"),
+    input=_text("graph: the key of the state that gets the task."),
+    output=_text("graph: the key of the state that is the answer."),
+    nodes=_mapping("graph: the nodes, by name.", {"anyOf": [_function("A function"), NODE, _AGENT]}),
+    edges=_list("graph: the edges.", _EDGE),
     options=_mapping("Other constructor arguments, for a plugin's kind of agent.", {}),
 )
 
