@@ -76,11 +76,15 @@ def test_changes_that_are_not_stored_are_left_as_a_patch(ferrule, server, model,
     assert APP.read_text() == NEW
 
 
-def test_an_edit_whose_copy_was_not_stored_is_not_resumed_in_another(ferrule, server, model, paid):
-    server.queue(code(FIXING + "pay('a')"))
+def test_an_edit_whose_copy_was_not_stored_is_replayed_in_another(ferrule, server, model, paid, folder, monkeypatch):
+    server.queue(code(FIXING), code("pay('a')\nfinal_answer(open('calc.py').read())"))
     ferrule("run", "Fix", "--edit", "--no-checkpoints", "--run-id", "r", "--tools", "bank:pay", *model)
+    monkeypatch.chdir(folder.parent)
     result = ferrule("resume", "r", "--approve")
-    assert (result.code, "holds no copy" in result.err, paid()) == (ExitCode.USAGE, True, [])
+    assert (result.code, result.out, paid(), (folder / APP).read_text()) == (0, NEW, ["a"], OLD)
+    [patch] = Path("ferrule-output").resolve().iterdir()
+    subprocess.run(["git", "apply", patch], check=True, cwd=folder)
+    assert (folder / APP).read_text() == NEW
 
 
 def test_a_paused_edit_is_resumed_from_any_folder(ferrule, server, model, folder, monkeypatch):
@@ -151,9 +155,10 @@ def test_flags_that_contradict_edit_are_refused(ferrule, server, model, flags, f
     assert (result.code, fix in result.err, server.requests) == (ExitCode.USAGE, True, [])
 
 
-def test_a_run_without_a_copy_has_no_diff_and_gets_none_later(ferrule, server, model):
+@pytest.mark.parametrize("flags", [[], ["--no-checkpoints"]])
+def test_a_run_without_a_copy_has_no_diff_and_gets_none_later(ferrule, server, model, flags):
     server.queue(code("final_answer(1)"))
-    ferrule("run", "Go", "--run-id", "r", *model)
+    ferrule("run", "Go", "--run-id", "r", *flags, *model)
     for words in (["diff", "r"], ["apply", "r"], ["chat", "--continue", "r", "--edit"]):
         result = ferrule(*words)
         assert (result.code, "--edit" in result.err) == (ExitCode.USAGE, True)

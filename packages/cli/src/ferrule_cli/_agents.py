@@ -20,6 +20,7 @@ _AGENT_KEYS = {
     "action_type": "type",
     **{name: name for name in ("tools", "plugins", "imports", "instructions", "planning_interval", "review_code")},
     **{name: name for name in ("max_steps", "context_tokens", "context_strategy", "store", "output_dir")},
+    **{name: name for name in ("skills", "action_format", "max_tool_threads")},
 }
 _MODEL_KEYS = {name: name for name in ("api_base", "api_key", "provider", "temperature", "max_tokens")}
 _EXECUTOR_KEYS = {
@@ -28,7 +29,7 @@ _EXECUTOR_KEYS = {
 }
 _BUDGET_KEYS = {"budget_tokens": "tokens", "budget_cost": "cost", "budget_seconds": "seconds"}
 
-_HOLD_AGENTS = {"managed_agents", "members", "member", "routes"}
+_HOLD_AGENTS = {"managed_agents", "members", "member", "routes", "nodes"}
 
 
 def build_agent(args: Described, *, api_key: str | None = None, **overrides: Any) -> BaseAgent:

@@ -21,6 +21,7 @@ FIRST_PARTY_COMMANDS = {
     "export": "ferrule[batch]",
     "mcp": "ferrule[mcp]",
     "plugins": "ferrule",
+    "skills": "ferrule[skills]",
     "ui": "ferrule[ui]",
 }
 

@@ -3,7 +3,16 @@
 import sys
 from typing import TYPE_CHECKING
 
-from ferrule.events import Event, ModelFinished, ModelStarted, RunFinished, RunStarted, ToolCall
+from ferrule.events import (
+    Event,
+    ModelFinished,
+    ModelStarted,
+    RunFinished,
+    RunStarted,
+    ToolCall,
+    ToolFinished,
+    ToolStarted,
+)
 from ferrule.memory import ActionStep, FinalAnswerStep, PlanningStep
 from ferrule.messages import ChatMessageStreamDelta
 from ferrule.monitoring import AgentLogger, LogLevel
@@ -32,6 +41,7 @@ class Progress(AgentLogger):
         self._live: LiveReply | None = None
         self._streamed = False
         self._unshown_reply = ""
+        self._tool_spans: set[str] = set()
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, RunFinished) and not event.path:
@@ -48,11 +58,19 @@ class Progress(AgentLogger):
         match event:
             case RunStarted():
                 return not self.shows_tasks
+            case ToolStarted():
+                self._tool_spans.add(event.span)
+            case ToolFinished():
+                self._tool_spans.discard(event.span)
+            case ModelStarted() | ModelFinished() if self._tool_spans:  # a tool's own requests, which may overlap
+                pass
             case ModelStarted():
                 super().on_event(event)
                 self._begin_reply()
                 return True
             case ChatMessageStreamDelta():
+                if self._live:
+                    self._live.show_progress(1 if event.prompt_progress is None else event.prompt_progress)
                 self._stream(event.content or "")
                 return True
             case ModelFinished(reply=reply):
@@ -69,6 +87,7 @@ class Progress(AgentLogger):
                 self.log_rule("Answer")
                 return True
             case RunFinished():
+                self._tool_spans.clear()
                 self._end_reply("")
         return False
 

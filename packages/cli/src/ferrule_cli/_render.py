@@ -65,12 +65,18 @@ class LiveReply:
         from rich.spinner import Spinner
 
         self._tail = ""
-        self._spinner = Spinner("dots", Text("Waiting for the model. Ctrl-C stops it.", "dim"), style=ACCENT)
+        self._spinner = Spinner("dots", style=ACCENT)
+        self.show_progress(1)
         live = Live(self, console=console, transient=True, refresh_per_second=8, redirect_stdout=False)
         self.start, self.stop = live.start, live.stop
 
     def add(self, text: str) -> None:
         self._tail = (self._tail + text)[-_TAIL_LENGTH:]
+
+    def show_progress(self, share: float) -> None:
+        """`share` is how much of the prompt the model has read."""
+        doing = f"Reading the prompt: {share:.0%}" if share < 1 else "Waiting for the model"
+        self._spinner.update(text=Text(f"{doing}. Ctrl-C stops it.", "dim"))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         if self._tail:

@@ -47,10 +47,9 @@ def settings_to_go_on(run: StoredRun, args: argparse.Namespace) -> Settings:
         )
     if workspace := FileState.of(run.snapshots()).workspace:
         settings["workspace"] = workspace.source
-    elif workspace_of(settings) and _has_acted(run):
+    elif workspace_of(settings) and _has_acted(run) and not _is_replayed_in_a_new_copy(settings, earlier):
         raise ConfigurationError(
-            f"The run {run.run_id!r} holds no copy of a folder to go on in: begin a new one with --edit, and without "
-            "--no-checkpoints."
+            f"The run {run.run_id!r} did not work in a copy of a folder: begin a new one with --edit."
         )
     return settings | {"store": store_url(args)}
 
@@ -85,6 +84,13 @@ def _report_again(run: StoredRun, outcome: Outcome, args: argparse.Namespace) ->
         outcome.output = results.relocate(outcome.output)
         delivery = Delivery(args, output_dir, Progress(LogLevel.OFF))
         return delivery.deliver(outcome, results.files, results.changes, advise=True)
+
+
+def _is_replayed_in_a_new_copy(settings: Settings, earlier: Settings | None) -> bool:
+    """Without checkpoints, a run that had a workspace has stored none of it."""
+    began = settings if earlier is None else earlier
+    has_no_checkpoints = began.get("no_checkpoints") or read_only(began.get("config"), "checkpoints") is False
+    return bool(has_no_checkpoints and workspace_of(began))
 
 
 def _has_acted(run: StoredRun) -> bool:

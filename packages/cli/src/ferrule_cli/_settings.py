@@ -23,7 +23,7 @@ _PLAIN = (
     *("api_base", "api_key", "provider", "temperature", "max_tokens", "action_type", "instructions", "review_code"),
     *("planning_interval", "plan", "executor", "no_folder", "network", "timeout", "store", "no_store", "max_steps"),
     *("budget_tokens", "budget_cost", "budget_seconds", "context_tokens", "context_strategy"),
-    *("memory_mb", "packages", "no_checkpoints", "edit"),
+    *("memory_mb", "packages", "no_checkpoints", "edit", "action_format", "max_tool_threads"),
 )
 _URLS = ("api_base", "store")
 _OF_ONE_PROVIDER = {"api_base", "provider", "model_options"}
@@ -32,7 +32,7 @@ _OF_ONE_PROVIDER = {"api_base", "provider", "model_options"}
 def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `build_agent` and `agent_settings` read."""
     model = parser.add_argument_group("model").add_argument
-    model("--model", metavar="NAME:ID", help="such as openai:gpt-5 (default: FERRULE_MODEL, else the embedded model)")
+    model("--model", metavar="NAME:ID", help="such as openai:gpt-6.2-sol (default: FERRULE_MODEL, else local)")
     model("--model-type", metavar="NAME", help="the NAME alone, or a class name such as OpenAIModel")
     model("--model-id", metavar="ID", help="the ID alone")
     model("--api-base", metavar="URL", help="the address of the model's server")
@@ -44,9 +44,11 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
 
     agent = parser.add_argument_group("agent").add_argument
     agent("--config", metavar="FILE", help="a YAML or JSON file that describes the agent; flags override it")
-    agent("--action-type", choices=["code", "tool_calling"], help="write Python (default), or make JSON calls")
+    agent("--action-type", choices=["code", "tool_calling"], help="write Python (default), or call tools")
+    agent("--action-format", choices=["native", "text"], help="code as a tool call, or in text (default: by model)")
     agent("--tools", nargs="*", action="extend", metavar="NAME", help="such as web_search, or yours: MODULE:NAME")
     agent("--plugins", nargs="*", action="extend", metavar="NAME", help="plugins whose hooks run, such as otel")
+    agent("--skills", action="append", metavar="DIR", help="an Agent Skill, or a directory of them; may be repeated")
     agent("--instructions", metavar="TEXT", help="added to the system prompt")
     agent("--planning-interval", type=count, metavar="N", help="plan first, and again every N steps")
     agent("--review-code", action="store_true", default=None, help="ask before each block of code runs")
@@ -65,6 +67,7 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
 
     limit = parser.add_argument_group("limits").add_argument
     limit("--max-steps", type=count, metavar="N", help="then the model gives its best answer (default: 20)")
+    limit("--max-tool-threads", type=count, metavar="N", help="the most tool calls at once; lets any tool overlap")
     limit("--budget-tokens", type=count, metavar="N", help="stop after this many tokens")
     limit("--budget-cost", type=_amount, metavar="DOLLARS", help="stop after this cost")
     limit("--budget-seconds", type=_amount, metavar="SECONDS", help="stop after this time")
@@ -107,7 +110,7 @@ def overridden(settings: Mapping[str, Any], args: argparse.Namespace) -> Setting
     given = {name: value for name, value in vars(args).items() if value is not None}
     changes = {name: given[name] for name in _PLAIN if name in given} | _chosen_model(given)
     changes |= {name: absolute(given[name]) for name in ("config", "folder", "output_dir") if name in given}
-    changes |= {name: [absolute(path) for path in given[name]] for name in ("read", "write") if name in given}
+    changes |= {name: list(map(absolute, given[name])) for name in ("read", "write", "skills") if name in given}
     changes |= {name: _names(given[name]) for name in ("tools", "plugins", "imports") if name in given}
     outdated = _outdated_by(changes, settings)
     kept = {name: value for name, value in settings.items() if name not in outdated}
@@ -144,7 +147,7 @@ def _chosen_model(given: Mapping[str, Any]) -> Settings:
     name, _, model_id = given.get("model", given.get("model_type", "")).partition(":")
     model_id = given.get("model_id", model_id)
     if not name and given.keys() & {"model", "model_type"}:
-        raise ConfigurationError("The model has no name: write it as NAME:ID, such as openai:gpt-5.")
+        raise ConfigurationError("The model has no name: write it as NAME:ID, such as openai:gpt-6.2-sol.")
     if re.match(r"\.\.?[/\\]", model_id):
         model_id = absolute(model_id)
     if name:
