@@ -3,9 +3,11 @@
     pip install --group packages/teams/pyproject.toml:test
     python benchmarks/graph.py
 
-In memory neither side stores anything. On SQLite (see TMPDIR) both have a write-ahead log with synchronous=NORMAL, and
-commit each step before the next begins: a step survives the death of the process, though perhaps not a power cut. Fails
-if Ferrule takes over 0.3 times LangGraph's time in memory, or 0.5 times on SQLite.
+Neither side prints, and in memory neither stores anything. On SQLite (see TMPDIR) both have a write-ahead log with
+synchronous=NORMAL, and commit each step before the next begins: a step survives the death of the process, though
+perhaps not a power cut.
+
+Fails if Ferrule takes over 0.3 times LangGraph's time in memory, or 0.5 times on SQLite.
 """
 
 import operator
@@ -48,7 +50,7 @@ def growing(graph: Any) -> None:
 
 
 def in_ferrule(shape: Shape, path: str | None) -> tuple[float, float]:
-    with Graph(State, store=path and f"sqlite:///{path}", max_steps=STEPS, verbosity_level=0) as graph:
+    with Graph(State, store=path and f"sqlite:///{path}", max_steps=STEPS, verbosity_level=-1) as graph:
         shape(graph)
         return timed(lambda: graph.run({"count": 0}))
 

@@ -18,6 +18,7 @@ from ferrule import (
     ConfigurationError,
     ToolCallingAgent,
     hookimpl,
+    load_agent,
     tool,
 )
 from ferrule.errors import ModelAccessError, ModelError, ToolDenied
@@ -260,6 +261,28 @@ def test_a_manager_calls_a_graph(driver):
 
 def test_text_may_be_the_state_as_json():
     assert counting_to(2).run('{"n": 1}') == {"n": 2, "log": [1]}
+
+
+def test_a_config_file_describes_a_graph(tmp_path):
+    (tmp_path / "essay_parts.py").write_text(
+        "from typing import TypedDict\n"
+        "class Essay(TypedDict):\n    topic: str\n    draft: str\n    words: int\n"
+        "def count(essay): return {'words': len(essay['draft'].split())}\n"
+        "def verdict(essay): return 'short' if essay['words'] < 3 else 'long'\n"
+    )
+    (tmp_path / "graph.yaml").write_text(
+        "type: graph\nstate: essay_parts:Essay\ninput: topic\noutput: draft\nmax_steps: 6\n"
+        "nodes:\n"
+        "  write: {run: {type: tool_calling}, task: 'Write on {topic}.', update: draft, retry: 2}\n"
+        "  count: essay_parts:count\n"
+        "edges:\n"
+        "  - {from: START, to: write}\n"
+        "  - {from: write, to: count}\n"
+        "  - {from: count, route: 'essay_parts:verdict', to: {long: write, short: END}}\n"
+    )
+    model = ScriptedModel([answer("Bees buzz a lot."), answer("Bees buzz.")])
+    assert load_agent(tmp_path / "graph.yaml", model=model, verbosity_level=-1).run("bees") == "Bees buzz."
+    assert model.requests[-1].messages[1].text == "Task: Write on bees."
 
 
 def example(name):
