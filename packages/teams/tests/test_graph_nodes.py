@@ -268,7 +268,7 @@ def test_a_config_file_describes_a_graph(tmp_path):
         "from typing import TypedDict\n"
         "class Essay(TypedDict):\n    topic: str\n    draft: str\n    words: int\n"
         "def count(essay): return {'words': len(essay['draft'].split())}\n"
-        "def verdict(essay): return 'short' if essay['words'] < 3 else 'long'\n"
+        "def verdict(essay): return essay['words'] < 3\n"
     )
     (tmp_path / "graph.yaml").write_text(
         "type: graph\nstate: essay_parts:Essay\ninput: topic\noutput: draft\nmax_steps: 6\n"
@@ -278,7 +278,7 @@ def test_a_config_file_describes_a_graph(tmp_path):
         "edges:\n"
         "  - {from: START, to: write}\n"
         "  - {from: write, to: count}\n"
-        "  - {from: count, route: 'essay_parts:verdict', to: {long: write, short: END}}\n"
+        "  - {from: count, route: 'essay_parts:verdict', to: {false: write, true: END}}\n"
     )
     model = ScriptedModel([answer("Bees buzz a lot."), answer("Bees buzz.")])
     assert load_agent(tmp_path / "graph.yaml", model=model, verbosity_level=-1).run("bees") == "Bees buzz."

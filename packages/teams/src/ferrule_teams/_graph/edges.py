@@ -177,7 +177,8 @@ class Edges:
     def _target(self, choice: Any, chooser: str, targets: Mapping[Hashable, str] | None) -> str:
         if type(choice) is str and choice in (targets or self.order):
             return targets[choice] if targets else choice
-        for key in (choice, _plain_value(choice)) if isinstance(choice, Hashable) else ():
+        as_text = (str(choice), str(choice).lower()) if targets and isinstance(choice, int) else ()  # a file's labels
+        for key in (choice, _plain_value(choice), *as_text) if isinstance(choice, Hashable) else ():
             if targets and key in targets:
                 return targets[key]
             if isinstance(key, str) and (key == END or (not targets and key in self.order)):
