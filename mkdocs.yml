@@ -13,7 +13,11 @@ theme:
 
 markdown_extensions:
   - pymdownx.highlight
-  - pymdownx.superfences
+  - pymdownx.superfences:
+      custom_fences:
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
   - toc:
       permalink: true
 
@@ -65,6 +69,9 @@ nav:
   - Tool packs:
       - web.md
       - mcp.md
+      - tool-search.md
+      - skills.md
+      - llm-calls.md
       - recall.md
       - sharing.md
   - Using agents:

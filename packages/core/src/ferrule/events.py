@@ -113,7 +113,7 @@ class Notice(Event):
     """Something that the person running the agent should know.
 
     `kind` is "retry" (deltas of the failed reply are void), "compaction", "divergence", "unknown_outcome", "budget",
-    "files" or "tools".
+    "files", "tools", or a graph's "join" or "edit".
     """
 
     kind: str

@@ -7,7 +7,7 @@ import os
 import pkgutil
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -86,7 +86,7 @@ def file_access_of(executor: Any) -> set[str]:
 _assigned: defaultdict[str, dict[str, Callable[..., Any]]] = defaultdict(dict)
 
 
-class Registry(MutableMapping[str, Any]):
+class Registry(Mapping[str, Any]):
     """The factories of one kind, by name. The kind "plugin" holds the entry points themselves."""
 
     def __init__(self, kind: str) -> None:
