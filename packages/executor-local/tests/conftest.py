@@ -2,7 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from ferrule_executor_local import LocalPythonExecutor
+from ferrule_executor_local import LocalPythonExecutor, _check, _fork_server, _launcher
+from ferrule_sandbox import guest_command
 
 
 @pytest.fixture
@@ -14,3 +15,22 @@ def sandbox():
             return stack.enter_context(kind(imports, **{"timeout_seconds": 120, **options}))
 
         yield make
+
+
+@pytest.fixture
+def fork_server(monkeypatch):
+    """Gives the test a fork server of its own, with no confinement checked. `prelude` is run in it before it serves."""
+    server = _fork_server.ForkServer()
+    monkeypatch.setattr(_launcher, "FORK_SERVER", server)
+    monkeypatch.setattr(_check, "_reports", {})
+    _launcher._warn_once.cache_clear()
+
+    def make(prelude=""):
+        command = guest_command("serve_forks")
+        *setup, serve = command[3].splitlines()
+        command[3] = "\n".join([*setup, prelude, serve])
+        monkeypatch.setattr(_fork_server, "guest_command", lambda _: command)
+        return server
+
+    yield make
+    server.stop()

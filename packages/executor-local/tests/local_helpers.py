@@ -9,10 +9,7 @@ def lacking(**features):
     """The executor as it is on a kernel with only these features."""
 
     class OlderKernel(LocalPythonExecutor):
-        def worker_settings(self):
-            settings = super().worker_settings()
-            settings["confine"]["features"] = features
-            return settings
+        _features = features
 
     return OlderKernel
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ferrule.utils import lazy_exports
 
 if TYPE_CHECKING:
+    from ferrule_executor_local._check import ConfinementReport
     from ferrule_executor_local._evaluate import BASE_PYTHON_TOOLS, evaluate_python_code, fix_final_answer_code
     from ferrule_executor_local._executor import LocalPythonExecutor
     from ferrule_executor_local._in_process import InProcessExecutor
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BASE_PYTHON_TOOLS",
+    "ConfinementReport",
     "InProcessExecutor",
     "LocalPythonExecutor",
     "PythonInterpreterTool",
@@ -22,6 +24,7 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "BASE_PYTHON_TOOLS": "._evaluate",
+        "ConfinementReport": "._check",
         "InProcessExecutor": "._in_process",
         "LocalPythonExecutor": "._executor",
         "PythonInterpreterTool": "._tool",

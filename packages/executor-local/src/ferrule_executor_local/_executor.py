@@ -19,6 +19,7 @@ from ferrule_sandbox import WorkerExecutor, options
 from ferrule_sandbox.description import describe_grants, describe_libraries, files_in
 
 if TYPE_CHECKING:
+    from ferrule_executor_local._check import ConfinementReport
     from ferrule_executor_local._launcher import Launcher
     from ferrule_sandbox import WorkerStream
 
@@ -46,6 +47,7 @@ class LocalPythonExecutor(WorkerExecutor):
     file_access = ("read", "folder", "send")
     forks = hasattr(os, "fork")
     """Without `fork` there are no snapshots: a killed worker is replaced, and the earlier blocks are repeated."""
+    _features: Mapping[str, Any] = {}  # limits those of the kernel that are used, to stand for an older one
 
     def __init__(
         self,
@@ -76,7 +78,7 @@ class LocalPythonExecutor(WorkerExecutor):
         self.packages = checked_packages(packages)
         self._launcher: Launcher | None = None
         self._has_result_files = False
-        self._gaps: list[str] | None = None  # in the confinement of the latest worker
+        self._gaps: list[str] = []  # in the confinement of the latest worker, by its own account
         super().__init__(
             additional_authorized_imports,
             max_print_outputs_length,
@@ -93,12 +95,16 @@ class LocalPythonExecutor(WorkerExecutor):
 
     @property
     def confined(self) -> bool:
-        """Whether this system enforces all that docs/security.md guarantees. Asking starts no process."""
-        if self._gaps is not None:
-            return not self._gaps
-        from ferrule_sandbox import can_confine
+        """Whether every guarantee in `check_confinement` was seen enforced."""
+        from ferrule_executor_local._check import is_confined
 
-        return can_confine(brokered=self.forks)
+        return is_confined(self)
+
+    def check_confinement(self) -> ConfinementReport:
+        """What was refused to a sandbox that tried canaries of the host's. That is tried once in a process."""
+        from ferrule_executor_local._check import check
+
+        return check(self).without(self._gaps)
 
     @property
     def scratch(self) -> Path:
@@ -161,8 +167,7 @@ class LocalPythonExecutor(WorkerExecutor):
 
     def worker_started(self, greeting: dict[str, Any]) -> None:
         self._gaps = greeting["gaps"]
-        if self._gaps:
-            self._open_launcher().report_gaps(self._gaps, self.require_confinement)
+        self._open_launcher().report_gaps(self.check_confinement(), self.require_confinement)
 
     def cleanup(self) -> None:
         super().cleanup()

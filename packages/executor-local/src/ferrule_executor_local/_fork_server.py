@@ -16,6 +16,7 @@ from ferrule_executor_local._installation import worker_environment
 from ferrule_executor_local._workspace import Workspace
 from ferrule_sandbox import guest_command
 
+_START_SECONDS = 120
 _CLOSE_SECONDS = 10
 
 
@@ -45,73 +46,102 @@ class SocketStream:
 
 
 class ForkServer:
-    """Keeps one sandbox forked ahead, which waits for its settings and has seen nothing else."""
+    """Keeps one sandbox forked ahead, which waits for its settings and has seen nothing else.
+
+    macOS empties a socket that is open only within a message, so the host keeps its copy of the sandbox's end until
+    the server says that it has arrived.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: socket.socket | None = None
         self._spare: socket.socket | None = None
+        self._in_flight: socket.socket | None = None
         self._streams: weakref.WeakSet[SocketStream] = weakref.WeakSet()
 
     def open_sandbox(self, workspace: Workspace) -> SocketStream:
         try:
             with self._lock:
-                stream = SocketStream(self._take_spare() or self._fork(), workspace)
+                stream = SocketStream(self._take_spare() or self._fork_afresh(), workspace)
                 self._streams.add(stream)
                 with suppress(OSError):
-                    self._spare = self._fork()
+                    self._order_spare()
                 return stream
         except OSError as error:
             raise ExecutorError(f"The sandbox cannot be started with {sys.executable}: {error}.") from error
 
     def stop(self) -> None:
         """Sandboxes that are running go on."""
-        if spare := self._take_spare():
-            spare.close()
-        if self._requests and self._process:
-            self._requests.close()
+        if self._process:
             self._process.kill()
             self._process.wait()
-        self._process = self._requests = None
+        self._forget()
 
     def disown(self) -> None:
         """In a forked child of the host, whose copies of the sockets would keep sandboxes alive after the host."""
-        for connection in (self._requests, self._spare, *(stream.connection for stream in self._streams)):
-            if connection:
-                connection.close()
+        for stream in self._streams:
+            stream.connection.close()
         if self._process:
             self._process.returncode = 0  # it is not this process's child
-        self._lock, self._process, self._requests, self._spare = threading.Lock(), None, None, None
+        self._lock = threading.Lock()
+        self._forget()
+
+    def _forget(self) -> None:
+        for connection in (self._requests, self._spare, self._in_flight):
+            if connection:
+                connection.close()
+        self._process = self._requests = self._spare = self._in_flight = None
 
     def _take_spare(self) -> socket.socket | None:
+        if not (self._spare and self._has_arrived()):
+            return None
         spare, self._spare = self._spare, None
-        if spare:
-            try:
-                with suppress(ConnectionError):
-                    spare.recv(1, socket.MSG_DONTWAIT)
-            except BlockingIOError:  # it is silent unless it has failed or died
-                return spare
-            spare.close()
+        try:
+            with suppress(ConnectionError):
+                spare.recv(1, socket.MSG_DONTWAIT)
+        except BlockingIOError:  # it is silent unless it has failed or died
+            return spare
+        spare.close()
         return None
 
-    def _fork(self) -> socket.socket:
-        ours, theirs = _socket_pair()
-        with theirs:
-            try:
-                self._hand_over(theirs)
-            except OSError:
-                ours.close()
-                raise
-        return ours
+    def _fork_afresh(self) -> socket.socket:
+        """The server may have died since its last use, so a second attempt starts another."""
+        for _ in range(2):
+            with suppress(ConnectionError):
+                self._order_spare()
+            if self._has_arrived() and (connection := self._spare):
+                self._spare = None
+                return connection
+        raise ConnectionError("its fork server ended as it started. Check that this Python runs by itself")
 
-    def _hand_over(self, stream: socket.socket) -> None:
-        if self._requests:
-            with suppress(OSError):
-                socket.send_fds(self._requests, [b"!"], [stream.fileno()])
-                return
+    def _order_spare(self) -> None:
+        try:
+            requests = self._requests or self._start()
+            self._spare, self._in_flight = _socket_pair()
+            socket.send_fds(requests, [b"!"], [self._in_flight.fileno()])
+        except BaseException:
             self.stop()
-        requests, theirs = _socket_pair()
+            raise
+
+    def _has_arrived(self) -> bool:
+        """Waits for the server's receipt. Without one the server is stopped, since a late one would be miscounted."""
+        if not (self._requests and self._in_flight):
+            return False
+        receipt = b""
+        try:
+            with suppress(ConnectionError):
+                receipt = self._requests.recv(1)
+        finally:
+            self._in_flight.close()
+            self._in_flight = None
+            if not receipt:
+                self.stop()
+        return bool(receipt)
+
+    def _start(self) -> socket.socket:
+        self._requests, theirs = _socket_pair()
+        self._requests.settimeout(_START_SECONDS)
         with theirs:
             self._process = subprocess.Popen(
                 guest_command("serve_forks"),
@@ -122,8 +152,7 @@ class ForkServer:
                 cwd="/",
                 start_new_session=True,  # no terminal to type into, and Ctrl-C is the host's to handle
             )
-        self._requests = requests
-        socket.send_fds(requests, [b"!"], [stream.fileno()])
+        return self._requests
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:

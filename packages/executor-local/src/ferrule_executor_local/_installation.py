@@ -20,26 +20,35 @@ _SYSTEM = """
 /etc/ld.so.cache /etc/localtime /etc/timezone /etc/mime.types /etc/os-release
 /dev/urandom /dev/random /dev/zero /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu
 """
+# Not the whole of /System either: /System/Volumes/Data leads to the user's files.
+_MACOS = """
+/System/Library /System/Volumes/Preboot/Cryptexes /Library/Apple/usr/lib /Library/Fonts /usr/share/icu
+/Library/Developer/CommandLineTools /private/var/db/dyld /private/var/db/timezone /private/var/select
+/opt/homebrew/Cellar /opt/homebrew/lib /usr/local/Cellar /etc/apache2/mime.types
+"""
 _NETWORK = """
 /etc/resolv.conf /etc/hosts /etc/host.conf /etc/nsswitch.conf /etc/gai.conf /etc/services /etc/protocols
 /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/pki/tls/certs /etc/pki/ca-trust /etc/ca-certificates
 /usr/share/ca-certificates
 """
+_NEEDED_ON_WINDOWS = ("COMSPEC", "PATHEXT", "PROCESSOR_ARCHITECTURE", "SYSTEMDRIVE", "SYSTEMROOT", "WINDIR")
 
 
 def worker_environment() -> dict[str, str]:
     """Nothing of the host's, but for what Python needs in order to start, and the time zone."""
-    needed = ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT", "TZ")
+    needed = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ", *(_NEEDED_ON_WINDOWS if sys.platform == "win32" else ()))
     return (
         {name: os.environ[name] for name in needed if name in os.environ}
         | WORKER_ENV
-        | {"PATH": program_path(), "LANG": "C.UTF-8"}
+        | {"PATH": program_path(), "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"}
     )
 
 
 def program_path() -> str:
-    local = ["/usr/local/bin"] if os.name == "posix" else []
-    return os.pathsep.join([os.path.dirname(sys.executable), *local, os.defpath])
+    system = ["/usr/local/bin", os.defpath]
+    if sys.platform == "win32":  # where `os.defpath` has none of the system's programs
+        system = [os.path.join(os.environ["SYSTEMROOT"], "System32"), os.environ["SYSTEMROOT"]]
+    return os.pathsep.join([os.path.dirname(sys.executable), *system])
 
 
 def search_path() -> list[str]:
@@ -68,6 +77,8 @@ def _readable(entries: tuple[str, ...], network: bool) -> tuple[str, ...]:
     paths = [*_SYSTEM.split(), *(_NETWORK.split() if network else ()), *_search_path(entries), sys.executable]
     paths += [os.path.join(sys.base_prefix, name) for name in ("lib", "lib64", *(["ssl"] if network else []))]
     paths.append(os.path.join(sys.prefix, "pyvenv.cfg"))
+    if sys.platform == "darwin":  # a framework's bin/python starts the interpreter in Resources
+        paths += [*_MACOS.split(), *(os.path.join(sys.base_prefix, name) for name in ("Python", "Resources"))]
     paths += map(str, cgroup_limits())  # libraries insist on them, even where no broker answers for them
     libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     paths += [path for path in libraries if os.path.isabs(path) and os.path.basename(path) in ("lib", "lib64")]

@@ -13,6 +13,7 @@ from ferrule.errors import ExecutorError
 from ferrule.snapshots import Workspace as Project
 from ferrule_executor_local import _installation
 from ferrule_executor_local._bytecode import compile_in_background
+from ferrule_executor_local._check import ConfinementReport, uses_seatbelt
 from ferrule_executor_local._folders import MAX_ENTRIES, Survey, is_within, mirror, survey
 from ferrule_executor_local._fork_server import FORK_SERVER
 from ferrule_executor_local._software import Software
@@ -73,6 +74,8 @@ class Launcher:
                 "read": [*software.readable(executor.network), *executor.read, *large, *code.files, *visible.files],
                 "list": [*code.listable, *visible.listable],
                 "connect": executor.read,
+                "seatbelt": uses_seatbelt(executor),
+                "features": dict(executor._features),
             },
         }
 
@@ -86,12 +89,11 @@ class Launcher:
         return SubprocessWorker(self.workspace, *limits)
 
     @staticmethod
-    def report_gaps(gaps: list[str], require_confinement: bool) -> None:
-        problem = f"This system cannot {', or '.join(gaps)}"
-        remedy = 'use Linux 5.13 or later with Landlock and seccomp on, or executor_type="docker"'
-        if require_confinement:
-            raise ExecutorError(f"{problem}, and require_confinement is set: {remedy}.")
-        _warn_once(f"{problem}. The code still has its limits. To confine it, {remedy}.")
+    def report_gaps(report: ConfinementReport, require_confinement: bool) -> None:
+        if report.gaps and require_confinement:
+            raise ExecutorError(f"{report.problem}, and require_confinement is set: {report.remedy}.")
+        if report.gaps:
+            _warn_once(f"{report.problem}. The code still has its limits. To confine it, {report.remedy}.")
 
     def _link_large_files(self) -> list[str]:
         """Returns the originals, which the code may read."""

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from ferrule_sandbox._smolagents import SmolagentsExecutor
     from ferrule_sandbox._streams import ChunkStream, WorkerStream, process_stream
     from ferrule_sandbox.guest.codec import Codec, Placeholder
-    from ferrule_sandbox.guest.confinement import can_confine
     from ferrule_sandbox.guest.interpreter import MAX_NAMES, BlockEnded, Interpreter
     from ferrule_sandbox.guest.prints import Prints
     from ferrule_sandbox.guest.process.scratch import remove_tree
@@ -38,7 +37,6 @@ __all__ = [
     "SmolagentsExecutor",
     "WorkerExecutor",
     "WorkerStream",
-    "can_confine",
     "dump_json",
     "exception_for_code",
     "guest_command",
@@ -67,7 +65,6 @@ __getattr__ = lazy_exports(
         "SmolagentsExecutor": "._smolagents",
         "WorkerExecutor": "._executor",
         "WorkerStream": "._streams",
-        "can_confine": ".guest.confinement",
         "dump_json": ".guest.wire",
         "exception_for_code": "._calls",
         "guest_command": "._bundle",

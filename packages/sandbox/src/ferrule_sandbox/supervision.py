@@ -1,7 +1,21 @@
 """For an executor that supervises a bare worker itself, as it must where there is no `fork`."""
 
+from ferrule_sandbox.guest.confinement import FILE_DETAILS, FILES, NETWORK, PROCESSES, SIGNALS
 from ferrule_sandbox.guest.process.scratch import Quota
 from ferrule_sandbox.guest.process.tree import death_report
 from ferrule_sandbox.guest.wire import CHUNK_BYTES, LineBuffer, pack, unpack, verb_of
 
-__all__ = ["CHUNK_BYTES", "LineBuffer", "Quota", "death_report", "pack", "unpack", "verb_of"]
+__all__ = [
+    "CHUNK_BYTES",
+    "FILES",
+    "FILE_DETAILS",
+    "NETWORK",
+    "PROCESSES",
+    "SIGNALS",
+    "LineBuffer",
+    "Quota",
+    "death_report",
+    "pack",
+    "unpack",
+    "verb_of",
+]

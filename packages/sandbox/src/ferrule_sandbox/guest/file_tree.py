@@ -27,10 +27,11 @@ _SALTED = ("-journal", "-shm", "-wal", ".duckdb", ".wal")
 _TEMPORARY = re.compile(r"""(?<![\w.}])(/var)?/tmp\b[^\s'"]*""")
 _CACHE = re.compile(r"""[/'"]\.cache\b|XDG_CACHE_HOME""")
 _SUPPLIED = "/tmp/ferrule-supplied"  # what plugins put into each new container by themselves
+_LONG_PATH = "\\\\?\\"  # Windows puts it before a link's target
 _NOT_KEPT_AT_HOME = (".cache", ".ferrule", ".replayed-", ".window-")
 
 # Bound now, since a block's recorder replaces them.
-_scandir, _open, _stat, _time_ns = os.scandir, os.open, os.stat, time.time_ns
+_scandir, _open, _stat, _lstat, _time_ns = os.scandir, os.open, os.stat, os.lstat, time.time_ns
 
 
 class FileTree:
@@ -152,7 +153,7 @@ class FileTree:
             is_known = signature == _signature(status)
             with suppress(FileNotFoundError):  # background work has removed it
                 entries[name] = entry = entry if is_known else self._read(self._path(name), status, send)
-                if is_known or (send and status.st_ctime_ns < settled):
+                if is_known or (send and _changed_at(status) < settled):
                     known[name] = _signature(status), entry
         self._blobs.flush()
         self._known, self._latest = known, entries
@@ -177,15 +178,15 @@ class FileTree:
             with suppress(OSError), _scandir(directory) as found:
                 for each in found:
                     name = prefix + each.name
-                    with suppress(FileNotFoundError):
-                        if self._is_kept(name, each, status := each.stat(follow_symlinks=False)):
+                    with suppress(FileNotFoundError):  # not `each.stat`, which on Windows can be out of date
+                        if self._is_kept(name, each, status := _lstat(each.path)):
                             yield name, status
                             if stat.S_ISDIR(status.st_mode):
                                 pending.append((each.path, name + "/"))
 
     def _is_kept(self, name: str, each: os.DirEntry[str], status: os.stat_result) -> bool:
-        if stat.S_ISLNK(status.st_mode):
-            return not os.readlink(each.path).startswith(self._grants)  # the host links those into each sandbox
+        if stat.S_ISLNK(status.st_mode):  # the host links what it grants into each sandbox
+            return not os.readlink(each.path).removeprefix(_LONG_PATH).startswith(self._grants)
         is_cache = each.name == "__pycache__" or (name[0] == "/" and name[1:].startswith(_NOT_KEPT_AT_HOME))
         return not is_cache and (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
 
@@ -193,10 +194,15 @@ class FileTree:
 def _signature_of_top(directory: str) -> int:
     """Changes with its entries. It is 0 while that cannot be relied on."""
     try:
-        changed = _stat(directory).st_ctime_ns
+        changed = _changed_at(_stat(directory))
     except OSError:
         return 0
     return changed if changed < _time_ns() - _CLOCK_TICK_NS else 0
+
+
+def _changed_at(status: os.stat_result) -> int:
+    """On Windows, `st_ctime` is when the file was made."""
+    return status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns
 
 
 def _signature(status: os.stat_result) -> Signature:

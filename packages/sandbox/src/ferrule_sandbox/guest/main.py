@@ -37,6 +37,7 @@ def serve_forks() -> NoReturn:
     warm_up()
     while streams := socket.recv_fds(requests, 1, 1)[1]:
         (stream,) = streams
+        requests.sendall(b"!")  # the host can now close its copy
         select.select([stream, requests.fileno()], [], [], _SPARE_DELAY_SECONDS)
         with _reporting_failure(stream):
             if not os.fork():

@@ -7,7 +7,8 @@ import io
 import os
 import select
 import stat
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 
@@ -16,10 +17,26 @@ _MAX_DESCRIPTORS = 256
 
 def open_inodes() -> set[int]:
     found = set()
-    for descriptor, events in descriptors_below(_MAX_DESCRIPTORS).poll(0) if hasattr(select, "poll") else ():
-        if not events & select.POLLNVAL and stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-            found.add(status.st_ino)
+    for descriptor in _maybe_open():
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+                found.add(status.st_ino)
     return found
+
+
+def _maybe_open() -> Iterable[int]:
+    if not hasattr(select, "poll"):
+        return range(3, _MAX_DESCRIPTORS)
+    return (each for each, events in descriptors_below(_MAX_DESCRIPTORS).poll(0) if not events & select.POLLNVAL)
+
+
+def path_of(descriptor: int) -> str:
+    """A path that resolves to the file or directory that is open."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).partition(b"\0")[0])
+    return f"/proc/self/fd/{descriptor}"
 
 
 def flush(inodes: Collection[int]) -> None:

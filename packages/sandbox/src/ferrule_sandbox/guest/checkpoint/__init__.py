@@ -15,7 +15,7 @@ from ..blobs import HostBlobs
 from ..file_tree import FileTree
 from ..interpreter import Interpreter
 from ..masks import Masks
-from ..threads import may_have_thread
+from ..threads import may_have_thread, may_have_used_frameworks
 from . import modules, pickling
 from .marks import mark_of
 from .sets import holders_of_reordered_sets
@@ -34,7 +34,8 @@ _IMMUTABLE = (str, bytes, int, float, complex, bool, type(None), range, ModuleTy
 
 
 def is_fork_unsafe() -> bool:
-    return any(name in sys.modules and may_have_thread(threads) for name, threads in FORK_UNSAFE.items())
+    in_use = (name in sys.modules and may_have_thread(threads) for name, threads in FORK_UNSAFE.items())
+    return any(in_use) or may_have_used_frameworks()
 
 
 class Checkpoints:

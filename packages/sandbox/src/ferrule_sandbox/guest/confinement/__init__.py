@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
-from . import landlock, seccomp
+from . import landlock, seatbelt, seccomp
 from .kernel import drop_privileges, libc
 
 FILES = "keep code away from your files"
@@ -21,11 +20,15 @@ def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str],
     """What could not be enforced, and the descriptor on which the kernel asks the broker.
 
     `settings["confine"]` has the paths to "read", to "list" and to "connect" to, and may limit the kernel's
-    "features" that are used. Without it the worker is in a container, which is the boundary.
+    "features" that are used, or ask for macOS's "seatbelt". Without it the worker is in a container, which is the
+    boundary. What this does not name as a gap is only a claim, which the host checks.
     """
     if (plan := settings.get("confine")) is None:
         return [], None
     features = plan.get("features", {})
+    if plan.get("seatbelt"):
+        seatbelt.apply(seatbelt.profile(settings))
+        return [], None
     if not (libc() and features.get("linux", True)):
         return [FILES, NETWORK, PROCESSES], None
     abi = min(landlock.version(), features.get("landlock", landlock.UNIX_SOCKETS_ABI))
@@ -46,15 +49,6 @@ def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str],
         SIGNALS: abi and filtered and abi < landlock.SIGNALS_ABI and listener is None,
     }
     return [gap for gap, is_open in gaps.items() if is_open], listener
-
-
-@cache
-def can_confine(brokered: bool = True) -> bool:
-    """Whether `confine` would leave no gap in a child of this process."""
-    if not (libc() and (abi := landlock.version())):
-        return False
-    needs_broker = abi < landlock.SIGNALS_ABI
-    return (brokered or not needs_broker) and seccomp.is_available(needs_broker)
 
 
 def rehearse_confinement() -> None:

@@ -32,7 +32,7 @@ def adjust_to_confinement(settings: dict[str, Any], brokered: bool) -> None:
     if brokered:
         when_imported("multiprocessing.reduction", _send_files_by_path)
         when_imported("psutil._pslinux", _list_own_processes)
-    else:
+    elif libc():
         when_imported("multiprocessing.synchronize", _use_private_semaphores)
 
 

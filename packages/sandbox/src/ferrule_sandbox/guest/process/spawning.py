@@ -75,10 +75,12 @@ def _become_worker(pipes: Pipes, control: socket.socket, meanwhile: Callable[[],
     except Exception as error:
         control.sendall(pack("failed", f"{type(error).__name__}: {error}"))
         raise
-    socket.send_fds(control, [pack("confined", gaps)], [] if listener is None else [listener])
-    control.close()
-    if listener is not None:
-        os.close(listener)
+    with control:
+        if listener is None:  # not every kernel takes an empty list of descriptors
+            control.sendall(pack("confined", gaps))
+        else:
+            socket.send_fds(control, [pack("confined", gaps)], [listener])
+            os.close(listener)
     startup.finish(settings, brokered=listener is not None)
     Worker(settings, pipes.worker_in, pipes.worker_out, pipes.wake).serve()
 

@@ -11,11 +11,12 @@ from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from typing import Any
 
-from ..confinement.kernel import libc
 from ..import_hooks import when_imported, while_importing
 from ..interpreter.figures import close_when_shown
 from .forking import make_pools_survive_forks
 from .parallelism import adjust_to_confinement, pool_variables
+
+_WINDOWS_FOLDERS = ("TEMP", "TMP", "APPDATA", "LOCALAPPDATA")
 
 
 def make_folders(settings: dict[str, Any]) -> None:
@@ -43,6 +44,7 @@ def prepare(settings: dict[str, Any]) -> None:
         HOME=home,
         USERPROFILE=home,
         TMPDIR=home,
+        **dict.fromkeys(_WINDOWS_FOLDERS if sys.platform == "win32" else (), home),
         USER="sandbox",
         MPLBACKEND="Agg",
     )
@@ -75,7 +77,7 @@ def _seeming_a_script() -> Iterator[None]:
 
 def finish(settings: dict[str, Any], brokered: bool) -> None:
     """What has to wait until the process is confined."""
-    if "confine" in settings and libc():
+    if "confine" in settings and hasattr(os, "fork"):
         adjust_to_confinement(settings, brokered)
     if folder := settings.get("packages"):
         _add_packages(folder)
@@ -100,10 +102,12 @@ def limit_resources(settings: dict[str, Any]) -> None:
         resource.RLIMIT_FSIZE: settings["disk_mb"] << 20,
         resource.RLIMIT_NOFILE: 1024,
     }
+    if sys.platform == "darwin":  # where it counts address space, of which a new process has reserved many gigabytes
+        del limits[resource.RLIMIT_DATA]
     for kind, wanted in limits.items():
         hard = resource.getrlimit(kind)[1]
         limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        with suppress(ValueError, OSError):  # macOS refuses a data limit
+        with suppress(ValueError, OSError):
             resource.setrlimit(kind, (limit, limit))
 
 

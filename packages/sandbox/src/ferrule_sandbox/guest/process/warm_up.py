@@ -59,6 +59,6 @@ def _pass_on(frame: bytes) -> bytes:
     lines = LineBuffer()
     sender, receiver = socket.socketpair()
     with sender, receiver:
-        socket.send_fds(sender, [frame], [])
+        sender.sendmsg([frame])
         lines.feed(socket.recv_fds(receiver, CHUNK_BYTES, 1)[0])
     return lines.lines.popleft()

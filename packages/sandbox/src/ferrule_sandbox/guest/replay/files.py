@@ -17,6 +17,7 @@ from functools import partial, update_wrapper
 from typing import Any, Callable
 
 from ..import_hooks import when_imported
+from ..open_files import path_of
 from .inputs import Inputs, fingerprint
 from .overlay import Overlay
 from .recorder import Recorder
@@ -111,7 +112,7 @@ class Files:
         try:
             name = os.fsdecode(path)
             if dir_fd is not None:
-                name = os.path.join(f"/proc/self/fd/{dir_fd}", name)
+                name = os.path.join(path_of(dir_fd), name)
             folder, last = (name, "") if follow else os.path.split(name.rstrip(os.sep))
             with self._unobserved():
                 real = os.path.normpath(os.path.join(os.path.realpath(folder), last))
