@@ -24,6 +24,7 @@ def with_fields(fields):
         "\n\n" + CLEAN.replace("---\n", "--- \n", 2),
         CLEAN.replace(": Café notes.", ": >\n  Café\n  notes."),
         CLEAN.replace(": Café", ":\tCafé"),
+        CLEAN.replace(": ", ":\xa0"),
         CLEAN.replace("name: notes\n", ""),
         CLEAN.replace("name:", "argument-hint: [file] [format]\nname:"),
     ],

@@ -31,7 +31,7 @@ def parse(content: bytes) -> Document:
         raise ValueError("it has no frontmatter: begin it with `name` and `description` between two lines of ---")
     if len(parts) == 1:
         raise ValueError("its frontmatter is not closed: add a line of --- after the fields")
-    written = _FIELD_START.split("\n" * before.count("\n") + parts[0])
+    written = _FIELD_START.split("\n" * before.count("\n") + parts[0].replace("\xa0", " "))  # as pasted from a page
     try:
         fields, repaired = _load("".join(written)), []
     except yaml.YAMLError:
