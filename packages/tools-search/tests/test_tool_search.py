@@ -102,6 +102,16 @@ def test_kept_tools_and_sub_agents_stay_listed():
     assert {each.name for each in below.requests[0].tools_to_call_from} == {"get_forecast", "final_answer"}
 
 
+@pytest.mark.parametrize(("count", "own_plugins"), [(40, []), (2, ["tool_search"])])
+def test_a_sub_agent_searches_its_own_tools_if_it_has_many_or_lists_the_plugin(count, own_plugins):
+    below = script(ToolCallingAgent, SEARCH, ANSWER)
+    options = {"name": "helper", "description": "Helps.", "plugins": own_plugins}
+    helper = ToolCallingAgent([*filler(count), get_forecast], below, **options, **QUIET)
+    model = ScriptedModel([tool_call("helper", task="Go."), DONE])
+    ToolCallingAgent([], model, managed_agents=[helper], plugins=["tool_search"], **QUIET).run("Go.")
+    assert ["get_forecast" in text_of(request) for request in below.requests] == [False, True]
+
+
 def test_hooks_and_events_see_only_the_real_tool():
     seen = []
 

@@ -72,7 +72,7 @@ class ToolSearch:
 
     @hookimpl
     def defer_tools(self, tools: Mapping[str, Tool], agent: Any, run: Run) -> list[str]:
-        if not _is_needed(run):
+        if not self._is_needed(run):
             return []
         deferred = [tool for name, tool in tools.items() if name not in agent.managed_agents and self._defers(tool)]
         catalog = self._catalogs.setdefault(run, _Catalog())
@@ -84,14 +84,14 @@ class ToolSearch:
 
     @hookimpl
     def provide_tools(self, agent: Any, run: Run) -> list[Tool] | None:
-        if not _is_needed(run):
+        if not self._is_needed(run):
             return None
         return self._own_tools[:1] if isinstance(agent, CodeAgent) else self._own_tools
 
     @hookimpl
     def resolve_tool_call(self, call: ToolCall, run: Run) -> ToolCall | None:
         """Providers allow calls only of listed tools, and a longer list would void their cache of the prompt."""
-        match call.arguments if call.name == "call_tool" and _is_needed(run) else None:
+        match call.arguments if call.name == "call_tool" and self._is_needed(run) else None:
             case {"name": str(name), **others} if others.keys() <= {"arguments"}:
                 return replace(call, name=name, arguments=_decoded(others.get("arguments") or {}))
         return None
@@ -135,6 +135,11 @@ class ToolSearch:
 
         options = {"concurrent": True, "read_only": True, "always_listed": True}
         return [FunctionTool(function, **options) for function in (search_tools, call_tool)]
+
+    def _is_needed(self, run: Run) -> bool:
+        """A sub-agent inherits its manager's plugins, and with few tools it is better off seeing them."""
+        is_inherited = run.manager is not None and self not in run.agent.plugins
+        return not is_inherited or len(getattr(run.agent, "tools", ())) > FEW_TOOLS
 
     def _defers(self, tool: Tool) -> bool:
         is_kept = tool.name in _ALWAYS_LISTED or getattr(tool, "always_listed", False)
@@ -180,11 +185,6 @@ def _default_embedder() -> Embedder:
     except ImportError as error:
         raise MissingPluginError('Search by meaning needs the extra "ferrule[embeddings]": install it.') from error
     return OnnxEmbedder()
-
-
-def _is_needed(run: Run) -> bool:
-    """A sub-agent inherits its manager's plugins, and with few tools it is better off seeing them."""
-    return run.manager is None or len(getattr(run.agent, "tools", ())) > FEW_TOOLS
 
 
 def _describe(agent: Any, tool: Tool) -> str:
