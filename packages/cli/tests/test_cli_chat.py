@@ -33,7 +33,8 @@ def test_attachments_go_with_one_message_only(ferrule, server, model):
     Image.new("RGB", (4, 4)).save("my dot.png")
     server.default = DONE
     ferrule("chat", "--file", "bank.py", *model, stdin=b"/image 'my dot.png'\nLook\nAgain\n")
-    assert (server.requests[1].raw.count(b"data:image"), server.requests[1].raw.count(b"bank.py")) == (1, 1)
+    sent = str(server.requests[1].body["messages"][1:])  # the system prompt names the sandbox's files too
+    assert (sent.count("data:image"), sent.count("bank.py")) == (1, 1)
 
 
 def test_a_plan_is_reviewed_between_messages(ferrule, server, model):

@@ -88,6 +88,7 @@ def test_the_published_schema_is_current():
         ({"max_steps": "${STEPS:-3}", "model": {"type": "openai", "model_id": "m"}}, True),
         ({"type": "router", "routes": [{"name": "a"}, "module:function"], "default": "a"}, True),
         ({"mcp_servers": {"mcpServers": {"a": {"command": "b"}}}}, True),
+        ({"executor": {"name": "local", "network": ["*.example.com"]}}, True),
         ({"max_step": 1}, False),
         ({"max_steps": "five"}, False),
         ({"max_steps": -1}, False),

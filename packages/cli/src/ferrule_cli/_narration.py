@@ -10,6 +10,7 @@ from ferrule.events import (
     Event,
     ModelFinished,
     ModelStarted,
+    NetworkConnection,
     RunFinished,
     RunStarted,
     StepStarted,
@@ -49,6 +50,10 @@ def narrate(event: Event, logger: AgentLogger) -> None:
             logger.log_as("text", f"{event.name} {text_of(event.arguments, LONGEST_ARGUMENTS, as_json)}", "Call")
         case CodePrinted():
             _show_prints(event, logger)
+        case NetworkConnection(error=None):
+            logger.log_as("note", f"Connected to {event.host}:{event.port}")
+        case NetworkConnection():
+            logger.log_as("note", f"No connection to {event.host}:{event.port}: {event.error}")
         case RunFinished():
             _take_printed(event, logger)
         case PlanningStep():
@@ -70,7 +75,7 @@ def replay_steps(steps: Iterable[MemoryStep], logger: AgentLogger) -> None:
             logger.log_rule(f"Step {step.step_number}")
             logger.log_messages(step.model_input_messages or ())
             logger.log_markdown(step.model_output or "")
-            if step.code_action is None:  # code is already in the model's output
+            if not (step.code_action and step.code_action in (step.model_output or "")):  # the text format has it there
                 for call in step.tool_calls or ():
                     logger.on_event(call)
         logger.on_event(step)

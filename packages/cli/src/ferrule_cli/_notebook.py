@@ -14,7 +14,7 @@ from ferrule.memory import ActionStep, MemoryStep, PlanningStep, TaskStep
 from ferrule.stores import RunStore, StoredRun
 from ferrule.utils import encode_image_base64, printable, text_of
 from ferrule_cli._answers import library_of
-from ferrule_cli._front_ends import thought_of
+from ferrule_cli._front_ends import said_in
 from ferrule_cli._saved_images import SavedImage, saved_images
 from ferrule_cli._transcript import children_by_position, numbered_steps, unfinished_block
 
@@ -89,8 +89,7 @@ def _step_cells(step: MemoryStep, prints: str | None, saved: list[SavedImage]) -
 
 
 def _action_cells(step: ActionStep, prints: str | None, saved: list[SavedImage]) -> Iterator[Json]:
-    said = step.model_output or ""
-    heading = [f"### Step {step.step_number}", _quoted(thought_of(said) if step.tool_calls else said)]
+    heading = [f"### Step {step.step_number}", _quoted(said_in(step))]
     source = step.code_action or "\n".join(map(_call_source, step.tool_calls or ()))
     if not source:
         yield _markdown(*heading, _quoted(str(step.error or "")))

@@ -4,6 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from ferrule.events import (
+    ActionOutput,
     Event,
     ModelFinished,
     ModelStarted,
@@ -17,7 +18,7 @@ from ferrule.memory import ActionStep, FinalAnswerStep, PlanningStep
 from ferrule.messages import ChatMessageStreamDelta
 from ferrule.monitoring import AgentLogger, LogLevel
 from ferrule.utils import printable, truncate_content, without_thinking
-from ferrule_cli._front_ends import thought_of
+from ferrule_cli._front_ends import is_the_answer, thought_of
 
 if TYPE_CHECKING:
     from ferrule_cli._render import LiveReply
@@ -75,6 +76,10 @@ class Progress(AgentLogger):
                 return True
             case ModelFinished(reply=reply):
                 self._end_reply(reply.text if reply else "")
+            case ToolCall(name="final_answer", arguments={"answer": text}) if is_the_answer(self._unshown_reply, text):
+                self._unshown_reply = ""
+            case ActionOutput() if is_the_answer(self._unshown_reply, event.output):
+                self._unshown_reply = ""
             case ToolCall():
                 self._show_reply(thought_of(self._unshown_reply))
                 self.latest_code = event.arguments if event.name == "python_interpreter" else None

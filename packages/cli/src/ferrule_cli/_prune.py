@@ -3,7 +3,6 @@
 import argparse
 import re
 import time
-from contextlib import closing
 
 from ferrule.errors import ConfigurationError, RunBusy, RunNotFound, StoreError
 from ferrule.stores import RunStore
@@ -49,11 +48,11 @@ def prune(store: RunStore, args: argparse.Namespace) -> int:
 
 def _delete_if_idle(store: RunStore, run_id: str, cutoff: float, *, dry_run: bool) -> str:
     try:
-        with closing(store.open(run_id)) as log:  # it may have been resumed since it was listed
-            if log.records and log.records[-1].time >= cutoff:
-                return "in_use"
-        if not dry_run:
-            store.delete(run_id)
+        store.read(run_id)  # one that cannot be read may be worth a repair
+        # It may have been resumed since it was listed.
+        is_in_use = bool(store.held([run_id])) if dry_run else not store.delete_if_older(run_id, cutoff)
+        if is_in_use:
+            return "in_use"
     except RunBusy:
         return "in_use"
     except RunNotFound:

@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ferrule.agents import BaseAgent
@@ -68,7 +69,9 @@ class Reviewer:
     def _decide(self, request: ActionRequest) -> Verdict:
         arguments = request.arguments
         subject = "this code" if request.kind == "code" else printable(request.tool_name)
-        question = f"Run {subject}? [y]es, [n]o and why, [e]dit{', [l]ater' if self._can_pause else ''}:"
+        can_edit = request.kind != "connection"
+        choices = f"[y]es, [n]o and why{', [e]dit' if can_edit else ''}{', [l]ater' if self._can_pause else ''}"
+        question = f"Run {subject}? {choices}:" if can_edit else f"Allow it? {choices}:"
         self._show_request(request, arguments)
         self._keyboard.discard_typed()
         while True:
@@ -77,7 +80,7 @@ class Reviewer:
                     return Verdict.allow(None if arguments is request.arguments else arguments)
                 case "n" | "no", reason:
                     return Verdict.deny(reason)
-                case "e" | "edit", "":
+                case "e" | "edit", "" if can_edit:
                     arguments = self._edited(request, arguments)
                     self._show_request(request, arguments)
                 case None | ("l" | "later", "") if self._can_pause:
@@ -99,7 +102,7 @@ class Reviewer:
     def _show_request(self, request: ActionRequest, arguments: dict[str, Any]) -> None:
         asker = f" for {'/'.join(request.path)}" if request.path else ""
         if request.kind != "code":
-            self._progress.show("text", str(ActionRequest(request.tool_name, arguments)), f"Needs approval{asker}")
+            self._progress.show("text", str(replace(request, arguments=arguments)), f"Needs approval{asker}")
         elif request.path or arguments["code"] != self._progress.latest_code:
             self._progress.show("code", arguments["code"], f"Needs approval{asker}")
         self._progress.latest_code = None

@@ -62,6 +62,7 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     code("--read", action="append", metavar="PATH", help="a further file or folder that it may read")
     code("--write", action="append", metavar="DIR", help="a folder that it may change")
     code("--network", action="store_true", default=None, help="let it use the network")
+    code("--allow-host", action="append", metavar="HOST", help="let it reach just this, such as *.example.com")
     code("--timeout", type=_amount, metavar="SECONDS", help="the time that one block may take")
     code("--memory-mb", type=count, metavar="N", help="the memory that it may use (locally: half of the machine's)")
 
@@ -112,6 +113,10 @@ def overridden(settings: Mapping[str, Any], args: argparse.Namespace) -> Setting
     changes |= {name: absolute(given[name]) for name in ("config", "folder", "output_dir") if name in given}
     changes |= {name: list(map(absolute, given[name])) for name in ("read", "write", "skills") if name in given}
     changes |= {name: _names(given[name]) for name in ("tools", "plugins", "imports") if name in given}
+    if "allow_host" in given:
+        if "network" in given:
+            raise ConfigurationError("--network allows every host, and --allow-host just some: give only one.")
+        changes["network"] = given["allow_host"]
     outdated = _outdated_by(changes, settings)
     kept = {name: value for name, value in settings.items() if name not in outdated}
     if "model_option" in given:

@@ -7,7 +7,7 @@ from ferrule.events import ToolCall
 from ferrule.memory import ActionStep, MemoryStep, NoteStep, TaskStep
 from ferrule.monitoring import AgentLogger
 from ferrule.stores import StoredRun
-from ferrule_cli._front_ends import thought_of
+from ferrule_cli._front_ends import said_in
 
 
 def show_steps(run: StoredRun, logger: AgentLogger, path: tuple[str, ...] = ()) -> None:
@@ -31,8 +31,7 @@ def show_steps(run: StoredRun, logger: AgentLogger, path: tuple[str, ...] = ()) 
 def _show_action(step: ActionStep, in_all: int, logger: AgentLogger, path: tuple[str, ...]) -> None:
     for_fork = "" if in_all == step.step_number else f" ({in_all} of the conversation)"
     logger.log_rule(": ".join([*path[-1:], f"Step {step.step_number}{for_fork}"]))
-    said = step.model_output or ""
-    logger.log_markdown(thought_of(said) if step.tool_calls else said)
+    logger.log_markdown(said_in(step))
     for call in step.tool_calls or ():
         logger.on_event(call)
 

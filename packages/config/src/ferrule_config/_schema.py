@@ -90,7 +90,7 @@ _EXECUTOR = _named(
     read=_list("What code may read.", _PATH),
     write=_list("What code may write.", _PATH),
     files=_list("What is copied into a container or a cloud sandbox.", _PATH),
-    network=_flag("Whether code may use the network."),
+    network={"anyOf": [_flag("Whether code may use the network."), _list("The only hosts that it may reach.", _TEXT)]},
     require_confinement=_flag("Refuse to run where the kernel cannot confine the code."),
     env={"description": "Environment variables for the code.", **_TEXTS_BY_NAME},
 )
