@@ -27,7 +27,7 @@ PACKAGES = {
     "config": Package(None, "load_agent"),
     "plugins": Package(None, "", "command:plugins"),
     "tools-files": Package(None, "", "tool:files"),
-    "tools-llm": Package(None, "LLMTool", "tool:llm"),
+    "tools-llm": Package(None, "LLMTool ask_llm", "tool:llm"),
     "guard": Package(None, "InjectionGuard", "plugin:injection_guard"),
     "store-sql": Package("store", "SQLStore", "store:sqlite store:postgresql store:postgres"),
     "conformance": Package(
