@@ -2,13 +2,18 @@ import asyncio
 
 import pytest
 from store_helpers import Bank
-from store_postgres import new_schema, running_server
+from store_postgres import new_schema, restartable_server
 
 
 @pytest.fixture(scope="session")
-def postgres_server():
-    with running_server() as url:
-        yield url
+def postgres():
+    with restartable_server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_server(postgres):
+    return postgres.url
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from ferrule import CodeAgent, ToolCallingAgent, hookimpl, tool
 from ferrule.errors import ModelError, RunPaused
 from ferrule.events import Notice
 from ferrule.testing import ScriptedModel, code, tool_call
+
+PATIENCE = 60
 
 
 class Bank:
@@ -63,6 +66,13 @@ def break_off(agent, **options):
     """Run "r" until the model's script runs out, which leaves it to be resumed."""
     with pytest.raises(ModelError, match="no more replies"), agent:
         agent.run("Work.", run_id="r", **options)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def database(url):

@@ -18,28 +18,49 @@ def program(name):
     return Path(found).resolve().with_name(name)
 
 
-@contextmanager
-def running_server():
-    """Gives the superuser's URL. Every other role needs a password."""
-    with tempfile.TemporaryDirectory(prefix="ferrule-postgres-") as folder:
-        options = {"cwd": folder, "stdout": subprocess.DEVNULL}
+class Server:
+    """`url` is the superuser's. Every other role needs a password."""
+
+    def __init__(self, folder):
+        self._options = {"cwd": folder, "stdout": subprocess.DEVNULL}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            options["user"] = "nobody"
+            self._options["user"] = "nobody"
             shutil.chown(folder, "nobody")
         initdb = [program("initdb"), "-U", "ferrule", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync", "data"]
-        subprocess.run(initdb, check=True, **options)
+        subprocess.run(initdb, check=True, **self._options)
         Path(folder, "data/pg_hba.conf").write_text("host all ferrule samehost trust\nhost all all samehost md5\n")
-        port, log = free_port(), Path(folder, "log")
-        command = [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        with log.open("w") as errors, subprocess.Popen(command, stderr=errors, **options) as server:
-            try:
-                url = f"postgresql://ferrule@127.0.0.1:{port}/postgres"
-                while not _answers(url):
-                    assert server.poll() is None, log.read_text()
-                    time.sleep(0.05)
-                yield url
-            finally:
-                server.send_signal(signal.SIGINT)
+        self.port, self._log = free_port(), Path(folder, "log")
+        self.url = f"postgresql://ferrule@127.0.0.1:{self.port}/postgres"
+
+    def start(self):
+        command = [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        with self._log.open("w") as errors:
+            self._process = subprocess.Popen(command, stderr=errors, **self._options)
+        while not _answers(self.url):
+            assert self._process.poll() is None, self._log.read_text()
+            time.sleep(0.05)
+
+    def stop(self):
+        self._process.send_signal(signal.SIGINT)
+        self._process.wait()
+
+
+@contextmanager
+def restartable_server():
+    with tempfile.TemporaryDirectory(prefix="ferrule-postgres-") as folder:
+        server = Server(folder)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
+@contextmanager
+def running_server():
+    """Gives the superuser's URL."""
+    with restartable_server() as server:
+        yield server.url
 
 
 def free_port():

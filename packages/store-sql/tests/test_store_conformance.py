@@ -19,7 +19,10 @@ class FirstContractStore(RunStore):
 
     def __init__(self, url):
         self._store = store = SQLStore(url)
-        self.read, self.runs, self.delete = store.read, store.runs, store.delete
+        self.read, self.delete = store.read, store.delete
+
+    def runs(self):
+        return self._store.runs()
 
     def open(self, run_id):
         return FirstContractLog(self._store.open(run_id))
@@ -34,3 +37,9 @@ class TestStoresWithoutBlobs(StoreConformance):
     @pytest.fixture(params=[FirstContractStore, FirstContractSubclass])
     def connect(self, request, sqlite_url):
         return lambda: request.param(sqlite_url)
+
+
+def test_the_defaults_follow_and_prune_in_a_store_of_the_first_contract(sqlite_url):
+    suite, store = StoreConformance(), FirstContractStore(sqlite_url)
+    suite.test_only_an_old_run_is_deleted_as_one(store)
+    suite.test_a_run_can_be_followed_and_summed_up(store, lambda: store)

@@ -260,6 +260,7 @@ def test_a_password_is_used_and_never_shown(postgres_server, form):
     execute(postgres_server, f"CREATE ROLE {user} LOGIN PASSWORD 'hunter@2'")
     url = "postgresql://" + form.format(user=user, rest=postgres_server.partition("@")[2])
     assert SQLStore(url).runs() == []
+    assert execute(SQLStore(url).conninfo, "SELECT current_user") == [(user,)]
     closed = f"postgresql://{form.format(user=user, rest=f'127.0.0.1:{free_port()}/postgres')}"
     for wrong, message in ((url, "its permissions"), (url.replace("%402", "3"), "password"), (closed, "be reached")):
         with pytest.raises(StoreError, match=message) as caught:

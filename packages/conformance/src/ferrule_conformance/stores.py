@@ -1,12 +1,15 @@
 """The suite that every store must pass."""
 
+import inspect
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
+from queue import SimpleQueue
 from random import Random
 from threading import Barrier
 from typing import Any
@@ -14,9 +17,9 @@ from typing import Any
 import pytest
 
 from ferrule import ToolCallingAgent, tool
-from ferrule.errors import RunPaused, StoreError
+from ferrule.errors import AgentInterrupted, RunPaused, StoreError
 from ferrule.snapshots import CHUNK_BYTES, blob_digest
-from ferrule.stores import Record, RunStore, RunSummary, Unstored, open_store
+from ferrule.stores import Record, RunLog, RunStore, RunSummary, Unstored, open_store
 from ferrule.testing import ScriptedModel, tool_call
 
 __all__ = ["StoreConformance"]
@@ -63,6 +66,18 @@ def _put(store: RunStore, run_id: str, *blobs: bytes) -> list[str]:
     return list(map(blob_digest, blobs))
 
 
+def _end(state: str, at: float) -> Record:
+    return Record("end", "1", {"state": state}, at)
+
+
+def _owned(at: float, **metadata: Any) -> Record:
+    return Record("task", "0", {"task": "Pay.", "metadata": metadata}, at)
+
+
+def _ids(runs: list[RunSummary]) -> str:
+    return "".join(run.run_id for run in runs)
+
+
 class StoreConformance:
     """Subclass this in a test module, and give it the fixture `store_url`: that of a new, empty store.
 
@@ -81,6 +96,21 @@ class StoreConformance:
     @pytest.fixture
     def store(self, connect: Connect) -> RunStore:
         return connect()
+
+    @pytest.fixture
+    def paging_store(self, store: RunStore) -> RunStore:
+        if "after" not in inspect.signature(store.runs).parameters:
+            pytest.skip("needs a store whose `runs` takes filters")
+        return store
+
+    @pytest.fixture
+    def interruptible_store(self, store: RunStore) -> RunStore:
+        if type(store).interrupt is RunStore.interrupt:
+            pytest.skip("needs a store that has `interrupt`")
+        with closing(store.open("r")) as log:
+            if type(log).watch is RunLog.watch:
+                pytest.skip("needs a log that has `watch`")
+        return store
 
     def test_a_run_exists_from_its_first_record(self, store: RunStore) -> None:
         with closing(store.open("r")) as log:
@@ -157,6 +187,103 @@ class StoreConformance:
         assert store.runs() == [RunSummary("b", "B", "unfinished", 3, 4), RunSummary("a", first, "paused", 1, 2)]
         _write(store, "a", Record("task", "1", {"task": "Again."}, 5.0))
         assert store.runs()[0] == RunSummary("a", first, "unfinished", 1, 5)
+
+    def test_runs_are_found_by_state_and_metadata(self, paging_store: RunStore) -> None:
+        store, awkward = paging_store, VALUES["awkward text"]
+        _write(store, "a", _owned(1, user="ada", team=1), _end("paused", 2))
+        _write(store, "b", _owned(3, user="ada", team="1"), _end("success", 4))
+        _write(store, "c", _owned(5, user=awkward, team=1, tags={"x": [1], "y": None}), _end("paused", 6))
+        _write(store, "d", _task(at=7))
+        _write(store, "b", replace(_owned(4.5, user="bob"), key="1"), _end("success", 4.5))
+        expected: list[tuple[str | None, Any, str]] = [
+            (None, {}, "dcba"),
+            ("paused", None, "ca"),
+            ("unfinished", None, "d"),
+            (None, {"user": "ada"}, "ba"),
+            ("paused", {"user": "ada"}, "a"),
+            (None, {"user": "ada", "team": 1}, "a"),
+            (None, {"user": awkward}, "c"),
+            (None, {"tags": {"y": None, "x": [1]}}, "c"),
+            (None, {"user": "bob"}, ""),  # only the first task's counts
+            (None, {"user": "%"}, ""),
+            (None, {"user": None}, ""),
+        ]
+        for state, metadata, ids in expected:
+            assert _ids(store.runs(state=state, metadata=metadata)) == ids, (state, metadata)
+        assert store.runs(metadata={"team": "1"})[0].metadata == {"user": "ada", "team": "1"}
+
+    def test_a_listing_is_current_while_runs_are_held(self, paging_store: RunStore) -> None:
+        store, mine = paging_store, {"user": "ada"}
+        _write(store, "a", _owned(1, **mine), _end("paused", 2))
+        _write(store, "b", _owned(3, **mine), _end("paused", 4))
+        with closing(store.open("a")) as log, closing(store.open("c")) as other:
+            log.append(Record("step", "1", {}, 5))
+            other.append(_owned(6, user="bob"))
+            found = [_ids(store.runs(state=state, metadata=mine)) for state in (None, "paused", "unfinished")]
+            assert found == ["ab", "b", "a"]
+            log.append(_end("paused", 7))
+            assert _ids(store.runs(state="paused", metadata=mine, limit=1)) == "a"
+
+    def test_metadata_goes_with_a_copy_and_not_with_an_id(self, paging_store: RunStore) -> None:
+        store = paging_store
+        _write(store, "a", _owned(1, user="ada"))
+        store.copy("a", "b", 1)
+        store.delete("a")
+        _write(store, "a", _owned(2, user="bob"))
+        assert [_ids(store.runs(metadata={"user": user})) for user in ("ada", "bob")] == ["b", "a"]
+
+    def test_pages_have_each_run_once(self, paging_store: RunStore) -> None:
+        store = paging_store
+        for number, run_id in enumerate("aBcDeFg"):
+            _write(store, run_id, _owned(10 + number // 3, user="ada"))  # some at the same time
+        whole, seen, after = _ids(store.runs()), "", None
+        while page := store.runs(metadata={"user": "ada"}, after=after, limit=2):
+            assert len(page) <= 2
+            seen, after = seen + _ids(page), page[-1].cursor
+            _write(store, page[0].run_id, Record("step", "1", {}, 1.0))  # from a computer whose clock is behind
+            store.delete(page[-1].run_id)
+        assert seen == whole
+
+    def test_a_run_can_be_followed_and_summed_up(self, paging_store: RunStore, connect: Connect) -> None:
+        store, records = paging_store, [_task(), Record("step", "1", {}, 2), _end("paused", 3)]
+        with closing(store.open("r")) as log:
+            for start, record in enumerate(records):
+                log.append(record)
+                assert [connect().read_from("r", start + more) for more in (0, 1, 9)] == [[record], [], []]
+            assert connect().summary("r") == RunSummary("r", "Pay.", "paused", 1, 3)
+        for attempt in (store.summary, lambda run_id: store.read_from(run_id, 1)):
+            with pytest.raises(StoreError, match="'missing'"):
+                attempt("missing")
+
+    def test_an_interrupt_reaches_one_hold(self, interruptible_store: RunStore, connect: Connect) -> None:
+        store, stopped = interruptible_store, SimpleQueue[tuple[str, type]]()
+
+        def watched(run_id: str) -> RunLog:
+            log = store.open(run_id)
+            log.watch(lambda reason: stopped.put((run_id, type(reason))))
+            return log
+
+        _write(store, "r", _task())
+        assert (connect().interrupt("r"), connect().interrupt("missing")) == (False, False)
+        with closing(store.open("r")):
+            assert connect().interrupt("r")  # nothing watches, so nothing takes it
+        with closing(watched("r")):
+            for other in ("s", "t"):  # by the second, a stale request would have shown
+                with closing(watched(other)):
+                    assert connect().held(["r", "s", "t"]) == {"r", other}
+                    assert connect().interrupt(other)
+                    assert stopped.get(timeout=PATIENCE) == (other, AgentInterrupted)
+        assert stopped.empty()
+        with closing(store.open("r")) as log:
+            connect().interrupt("r")
+            log.watch(lambda reason: stopped.put(("early", type(reason))))
+            assert stopped.get(timeout=PATIENCE) == ("early", AgentInterrupted)
+
+    def test_only_an_old_run_is_deleted_as_one(self, paging_store: RunStore) -> None:
+        store = paging_store
+        _write(store, "r", _task(), _end("success", 5))
+        assert (store.delete_if_older("r", 5), _ids(store.runs())) == (False, "r")
+        assert (store.delete_if_older("r", 6), _ids(store.runs())) == (True, "")
 
     def test_a_deleted_id_starts_afresh(self, store: RunStore) -> None:
         _write(store, "r", _task("old"), Record("end", "1", {"state": "success"}))

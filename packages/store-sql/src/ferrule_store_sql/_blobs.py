@@ -84,12 +84,14 @@ class RunBlobs:
 
 def free_released(connection: Connection) -> None:
     """Delete the released blobs that no run has, also those left by a process that died at this."""
-    while True:
-        with connection.writing(durable=False):
-            connection.lock_blobs(exclusive=True)
-            batch = connection.execute("SELECT digest FROM ferrule_released_blobs LIMIT ?", _FREED_AT_ONCE).fetchall()
-            for (digest,) in batch:
-                connection.execute(_FREE, digest, digest)
-                connection.execute("DELETE FROM ferrule_released_blobs WHERE digest = ?", digest)
-        if len(batch) < _FREED_AT_ONCE:
-            return
+
+    def free_batch() -> int:
+        connection.lock_blobs(exclusive=True)
+        batch = connection.execute("SELECT digest FROM ferrule_released_blobs LIMIT ?", _FREED_AT_ONCE).fetchall()
+        for (digest,) in batch:
+            connection.execute(_FREE, digest, digest)
+            connection.execute("DELETE FROM ferrule_released_blobs WHERE digest = ?", digest)
+        return len(batch)
+
+    while connection.write(free_batch, durable=False) == _FREED_AT_ONCE:
+        pass

@@ -1,9 +1,9 @@
 """What the store needs from a database, beyond the SQL that both kinds understand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any, Self, TypeVar
 
 import peewee
 
@@ -11,6 +11,10 @@ from ferrule.errors import RunBusy, StoreError
 from ferrule.utils import printable
 from ferrule_store_sql._hold import Hold
 from ferrule_store_sql._tables import ADDED_TO_RUNS, FORMAT, TABLES, table_names
+
+T = TypeVar("T")
+Statement = tuple[str, *tuple[object, ...]]
+"""Its text, then its parameters."""
 
 BUSY_SECONDS = 10
 
@@ -22,7 +26,10 @@ FOREIGN = "is not a Ferrule store ({reason}): check the URL, or name a new file"
 
 
 class Connection(ABC):
-    """The database, for one thread at a time and within `in_use`. It can hold one run."""
+    """The database, for one thread at a time and within a `with` block, which turns its failures into `StoreError`.
+
+    It can hold one run.
+    """
 
     name: str
     database: Any  # a `peewee.Database`, whose stubs leave out the types of most methods
@@ -42,16 +49,16 @@ class Connection(ABC):
         """Tell the run's holder to stop. False if it has none."""
 
     @abstractmethod
-    def creating(self) -> AbstractContextManager[object]:
-        """A transaction in which tables can be made, while others who would make them wait."""
+    def create(self, work: Callable[[], object]) -> None:
+        """Do this in a transaction in which tables can be made, while others who would make them wait."""
 
     @abstractmethod
-    def writing(self, durable: bool) -> AbstractContextManager[object]:
-        """A transaction. A durable one, and all before it, are on the disk when it ends."""
+    def write(self, work: Callable[[], T], durable: bool) -> T:
+        """Do this in a transaction. A durable one, and all before it, are on the disk when it ends."""
 
     @abstractmethod
-    def reading(self) -> AbstractContextManager[object]:
-        """A transaction that sees the store as it was at one moment."""
+    def read(self, work: Callable[[], T]) -> T:
+        """Do this in a transaction that sees the store as it was at one moment."""
 
     @abstractmethod
     def lock_blobs(self, exclusive: bool = False) -> None:
@@ -65,6 +72,14 @@ class Connection(ABC):
     def diagnose(self, error: BaseException) -> str:
         """The rest of a sentence about the store, with a place for the driver's `reason`."""
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and isinstance(error, (peewee.PeeweeException, OSError, self.driver_error)):
+            cause = getattr(error, "orig", error)
+            raise self.failure(self.diagnose(cause), cause) from error
+
     def close(self) -> None:
         try:
             self.database.close()
@@ -76,6 +91,10 @@ class Connection(ABC):
     def execute(self, statement: str, *parameters: object) -> Any:
         """Gives the driver's cursor, whose rows must all be fetched. The statement has a "?" for each parameter."""
         return self.database.connection().execute(statement.replace("?", self.database.param), parameters)
+
+    def change_then_insert(self, change: Statement, insert: Statement) -> bool:
+        """False, with nothing inserted, if no row was changed. `insert` is an INSERT ... SELECT with no FROM."""
+        return bool(self.execute(*change).rowcount and self.execute(*insert).rowcount)
 
     def take(self, run_id: str) -> None:
         if not self.lock(run_id):
@@ -102,7 +121,8 @@ class Connection(ABC):
 
     def create_or_upgrade(self) -> None:
         """In one transaction, which only adds tables and a column: a record of format 1 is one of format 2."""
-        with self.creating():
+
+        def add_tables() -> None:
             if (version := self.format()) < FORMAT:
                 for table in (table for table, since in TABLES.items() if since > version):
                     peewee.SchemaManager(table, self.database).create_all(safe=False)
@@ -111,26 +131,19 @@ class Connection(ABC):
                 self.execute("DELETE FROM ferrule_format")
                 self.execute("INSERT INTO ferrule_format (version) VALUES (?)", FORMAT)
 
+        self.create(add_tables)
+
     def failure(self, problem: str, reason: Any) -> StoreError:
         reason = printable(" ".join(str(reason).split()))[:300]
         return StoreError(f"The store {self.name} {problem.format(reason=reason)}.")
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Turn each failure of the database into a `StoreError`."""
-        try:
-            yield
-        except (peewee.PeeweeException, OSError, self.driver_error) as error:
-            cause = getattr(error, "orig", error)
-            raise self.failure(self.diagnose(cause), cause) from error
-
-    @contextmanager
-    def transaction(self, begin: str = "BEGIN", commit: str = "COMMIT") -> Iterator[None]:
+    def transact(self, begin: str, work: Callable[[], T], commit: str = "COMMIT") -> T:
         """A full disk or a lost connection ends the transaction itself, and that error is the one to report."""
         try:
             self.execute(begin)
-            yield
+            result = work()
             self.execute(commit)
+            return result
         except BaseException:
             if not self.database.is_closed():
                 with suppress(self.driver_error):

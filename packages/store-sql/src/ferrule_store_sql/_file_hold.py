@@ -20,7 +20,7 @@ class FileHold(Hold):
         super().watch(stop)
         _watcher.add(self)
 
-    def release(self) -> None:
+    def unlock(self) -> None:
         _watcher.holds.discard(self)
         self.lock.release()
 

@@ -27,8 +27,12 @@ class Hold(ABC):
         self._mutex = threading.Lock()
 
     @abstractmethod
-    def release(self) -> None:
+    def unlock(self) -> None:
         """In a forked child this does nothing."""
+
+    def release(self) -> None:
+        self._stop = None
+        self.unlock()
 
     def watch(self, stop: Stop) -> None:
         """`stop` is called once: now, if there is a reason already."""

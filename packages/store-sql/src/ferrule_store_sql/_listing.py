@@ -10,12 +10,12 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from ferrule.errors import StoreError
 from ferrule.stores import RunSummary
-from ferrule_sandbox import SerializationError
 from ferrule_store_sql import _values
 from ferrule_store_sql._connection import DAMAGED, Connection
 from ferrule_store_sql._records import Head, RunRecords
@@ -54,7 +54,7 @@ class RunListing:
         text = _encoded(_metadata_in(first_record))
         self.remove()  # a process of format 1 may have deleted an earlier run with this id
         self._connection.execute(_ADD, _ANY_RUN, text, self._run_id)
-        for entry in _entries(_values.decode(text)):
+        for entry in _entries(_decoded(text)):
             self._connection.execute(_ADD, entry, None, self._run_id)
 
     def unsettle(self) -> None:
@@ -77,10 +77,13 @@ def list_old_runs(connection: Connection) -> None:
     """Give rows to the runs from format 1, but not to those that a process of that format may still add to."""
     heads = {run_id: Head(*head) for run_id, *head in connection.execute(_FIND_OLD).fetchall()}
     idle = sorted(heads.keys() - connection.held(heads))
+
+    def settle(run_ids: list[str]) -> None:
+        for run_id in run_ids:
+            RunListing(connection, run_id).settle(heads[run_id])
+
     for start in range(0, len(idle), _LISTED_AT_ONCE):
-        with connection.writing(durable=False):
-            for run_id in idle[start : start + _LISTED_AT_ONCE]:
-                RunListing(connection, run_id).settle(heads[run_id])
+        connection.write(partial(settle, idle[start : start + _LISTED_AT_ONCE]), durable=False)
 
 
 class Page:
@@ -150,10 +153,10 @@ def find_summary(connection: Connection, run_id: str) -> RunSummary | None:
 def _summary(connection: Connection, row: Any) -> RunSummary:
     position, run_id, task, state, started, updated, text = row
     try:
-        metadata = _metadata_in(_first_record(connection, run_id) or {}) if text is None else _values.decode(text)
+        metadata = _metadata_in(_first_record(connection, run_id) or {}) if text is None else _decoded(text)
         cursor = base64.urlsafe_b64encode(json.dumps([position, run_id]).encode()).decode()
         return RunSummary(run_id, json.loads(task), state, float(started), float(updated), metadata, cursor)
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise connection.failure(DAMAGED, "its list of runs cannot be read") from error
 
 
@@ -179,8 +182,8 @@ def _metadata_in(first_record: Mapping[str, Any]) -> dict[str, Any]:
 
 def _checked(metadata: Metadata) -> Metadata:
     """Only the type of a live object is stored, so a filter with one would find the runs of all of that type."""
-    with suppress(SerializationError, TypeError, ValueError):
-        if isinstance(metadata, Mapping) and _values.decode(_encoded(dict(metadata))) == dict(metadata):
+    with suppress(TypeError, ValueError):
+        if isinstance(metadata, Mapping) and _decoded(_encoded(dict(metadata))) == dict(metadata):
             return metadata
     raise StoreError(
         'Runs are found by plain values, such as metadata={"user": "ada"}: give text, numbers or the like.'
@@ -188,7 +191,11 @@ def _checked(metadata: Metadata) -> Metadata:
 
 
 def _encoded(metadata: dict[str, Any]) -> str:
-    return _values.encode("task", metadata)
+    return _values.encode("task", {"metadata": metadata})
+
+
+def _decoded(text: str) -> dict[str, Any]:
+    return _metadata_in(_values.decode(text))
 
 
 def _entries(metadata: Metadata) -> list[str]:

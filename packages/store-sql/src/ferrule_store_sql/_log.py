@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ferrule.errors import StoreError
@@ -12,7 +13,7 @@ from ferrule.stores import Record, RunLog
 from ferrule_sandbox import SerializationError
 from ferrule_store_sql import _large_values, _values
 from ferrule_store_sql._blobs import RunBlobs, compress
-from ferrule_store_sql._connection import Connection
+from ferrule_store_sql._connection import Connection, T
 from ferrule_store_sql._listing import RunListing
 from ferrule_store_sql._records import Head, RunRecords
 from ferrule_store_sql._tables import FORMAT
@@ -51,19 +52,14 @@ class SQLLog(RunLog):
             raise StoreError(
                 f"A {record.kind!r} record of the run {self._run_id!r} cannot be stored. {error}"
             ) from error
-        new_blobs = self._compress_new(blobs)
+        new_blobs = blobs and self._compress_new(blobs)
         with self._mutex:
             try:
-                with self._writing(new_blobs, durable=record.kind in DURABLE_KINDS):
-                    head = self._rows.append(self._head, record, text)
-                    if not self._head.length:
-                        self._listing.add(record.data)
-                    elif not self._has_appended:
-                        self._listing.unsettle()
+                self._head = self._write(partial(self._add, record, text), new_blobs, record.kind in DURABLE_KINDS)
             except StoreError as error:
                 self._refusal = error.message  # a record after a lost one would tell a false story
                 raise
-            self._head, self._has_appended = head, True
+            self._has_appended = True
 
     def put_blob(self, digest: str, data: bytes) -> None:
         if len(data) > CHUNK_BYTES:
@@ -81,12 +77,14 @@ class SQLLog(RunLog):
                 self._write_waiting()
 
     def has_blob(self, digest: str) -> bool:
-        with self._reading():
+        with self._mutex, self._connection:
+            self._check_usable()
             is_new = digest in self._written_blobs or digest in self._waiting_blobs
             return is_new or (self._format == FORMAT and digest in self._stored_blobs)
 
     def get_blob(self, digest: str) -> bytes:
-        with self._reading():
+        with self._mutex, self._connection:
+            self._check_usable()
             if digest in self._waiting_blobs:
                 self._write_waiting()
             return self._stored_blobs[digest] if self._format == FORMAT else super().get_blob(digest)
@@ -99,14 +97,13 @@ class SQLLog(RunLog):
             hold.watch(stop)
 
     def close(self) -> None:
-        with self._mutex, self._connection.in_use():
+        with self._mutex, self._connection:
             has_written = False
             try:
                 if self._process == os.getpid() and (self._waiting_blobs or self._has_appended):
                     # No record names the blobs that wait, and a run that is not settled is only slower to list.
-                    with suppress(StoreError), self._writing({}, durable=False):
-                        self._rows.check_still_at(self._head)
-                        self._listing.settle(self._head)
+                    with suppress(StoreError):
+                        self._write(self._settle, {}, durable=False)
                         has_written = True
             finally:
                 self._refusal = f"The run {self._run_id!r} has been closed: open it again to use it."
@@ -114,36 +111,44 @@ class SQLLog(RunLog):
         if has_written:
             self._tidy()
 
+    def _add(self, record: Record, text: str) -> Head:
+        head = self._rows.append(self._head, record, text)
+        if not self._head.length:
+            self._listing.add(record.data)
+        elif not self._has_appended:
+            self._listing.unsettle()
+        return head
+
+    def _settle(self) -> None:
+        self._rows.check_still_at(self._head)
+        self._listing.settle(self._head)
+
     def _write_waiting(self) -> None:
-        with self._writing({}, durable=False):
-            self._rows.check_still_at(self._head)
+        self._write(partial(self._rows.check_still_at, self._head), {}, durable=False)
 
     def _compress_new(self, blobs: Mapping[str, bytes]) -> dict[str, bytes]:
         return {digest: compress(data) for digest, data in blobs.items() if digest not in self._written_blobs}
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with self._mutex, self._connection.in_use():
-            self._check_usable()
-            yield
-
-    @contextmanager
-    def _writing(self, blobs: Mapping[str, bytes], durable: bool) -> Iterator[None]:
+    def _write(self, work: Callable[[], T], blobs: Mapping[str, bytes], durable: bool) -> T:
         """A transaction that adds these blobs too, and those that are waiting."""
-        blobs = {**self._waiting_blobs, **blobs}
         self._check_usable()
-        with self._connection.in_use():
+        with self._connection as connection:
             if self._format != FORMAT:
-                self._connection.create_or_upgrade()
-                self._connection.take(self._run_id)
+                connection.create_or_upgrade()
+                connection.take(self._run_id)
                 self._format = FORMAT
-            with self._connection.writing(durable):
-                if blobs:
-                    self._connection.lock_blobs()
-                    self._stored_blobs.add(blobs, self._head.length)
-                yield
+            if not (blobs or self._waiting_blobs):
+                return connection.write(work, durable)
+            blobs = {**self._waiting_blobs, **blobs}
+            result = connection.write(partial(self._after_blobs, blobs, work), durable)
         self._written_blobs.update(blobs)
         self._waiting_blobs, self._waiting_bytes = {}, 0
+        return result
+
+    def _after_blobs(self, blobs: Mapping[str, bytes], work: Callable[[], T]) -> T:
+        self._connection.lock_blobs()
+        self._stored_blobs.add(blobs, self._head.length)
+        return work()
 
     def _check_usable(self) -> None:
         if self._refusal:

@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection
 from functools import cached_property, partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
@@ -12,7 +11,7 @@ import peewee
 
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.utils import is_secret_name
-from ferrule_store_sql._connection import BUSY_SECONDS, DAMAGED, FORBIDDEN, FULL, LOCKED, Connection
+from ferrule_store_sql._connection import BUSY_SECONDS, DAMAGED, FORBIDDEN, FULL, LOCKED, Connection, Statement, T
 from ferrule_store_sql._tables import table_names
 
 try:
@@ -86,6 +85,9 @@ class PostgresServer:
         defaults = {name: value for name, value in _DEFAULTS.items() if name not in dict(options)}
         self._options = defaults | self._secrets | {"client_encoding": "utf8"}
 
+    def conninfo(self) -> str:
+        return psycopg.conninfo.make_conninfo(self._url, **self._options)
+
     def connect(self) -> "PostgresConnection":
         return PostgresConnection(self)
 
@@ -127,7 +129,7 @@ class _Database(peewee.PostgresqlDatabase):
 
 
 class PostgresConnection(Connection):
-    """It has a connection of the pool only within `in_use`."""
+    """It has a connection of the pool only within a `with` block."""
 
     driver_error = psycopg.Error
     hold: PostgresHold | None
@@ -165,40 +167,40 @@ class PostgresConnection(Connection):
                 self.database.close()
         return super().execute(statement, *parameters)
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        with super().in_use():
-            try:
-                yield
-            finally:
-                self.database.close()
+    def change_then_insert(self, change: Statement, insert: Statement) -> bool:
+        """As one statement, which saves each record a round trip."""
+        both = f"WITH changed AS ({change[0]} RETURNING 1) {insert[0]} FROM changed"
+        return bool(self.execute(both, *change[1:], *insert[1:]).rowcount)
 
-    @contextmanager
-    def creating(self) -> Iterator[None]:
-        with self.writing(durable=True):
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.database.close()
+        super().__exit__(kind, error, traceback)
+
+    def create(self, work: Callable[[], object]) -> None:
+        def work_alone() -> None:
             self._value("SELECT pg_advisory_xact_lock(?)", _lock_number("new"))
-            try:
-                yield
-            except peewee.ProgrammingError as error:
-                if isinstance(cause := getattr(error, "orig", None), psycopg.errors.InsufficientPrivilege):
-                    raise self.failure(_NO_NEW_TABLES, cause) from error
-                raise
+            work()
 
-    @contextmanager
-    def writing(self, durable: bool) -> Iterator[None]:
-        begin = f"BEGIN; SET LOCAL synchronous_commit = {'on' if durable else 'off'}"
         try:
-            with self.transaction(
-                begin, _COMMIT_IF_HELD.format(token=self.hold.session.token) if self.hold else "COMMIT"
-            ):
-                yield
+            self.write(work_alone, durable=True)
+        except (peewee.ProgrammingError, psycopg.ProgrammingError) as error:
+            if isinstance(cause := getattr(error, "orig", error), psycopg.errors.InsufficientPrivilege):
+                raise self.failure(_NO_NEW_TABLES, cause) from error
+            raise
+
+    def write(self, work: Callable[[], T], durable: bool) -> T:
+        begin = f"BEGIN; SET LOCAL synchronous_commit = {'on' if durable else 'off'}"
+        if not self.hold:
+            return self.transact(begin, work)
+        try:
+            return self.transact(begin, work, _COMMIT_IF_HELD.format(token=self.hold.session.token))
         except psycopg.Error as error:
-            if self.hold and error.sqlstate == _FENCED:
+            if error.sqlstate == _FENCED:
                 raise self.hold.lost() from error
             raise
 
-    def reading(self) -> AbstractContextManager[None]:
-        return self.transaction("BEGIN ISOLATION LEVEL REPEATABLE READ")
+    def read(self, work: Callable[[], T]) -> T:
+        return self.transact("BEGIN ISOLATION LEVEL REPEATABLE READ", work)
 
     def lock_blobs(self, exclusive: bool = False) -> None:
         function = "pg_advisory_xact_lock" if exclusive else "pg_advisory_xact_lock_shared"

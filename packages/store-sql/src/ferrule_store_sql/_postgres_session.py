@@ -155,7 +155,7 @@ class PostgresHold(Hold):
         self.number, self.session = number, session
         self._process = os.getpid()
 
-    def release(self) -> None:
+    def unlock(self) -> None:
         if self._process == os.getpid():
             try:
                 self.session.unlock(self)

@@ -12,7 +12,7 @@ from ferrule.stores import Record
 from ferrule_sandbox import SerializationError
 from ferrule_store_sql import _large_values, _values
 from ferrule_store_sql._blobs import RunBlobs
-from ferrule_store_sql._connection import DAMAGED, Connection
+from ferrule_store_sql._connection import DAMAGED, Connection, Statement
 
 # Written out, because building them for each record would take longer than running them.
 _FIND_RUN = "SELECT length, started FROM ferrule_runs WHERE run_id = ?"
@@ -34,7 +34,7 @@ _FIND_RECORDS = (
     "WHERE run_id = ? AND sequence >= ? AND sequence < ? ORDER BY sequence"
 )
 _ADD_RECORD = (
-    "INSERT INTO ferrule_records (run_id, sequence, kind, key, time, checksum, data) VALUES (?, ?, ?, ?, ?, ?, ?)"
+    "INSERT INTO ferrule_records (run_id, sequence, kind, key, time, checksum, data) SELECT ?, ?, ?, ?, ?, ?, ?"
 )
 _NO_END = 2**31 - 1
 
@@ -82,13 +82,12 @@ class RunRecords:
         """Fails unless the run is still at `head`."""
         run_id, time, state = self._run_id, float(record.time), _state_after(record)
         if head.length:
-            written = self._connection.execute(_EXTEND_RUN, state, time, time, run_id, *head)
+            change: Statement = (_EXTEND_RUN, state, time, time, run_id, *head)
         else:
-            task = json.dumps(str(record.data.get("task", "")))
-            written = self._connection.execute(_ADD_RUN, run_id, task, state, time, time)
-        if not written.rowcount:
+            change = (_ADD_RUN, run_id, json.dumps(str(record.data.get("task", ""))), state, time, time)
+        insert = _insertion(run_id, head.length, Row(record.kind, record.key, time, text))
+        if not self._connection.change_then_insert(change, insert):
             raise self._taken_over()
-        self._insert(run_id, head.length, Row(record.kind, record.key, time, text))
         return Head(head.length + 1, head.started if head.length else time)
 
     def check_still_at(self, head: Head) -> None:
@@ -102,7 +101,7 @@ class RunRecords:
         [last] = self._decoded(rows[-1:]) if rows[-1].kind == "end" else [Record(rows[-1].kind, rows[-1].key, {})]
         self._connection.execute(_COPY_RUN, new_id, _state_after(last), now(), length, self._run_id)
         for sequence, row in enumerate(rows):
-            self._insert(new_id, sequence, row)
+            self._connection.execute(*_insertion(new_id, sequence, row))
 
     def delete(self) -> bool:
         """False if there was nothing of the run, not even a stray record."""
@@ -127,11 +126,6 @@ class RunRecords:
             reason = str(error).rstrip(".")
             raise self._connection.failure("has a record that cannot be read. {reason}", reason) from error
 
-    def _insert(self, run_id: str, sequence: int, row: Row) -> None:
-        kind, key, time, text = row
-        check = checksum(run_id, sequence, kind, key, text)
-        self._connection.execute(_ADD_RECORD, run_id, sequence, kind, key, time, check, text)
-
     def _damaged(self, problem: str) -> StoreError:
         return self._connection.failure(DAMAGED, f"the run {self._run_id!r} {problem}")
 
@@ -142,6 +136,11 @@ class RunRecords:
 def checksum(*fields: object) -> str:
     text = "\n".join(map(str, fields))
     return f"{zlib.crc32(text.encode()):08x}"
+
+
+def _insertion(run_id: str, sequence: int, row: Row) -> Statement:
+    kind, key, time, text = row
+    return _ADD_RECORD, run_id, sequence, kind, key, time, checksum(run_id, sequence, kind, key, text), text
 
 
 def _state_after(record: Record) -> str:

@@ -5,8 +5,8 @@ import hashlib
 import os
 import sqlite3
 import threading
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from weakref import WeakSet, WeakValueDictionary
 import peewee
 
 from ferrule.errors import ConfigurationError
-from ferrule_store_sql._connection import BUSY_SECONDS, DAMAGED, FORBIDDEN, FOREIGN, FULL, LOCKED, Connection
+from ferrule_store_sql._connection import BUSY_SECONDS, DAMAGED, FORBIDDEN, FOREIGN, FULL, LOCKED, Connection, T
 from ferrule_store_sql._file_hold import FileHold
 from ferrule_store_sql._file_lock import FileLock
 
@@ -48,6 +48,9 @@ class SQLiteFile:
             )
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
         self.name = f"sqlite:///{self.path}"
+
+    def conninfo(self) -> str:
+        return str(self.path)
 
     def connect(self) -> "SQLiteConnection":
         return SQLiteConnection(self)
@@ -91,7 +94,7 @@ class SQLiteConnection(Connection):
         self._durable: bool | None = None
 
     def lock(self, run_id: str) -> bool:
-        """A folder that is not there has no runs; `creating` makes it, and then the run must be locked again."""
+        """A folder that is not there has no runs; `create` makes it, and then the run must be locked again."""
         lost = partial(self.failure, "has lost the lock file of {reason}: resume the run", repr(run_id))
         self.hold = self.hold or FileHold(run_id, lost, self._lock_of(run_id))
         return not self._path.parent.exists() or self.hold.lock.acquire(_PROBE_SECONDS)
@@ -104,8 +107,7 @@ class SQLiteConnection(Connection):
             lock.signal()
         return is_held
 
-    @contextmanager
-    def creating(self) -> Iterator[None]:
+    def create(self, work: Callable[[], object]) -> None:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = self._lock_named("new")  # SQLite does not wait for its turn to change the journal mode
         with self._turn:
@@ -118,21 +120,19 @@ class SQLiteConnection(Connection):
                     self._path.chmod(0o600)
                     self.database.execute_sql("PRAGMA auto_vacuum = FULL")  # deleting runs shrinks the file
                     self.database.execute_sql("PRAGMA journal_mode = WAL")
-                with self.writing(durable=True):
-                    yield
+                self.write(work, durable=True)
             finally:
                 lock.release()
 
-    @contextmanager
-    def writing(self, durable: bool) -> Iterator[None]:
+    def write(self, work: Callable[[], T], durable: bool) -> T:
         if durable != self._durable:
             self.database.execute_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._durable = durable
-        with self._turn, self.transaction("BEGIN IMMEDIATE"):
-            yield
+        with self._turn:
+            return self.transact("BEGIN IMMEDIATE", work)
 
-    def reading(self) -> AbstractContextManager[None]:
-        return self.transaction()
+    def read(self, work: Callable[[], T]) -> T:
+        return self.transact("BEGIN", work)
 
     def lock_blobs(self, exclusive: bool = False) -> None:
         """SQLite has only one writer at a time."""

@@ -21,6 +21,8 @@ from ferrule_store_sql._tables import FORMAT
 class _Place(Protocol):
     name: str
 
+    def conninfo(self) -> str: ...
+
     def connect(self) -> Connection: ...
 
     def close(self) -> None: ...
@@ -42,6 +44,11 @@ class SQLStore(RunStore):
 
     def __repr__(self) -> str:
         return f"SQLStore({self.url!r})"
+
+    @property
+    def conninfo(self) -> str:
+        """For a program that keeps tables beside the store: libpq's string, with any password, or the file's path."""
+        return self._place.conninfo()
 
     def open(self, run_id: str) -> RunLog:
         return self._open(run_id, 0)
@@ -121,24 +128,27 @@ class SQLStore(RunStore):
                 raise StoreError(f"The run {new_id!r} already exists: choose another id.")
             if connection.format() != FORMAT:
                 connection.create_or_upgrade()
-            with connection.writing(durable=True):
+
+            def copy_rows() -> None:
                 connection.lock_blobs()  # which also keeps the original from being deleted
-                length = min(length, self._length(connection, run_id))
-                RunRecords(connection, run_id).copy(new_id, length)
-                RunBlobs(connection, run_id).share(new_id, length)
+                kept = min(length, self._length(connection, run_id))
+                RunRecords(connection, run_id).copy(new_id, kept)
+                RunBlobs(connection, run_id).share(new_id, kept)
                 listing = RunListing(connection, new_id)
                 listing.remove()
                 listing.settle(RunRecords(connection, new_id).head())
+
+            connection.write(copy_rows, durable=True)
         self._list_old_runs()
 
     def _read(self, run_id: str, start: int) -> list[Record]:
         _check(run_id)
         with self._connected() as connection:
+            rows = RunRecords(connection, run_id)
             if connection.format():
-                with connection.reading():
-                    rows = RunRecords(connection, run_id)
-                    if (records := rows.read(start)) or rows.head().length:
-                        return records
+                records, head = connection.read(lambda: (rows.read(start), rows.head()))
+                if head.length:
+                    return records
         raise self._unknown(run_id)
 
     def _delete(self, run_id: str, older_than: float | None) -> bool:
@@ -150,13 +160,17 @@ class SQLStore(RunStore):
             if older_than is not None and (run := find_summary(connection, run_id)) and run.updated >= older_than:
                 return False
             is_upgraded = connection.format() == FORMAT  # asked again, now that nobody can give the run blobs
-            with connection.writing(durable=True):
+
+            def delete_rows() -> bool:
                 if is_upgraded:
                     connection.lock_blobs(exclusive=True)
                     RunBlobs(connection, run_id).release()
                 existed = RunRecords(connection, run_id).delete()
-                if is_upgraded:
+                if is_upgraded:  # after the run's row, as every writer does, so that none waits for the other
                     RunListing(connection, run_id).remove()
+                return existed
+
+            existed = connection.write(delete_rows, durable=True)
             if is_upgraded:
                 free_released(connection)
         if not existed:
@@ -173,7 +187,7 @@ class SQLStore(RunStore):
     def _open(self, run_id: str, start: int) -> RunLog:
         _check(run_id)
         connection = self._place.connect()
-        with connection.in_use(), ExitStack() as on_failure:
+        with connection, ExitStack() as on_failure:
             on_failure.callback(connection.close)
             log = SQLLog(connection, run_id, start, self._list_old_runs)
             on_failure.pop_all()
@@ -189,7 +203,7 @@ class SQLStore(RunStore):
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
         connection = self._place.connect()
-        with connection.in_use(), closing(connection):
+        with connection, closing(connection):
             yield connection
 
     def _unknown(self, run_id: str) -> RunNotFound:
@@ -209,7 +223,7 @@ class _BlobReader:
         weakref.finalize(self, self._connection.close)
 
     def __call__(self, digest: str) -> bytes:
-        with self._mutex, self._connection.in_use():
+        with self._mutex, self._connection:
             self._has_blobs = self._has_blobs or self._connection.format() == FORMAT
             data = RunBlobs(self._connection, self._run_id).get(digest) if self._has_blobs else None
         return self._among_records()(digest) if data is None else data

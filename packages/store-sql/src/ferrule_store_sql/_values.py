@@ -29,7 +29,7 @@ class _StoreCodec(Codec):
     """With `replayed`, what code only ever had a handle on must come back as a handle, a pydantic model too."""
 
     def __init__(self, replayed: bool = True) -> None:
-        super().__init__([Unstored])
+        super().__init__()
         self._replayed = replayed
         self.may_have_unhashable_key = False
 
@@ -57,7 +57,7 @@ def encode(kind: str, data: dict[str, Any]) -> str:
 
 
 def decode(text: str) -> Any:
-    return _StoreCodec().decode(load_json(text))
+    return Codec([Unstored]).decode(load_json(text))
 
 
 def digest(value: Any) -> str:

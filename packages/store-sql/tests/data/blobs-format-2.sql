@@ -45,8 +45,8 @@ INSERT INTO ferrule_blobs VALUES ('53267f46d6fe97f6f51693b8d2f758de271384ca182e6
 INSERT INTO ferrule_blobs VALUES ('612c7baf2f07ea08adadc24ea38a114709869db351a689c6a6343795126d4e00', '\x28b52ffd60721685000040225c75303065392201006797be1801');
 INSERT INTO ferrule_blobs VALUES ('dfe957b9412c7f6cb8ee79c2810622ae2fd459a2f19c3933528e0cde0790b1a2', '\x28b52ffd60e02da50000606974656d2c616d6f756e740a0100d1ee7c4902');
 INSERT INTO ferrule_format VALUES (2);
-INSERT INTO ferrule_listing VALUES ('original', '', 'unfinished', -2, '{}');
-INSERT INTO ferrule_listing VALUES ('fork', '', 'unfinished', -1798567009.6858952, '{}');
+INSERT INTO ferrule_listing VALUES ('original', '', 'unfinished', -2, '{"metadata":{}}');
+INSERT INTO ferrule_listing VALUES ('fork', '', 'unfinished', -1798567435.9824965, '{"metadata":{}}');
 INSERT INTO ferrule_records VALUES ('original', 0, 'task', '0', 1, 'd16020d6', '{"task":"Keep these."}');
 INSERT INTO ferrule_records VALUES ('original', 1, 'result', '1.call1', 2, '50081153', '{"value":{"$":"blobs","v":["2a1d02086d2bc73dc91f5745f14d7e53d1365a01dbdab987423e93383ef61f1f"]}}');
 INSERT INTO ferrule_records VALUES ('fork', 0, 'task', '0', 1, '3baa9cca', '{"task":"Keep these."}');
@@ -64,7 +64,7 @@ INSERT INTO ferrule_run_blobs VALUES ('fork', '53267f46d6fe97f6f51693b8d2f758de2
 INSERT INTO ferrule_run_blobs VALUES ('fork', '612c7baf2f07ea08adadc24ea38a114709869db351a689c6a6343795126d4e00', 1);
 INSERT INTO ferrule_run_blobs VALUES ('fork', 'dfe957b9412c7f6cb8ee79c2810622ae2fd459a2f19c3933528e0cde0790b1a2', 1);
 INSERT INTO ferrule_runs VALUES ('original', '"Keep these."', 'unfinished', 1, 2, 2, 1);
-INSERT INTO ferrule_runs VALUES ('fork', '"Keep these."', 'unfinished', 1, 1798567009.6858952, 2, 1);
+INSERT INTO ferrule_runs VALUES ('fork', '"Keep these."', 'unfinished', 1, 1798567435.9824965, 2, 1);
 ALTER TABLE ONLY ferrule_blobs
     ADD CONSTRAINT ferrule_blobs_pkey PRIMARY KEY (digest);
 ALTER TABLE ONLY ferrule_format
