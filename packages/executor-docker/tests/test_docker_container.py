@@ -9,6 +9,7 @@ from ferrule import CodeAgent
 from ferrule.errors import ExecutorError, InterpreterError
 from ferrule.testing import ScriptedModel, code
 from ferrule_conformance.executors import ExecutorConformance
+from ferrule_executor_docker import describe_engine
 
 pytestmark = pytest.mark.needs("Docker")
 
@@ -40,7 +41,7 @@ def test_it_is_hardened_by_default(docker_executor, engine, containers, monkeypa
     executor = docker_executor(env={"MINE": "it's $HOME"}, memory_mb=100, disk_mb=10, max_processes=20, cpus=0.9)
     status = executor(f"import os, socket\n{STATUS}").output
     assert (int(status["CapEff"], 16), int(status["CapBnd"], 16), status["NoNewPrivs"]) == (0, 0, "1")
-    assert 0 not in executor("os.getuid(), os.getgid()").output
+    assert (0 in executor("os.getuid(), os.getgid()").output) is describe_engine().is_rootless
     assert executor("[name for _, name in socket.if_nameindex()]").output == ["lo"]
     assert executor("os.environ['MINE'], 'HOST_SECRET' in os.environ").output == ("it's $HOME", False)
     with pytest.raises(InterpreterError, match="Read-only file system"):
@@ -58,7 +59,9 @@ def test_the_network_can_be_opened(docker_executor):
 
 
 def test_private_folders_can_be_read_and_written_but_no_others(docker_executor, tmp_path):
-    source, results, private = (tmp_path / name for name in ("in, 'put'", "out", "private"))
+    engine = describe_engine()
+    odd = "in 'put'" if engine.name == "Podman" else "in, 'put'"
+    source, results, private = (tmp_path / name for name in (odd, "out", "private"))
     for folder in (source, results, results / "kept", private):
         folder.mkdir(mode=0o700)
         (folder / "a.txt").write_text(folder.name)
@@ -67,9 +70,10 @@ def test_private_folders_can_be_read_and_written_but_no_others(docker_executor, 
     executor.send_variables({"link": link, "source": source, "results": results, "private": private})
     executor("import os\n(results / 'kept/b.txt').write_text((link / 'a.txt').read_text())")
     assert (results / "kept/b.txt").read_text() == source.name
-    assert executor("os.getuid() != 0, private.exists()").output == (True, False)
+    assert (results / "kept/b.txt").stat().st_uid == (os.geteuid() or 65534)
+    assert executor("os.getuid() == 0, private.exists()").output == (engine.is_rootless, False)
     assert int(executor(STATUS).output["CapEff"], 16) == (0 if os.geteuid() else 2)
-    for attempt in ("(source / 'a.txt').unlink()", "open('/mine', 'w')", "os.setuid(0)"):
+    for attempt in ("(source / 'a.txt').unlink()", "open('/mine', 'w')", f"os.setuid({int(engine.is_rootless)})"):
         with pytest.raises(InterpreterError, match=r"Read-only file system|not permitted"):
             executor(attempt)
 

@@ -7,6 +7,7 @@ import pytest
 from ferrule import CodeAgent, DockerExecutor
 from ferrule.errors import ConfigurationError, ExecutorError
 from ferrule.testing import ScriptedModel, code
+from ferrule_executor_docker import Engine
 from ferrule_executor_docker._grants import Grants
 
 
@@ -41,7 +42,27 @@ def test_without_an_engine_the_run_ends_and_nothing_runs_elsewhere(monkeypatch, 
         agent.run("Answer.")
 
 
-def test_a_user_who_is_not_root_keeps_their_identity(monkeypatch, tmp_path):
-    monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    monkeypatch.setattr(os, "getegid", lambda: 100)
-    assert Grants([], [tmp_path]).identity(["python3"]) == {"user": "1000:100"}
+# Of what these engines' /info gave.
+INFO = {"OSType": "linux", "CgroupVersion": "1", "MemoryLimit": True, "PidsLimit": True, "CpuCfsQuota": True}
+DOCKER = INFO | {"ServerVersion": "20.10.24", "SecurityOptions": ["name=seccomp,profile=default"]}
+ROOTLESS_DOCKER = DOCKER | {"SecurityOptions": ["name=seccomp,profile=default", "name=rootless"], "MemoryLimit": False}
+ROOTLESS_PODMAN = DOCKER | {"ServerVersion": "4.3.1", "Rootless": True}
+
+
+@pytest.mark.parametrize(("info", "user"), [(DOCKER, "1000:100"), (ROOTLESS_DOCKER, "0:0"), (ROOTLESS_PODMAN, "0:0")])
+def test_a_user_who_is_not_root_keeps_their_identity(monkeypatch, tmp_path, info, user):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000, raising=False)
+    monkeypatch.setattr(os, "getegid", lambda: 100, raising=False)
+    assert Grants([], [tmp_path]).identity(["python3"], Engine.from_info(info)) == {"user": user}
+
+
+def test_a_rootless_engine_has_limits_only_with_cgroup_v2():
+    unlimited = [Engine.from_info(ROOTLESS_PODMAN | {"CgroupVersion": version}).unlimited for version in "12"]
+    assert unlimited == [("memory", "CPU", "processes"), ()]
+
+
+def test_podman_is_not_given_a_path_that_it_would_read_as_options(tmp_path):
+    (path := tmp_path / "data,rw").mkdir()
+    assert len(Grants([path], []).mounts(Engine.from_info(DOCKER))) == 1
+    with pytest.raises(ConfigurationError, match=r"comma in .*data,rw.*rename it"):
+        Grants([path], []).mounts(Engine.from_info(ROOTLESS_PODMAN))

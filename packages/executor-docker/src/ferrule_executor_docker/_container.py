@@ -3,6 +3,7 @@
 import logging
 import socket
 import struct
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -17,10 +18,15 @@ from ferrule.utils import printable, truncate_content
 from ferrule_sandbox import ChunkStream
 
 LABEL = "ferrule.sandbox"
-ENGINE_ERRORS = (DockerException, OSError)  # the errors of `requests` are OSErrors
+ENGINE_ERRORS: tuple[type[Exception], ...] = (DockerException, OSError)  # the errors of `requests` are OSErrors
+if sys.platform == "win32":
+    import pywintypes
+
+    ENGINE_ERRORS += (pywintypes.error,)  # those of a named pipe are not
 STILLBORN_SECONDS = 600
 
 _HEADER = struct.Struct(">BxxxL")
+_CHUNK_BYTES = 1 << 16
 _STDOUT = 1
 _KILLED = 137
 _ENGINE_SECONDS = 60
@@ -61,6 +67,7 @@ def run_attached(client: docker.DockerClient, image: str, settings: dict[str, An
 class _Container:
     def __init__(self, client: docker.DockerClient, container_id: str) -> None:
         self._client, self._id = client, container_id
+        self._is_pipe = client.api.base_url == "http+docker://localnpipe"
         self._attachment: Any = None
         self._socket: Any = None
         self._exit_code: int | None = None
@@ -71,6 +78,8 @@ class _Container:
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         self._attachment = self._client.api.attach_socket(self._id, params=streams)
         self._socket = getattr(self._attachment, "_sock", self._attachment)
+        if self._is_pipe:  # a read that times out there can lose what it has just read
+            self._socket.settimeout(None)
         self._watcher.start()
         self._client.api.start(self._id)
 
@@ -102,7 +111,7 @@ class _Container:
             if getattr(error, "status_code", None) not in (404, 409):  # the engine has done it, or is doing it
                 _log.warning("Docker did not remove the container %s: %s.", self._id[:12], reason(error))
         if self._socket is not None:
-            with suppress(OSError):
+            with suppress(*ENGINE_ERRORS):
                 self._socket.shutdown(socket.SHUT_RDWR)
             if self._watcher.is_alive() and threading.current_thread() is not self._watcher:
                 self._watcher.join(_ENGINE_SECONDS)
@@ -129,11 +138,17 @@ class _Container:
     def _receive(self) -> bytes:
         while True:
             try:
-                return bytes(self._socket.recv(1 << 16))
+                return _read_pipe(self._socket) if self._is_pipe else bytes(self._socket.recv(_CHUNK_BYTES))
             except TimeoutError:  # the time-out is for writes; a worker may be quiet for as long as it likes
                 continue
-            except OSError:
+            except (*ENGINE_ERRORS, RuntimeError):  # which a named pipe raises once it is closed
                 return b""
+
+
+def _read_pipe(pipe: Any) -> bytes:
+    """The SDK opens a named pipe for overlapped reads, which its `recv_into` makes and its `recv` does not."""
+    chunk = bytearray(_CHUNK_BYTES)
+    return bytes(chunk[: pipe.recv_into(chunk)])
 
 
 def _remove_stillborn(client: docker.DockerClient) -> None:

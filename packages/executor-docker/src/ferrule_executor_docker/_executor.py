@@ -8,6 +8,7 @@ import docker
 from ferrule.errors import ConfigurationError, ExecutorError
 from ferrule_executor_docker import _images, _settings
 from ferrule_executor_docker._container import ENGINE_ERRORS, connect, reason, run_attached
+from ferrule_executor_docker._engine import Engine
 from ferrule_executor_docker._grants import Grants
 from ferrule_sandbox import WorkerStream
 from ferrule_sandbox.description import describe_grants
@@ -88,7 +89,8 @@ class DockerExecutor(ProvisionedExecutor):
     def start_worker(self) -> WorkerStream:
         client = connect()
         try:
-            return run_attached(client, self._image_id(client), _settings.container_settings(self, self._grants))
+            settings = _settings.container_settings(self, self._grants, Engine.from_info(client.info()))
+            return run_attached(client, self._image_id(client), settings)
         except BaseException as error:
             client.close()
             if isinstance(error, ENGINE_ERRORS):

@@ -10,6 +10,7 @@ from typing import Any
 from docker.types import Mount
 
 from ferrule.errors import ConfigurationError
+from ferrule_executor_docker._engine import Engine
 from ferrule_sandbox.provisioning import PathName, existing_paths
 
 NOBODY = 65534
@@ -48,14 +49,22 @@ class Grants:
     def targets(self, writable: bool) -> list[str]:
         return [_target(path) for path, is_writable in self._is_writable.items() if is_writable == writable]
 
-    def mounts(self) -> list[Mount]:
+    def mounts(self, engine: Engine) -> list[Mount]:
+        with_comma = next((path for path in self._is_writable if "," in str(path)), None)
+        if with_comma and engine.name == "Podman":
+            raise ConfigurationError(
+                f"Podman would read what follows the comma in {str(with_comma)!r} as mount options: rename it, "
+                "grant a directory above it, or copy it in with files=[...]."
+            )
         return [
             Mount(_target(path), str(path.resolve()), type="bind", read_only=not writable)
             for path, writable in self._is_writable.items()
         ]
 
-    def identity(self, entrypoint: list[str]) -> dict[str, Any]:
-        """The host's own user, who then owns what code writes; but never root."""
+    def identity(self, entrypoint: list[str], engine: Engine) -> dict[str, Any]:
+        """The host's own user, who then owns what code writes; but never the host's root."""
+        if engine.is_rootless:  # there 0 stands for the user who runs it, and no other id owns a file of the host's
+            return {"user": "0:0"}
         if hasattr(os, "geteuid") and os.geteuid():
             return {"user": f"{os.geteuid()}:{os.getegid()}"}
         if all(_is_open_to_all(path.resolve(), writable) for path, writable in self._is_writable.items()):

@@ -7,6 +7,7 @@ from docker.types import LogConfig
 
 from ferrule.errors import ConfigurationError
 from ferrule_executor_docker._container import LABEL
+from ferrule_executor_docker._engine import Engine
 from ferrule_executor_docker._grants import Grants
 from ferrule_sandbox import WORKER_ENV, worker_command
 from ferrule_sandbox.provisioning import checked_options
@@ -29,7 +30,7 @@ _ADDED_TO = ("environment", "labels", "mounts", "security_opt", "tmpfs")
 _DISPLACES = {"mem_limit": ["memswap_limit"], "nano_cpus": ["cpu_period", "cpu_quota"], "network": ["network_mode"]}
 
 
-def container_settings(executor: "DockerExecutor", grants: Grants) -> dict[str, Any]:
+def container_settings(executor: "DockerExecutor", grants: Grants, engine: Engine) -> dict[str, Any]:
     """Keywords for `containers.create`."""
     overrides = executor.container_run_kwargs
     # The worker keeps the limits itself, and says which was passed; the engine's stand behind them. They leave room
@@ -50,7 +51,7 @@ def container_settings(executor: "DockerExecutor", grants: Grants) -> dict[str, 
         "security_opt": ["no-new-privileges"],
         "read_only": True,
         "tmpfs": {scratch: f"rw,exec,nosuid,nodev,mode=1777,size={executor.disk_mb + _SPARE_MB}m"},
-        "mounts": grants.mounts(),
+        "mounts": grants.mounts(engine),
         "mem_limit": memory,
         "memswap_limit": memory,
         "cpu_period": _CPU_PERIOD,
@@ -58,7 +59,7 @@ def container_settings(executor: "DockerExecutor", grants: Grants) -> dict[str, 
         "pids_limit": executor.max_processes + _SPARE_PROCESSES,
     }
     if "user" not in overrides:
-        settings |= grants.identity(settings["entrypoint"])
+        settings |= grants.identity(settings["entrypoint"], engine)
     for name in overrides:
         for displaced in _DISPLACES.get(name, ()):
             del settings[displaced]

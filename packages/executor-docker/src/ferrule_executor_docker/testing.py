@@ -16,6 +16,7 @@ __all__ = ["import_python_image"]
 _LEFT_OUT = re.compile(
     r"/(test|site-packages|dist-packages|idlelib|tkinter|ensurepip|lib2to3|config-[^/]+)$|\.opt-\d\.pyc$"
 )
+_LINK = "/usr/local/sbin/python3"  # in the first directory of Docker's PATH
 _LIBRARY = re.compile(r"(?<!\S)(/\S+) \(0x")
 
 
@@ -31,11 +32,17 @@ def import_python_image(
     programs = [python, Path("/bin/sh"), Path("/usr/bin/env")]
     linked = subprocess.run(["ldd", *programs, *library.glob("lib-dynload/*.so")], capture_output=True, text=True)
     contents = {str(path): Path(path) for path in (*programs, library, *_LIBRARY.findall(linked.stdout))}
+    contents |= extra or {}
     with tempfile.NamedTemporaryFile(suffix=".tar") as file:
         with tarfile.open(fileobj=file, mode="w", dereference=True) as archive:
-            for target, source in (contents | dict(extra or {})).items():
+            # Some storage drivers close a directory that the archive only implies.
+            for parent in sorted({parent for target in (*contents, _LINK) for parent in Path(target).parents[:-1]}):
+                directory = tarfile.TarInfo(str(parent).lstrip("/"))
+                directory.type, directory.mode = tarfile.DIRTYPE, 0o755
+                archive.addfile(directory)
+            for target, source in contents.items():
                 archive.add(source, target, filter=_public)
-            link = tarfile.TarInfo("usr/local/sbin/python3")  # the first folder of Docker's PATH
+            link = tarfile.TarInfo(_LINK.lstrip("/"))
             link.type, link.linkname = tarfile.SYMTYPE, str(python)
             archive.addfile(link)
         file.flush()
