@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ferrule.utils import lazy_exports
 
 if TYPE_CHECKING:
-    from ferrule_cli._agents import build_agent
+    from ferrule_cli._agents import build_agent, describe_agent
     from ferrule_cli._data_folder import default_store
     from ferrule_cli._encodings import encoding_of
     from ferrule_cli._exit import ExitCode
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from ferrule_cli._notebook import notebook_of
     from ferrule_cli._preview import describe_files
     from ferrule_cli._render import RichRenderer
+    from ferrule_cli._secrets import hide_secrets
     from ferrule_cli._settings import add_agent_arguments, agent_settings
     from ferrule_cli._smolagents import interactive_mode, load_model, parse_arguments, run_smolagent
+    from ferrule_cli._stored import store_url
     from ferrule_cli._tree import agent_tree
 
 __all__ = [
@@ -28,9 +30,11 @@ __all__ = [
     "agent_tree",
     "build_agent",
     "default_store",
+    "describe_agent",
     "describe_files",
     "editable_arguments",
     "encoding_of",
+    "hide_secrets",
     "interactive_mode",
     "load_model",
     "main",
@@ -39,6 +43,7 @@ __all__ = [
     "parse_arguments",
     "replay_steps",
     "run_smolagent",
+    "store_url",
     "thought_of",
 ]
 __getattr__ = lazy_exports(
@@ -52,9 +57,11 @@ __getattr__ = lazy_exports(
         "agent_tree": "._tree",
         "build_agent": "._agents",
         "default_store": "._data_folder",
+        "describe_agent": "._agents",
         "describe_files": "._preview",
         "encoding_of": "._encodings",
         "editable_arguments": "._front_ends",
+        "hide_secrets": "._secrets",
         "interactive_mode": "._smolagents",
         "load_model": "._smolagents",
         "main": "._main",
@@ -63,6 +70,7 @@ __getattr__ = lazy_exports(
         "parse_arguments": "._smolagents",
         "replay_steps": "._narration",
         "run_smolagent": "._smolagents",
+        "store_url": "._stored",
         "thought_of": "._front_ends",
     },
 )

@@ -17,6 +17,7 @@ from ferrule_cli._secrets import note_secrets
 
 MAX_DIGITS = 100_000
 FIRST_PARTY_COMMANDS = {
+    "doctor": "ferrule",
     "eval": "ferrule[batch]",
     "export": "ferrule[batch]",
     "mcp": "ferrule[mcp]",
