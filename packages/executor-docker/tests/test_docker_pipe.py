@@ -26,6 +26,7 @@ def attached():
     client = Mock()
     client.api.base_url, client.api.attach_socket.return_value = "http+docker://localnpipe", pipe
     client.api.containers.return_value, client.api.wait.return_value = [], {"StatusCode": 1}
+    client.api.inspect_container.return_value = {"Config": {"StdinOnce": True}}
     with closing(run_attached(client, "image", {})) as stream:
         yield stream, container
     container.Close()

@@ -3,6 +3,7 @@
 import logging
 import socket
 import struct
+import subprocess
 import sys
 import threading
 import time
@@ -30,6 +31,14 @@ _CHUNK_BYTES = 1 << 16
 _STDOUT = 1
 _KILLED = 137
 _ENGINE_SECONDS = 60
+
+# Its standard input ends when the host does.
+_REAPER = """\
+import sys
+sys.stdin.read()
+import docker
+docker.from_env().api.remove_container(sys.argv[1], v=True, force=True)
+"""
 
 _log = logging.getLogger("ferrule.docker")
 
@@ -70,6 +79,7 @@ class _Container:
         self._is_pipe = client.api.base_url == "http+docker://localnpipe"
         self._attachment: Any = None
         self._socket: Any = None
+        self._reaper: subprocess.Popen[bytes] | None = None
         self._exit_code: int | None = None
         self._watcher = threading.Thread(target=self._watch, name="ferrule-docker", daemon=True)
 
@@ -80,6 +90,8 @@ class _Container:
         self._socket = getattr(self._attachment, "_sock", self._attachment)
         if self._is_pipe:  # a read that times out there can lose what it has just read
             self._socket.settimeout(None)
+        if not self._client.api.inspect_container(self._id)["Config"].get("StdinOnce"):
+            self._start_reaper()
         self._watcher.start()
         self._client.api.start(self._id)
 
@@ -116,7 +128,17 @@ class _Container:
             if self._watcher.is_alive() and threading.current_thread() is not self._watcher:
                 self._watcher.join(_ENGINE_SECONDS)
             getattr(self._attachment, "_response", self._attachment).close()
+        if self._reaper:
+            self._reaper.kill()
+            self._reaper.communicate()
         self._client.close()
+
+    def _start_reaper(self) -> None:
+        """Podman keeps a container's input open when the host dies, so another process has to remove it then."""
+        command, quiet = [sys.executable, "-P", "-c", _REAPER, self._id], subprocess.DEVNULL
+        self._reaper = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+        )
 
     def _watch(self) -> None:
         """A container that removes itself cannot be asked afterwards how it ended."""
