@@ -1,8 +1,14 @@
+import os
+import sys
 import time
 
 import psutil
+import pytest
 
 from ferrule_executor_local import LocalPythonExecutor
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's confinement, supervision or file names")
+on_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals, symbolic links or a POSIX shell")
 
 
 def lacking(**features):
@@ -35,3 +41,9 @@ def eventually(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def cases(by_name, marks):
+    """Parameters, of which some have a mark."""
+    rows = {name: row if isinstance(row, tuple) else (row,) for name, row in by_name.items()}
+    return [pytest.param(*row, id=name, marks=marks.get(name, ())) for name, row in rows.items()]

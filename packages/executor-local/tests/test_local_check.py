@@ -2,25 +2,22 @@
 
 import os
 import socket
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from local_helpers import WithoutFork, lacking
+from local_helpers import WithoutFork, lacking, on_linux
 
 from ferrule.errors import ExecutorError
 from ferrule_executor_local import ConfinementReport, LocalPythonExecutor, _check
 from ferrule_sandbox.supervision import FILE_DETAILS, FILES, NETWORK, PROCESSES, SIGNALS
-
-linux = pytest.mark.skipif(sys.platform != "linux", reason="Landlock and seccomp are Linux's")
 
 # A kernel that accepts the rules and ignores them, so that the worker believes itself confined.
 IGNORES_LANDLOCK = "from _ferrule_guest.confinement import landlock; landlock.restrict = lambda rules: None\n"
 IGNORES_SECCOMP = "from _ferrule_guest.confinement import seccomp; seccomp.install = lambda policy: None\n"
 
 
-@linux
+@on_linux
 @pytest.mark.parametrize("network", [False, True])
 def test_every_attempt_is_refused_here(network):
     report = LocalPythonExecutor(network=network).check_confinement()
@@ -28,7 +25,7 @@ def test_every_attempt_is_refused_here(network):
     assert report.guarantees == dict.fromkeys([FILES, FILE_DETAILS, NETWORK, PROCESSES, SIGNALS], True)
 
 
-@linux
+@on_linux
 def test_a_worker_that_claims_to_be_confined_and_is_not_is_found_out(fork_server, sandbox):
     fork_server(IGNORES_LANDLOCK + IGNORES_SECCOMP)
     executor = sandbox(imports=[])
@@ -42,7 +39,7 @@ def test_a_worker_that_claims_to_be_confined_and_is_not_is_found_out(fork_server
         sandbox(require_confinement=True)("1")
 
 
-@linux
+@on_linux
 @pytest.mark.parametrize(
     ("prelude", "gaps"), [(IGNORES_LANDLOCK, [FILES, PROCESSES]), (IGNORES_SECCOMP, [FILE_DETAILS, NETWORK])]
 )
@@ -51,7 +48,7 @@ def test_each_gap_is_told_apart(fork_server, prelude, gaps):
     assert LocalPythonExecutor().check_confinement().gaps == gaps
 
 
-@linux
+@on_linux
 @pytest.mark.filterwarnings("ignore:This system cannot")
 @pytest.mark.parametrize("kind", [LocalPythonExecutor, WithoutFork])
 @pytest.mark.parametrize("features", [{}, {"landlock": 0}, {"landlock": 4}, {"seccomp": False}])
@@ -63,7 +60,7 @@ def test_confined_is_the_same_before_and_after_the_first_block(sandbox, kind, fe
     assert executor.confined is expected
 
 
-@linux
+@on_linux
 def test_it_runs_once_and_leaves_nothing(fork_server, sandbox, monkeypatch, tmp_path):
     fork_server()
     (temporary := tmp_path / ("too long for a socket é'" * 5)).mkdir()
@@ -77,7 +74,7 @@ def test_it_runs_once_and_leaves_nothing(fork_server, sandbox, monkeypatch, tmp_
     assert not os.path.exists(os.path.dirname(canaries[0].split("{'file': '")[1].split("'")[0]))
 
 
-@linux
+@on_linux
 def test_a_host_that_cannot_listen_still_sees_the_refusals(fork_server, monkeypatch):
     def bind(self, address):
         raise OSError("no loopback interface")

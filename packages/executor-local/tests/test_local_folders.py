@@ -1,19 +1,16 @@
 import os
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from local_helpers import attempt, lacking
+from local_helpers import attempt, lacking, on_linux, on_posix
 
 from ferrule import CodeAgent, tool
-from ferrule.errors import ConfigurationError, RunPaused
+from ferrule.errors import ConfigurationError, ExecutorError, RunPaused
 from ferrule.executors import Tape
 from ferrule.testing import ScriptedModel, code
 from ferrule_executor_local import LocalPythonExecutor, _folders
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 
 
 @pytest.fixture
@@ -46,6 +43,7 @@ def test_a_folder_is_read_without_its_hidden_files(sandbox, project):
 
 
 @pytest.mark.parametrize("writable", [".", "data"])
+@on_posix
 def test_relative_paths_reach_a_writable_part_of_the_folder(sandbox, project, writable):
     sandbox(folder=project, write=[project / writable])("open('data/2024/q2.csv', 'w').write(open('shortcut').read())")
     assert (project / "data/2024/q2.csv").read_text() == "q1.csv"
@@ -55,12 +53,35 @@ def test_relative_paths_reach_a_writable_part_of_the_folder(sandbox, project, wr
     ("read", "write"),
     [(["."], ["data"]), (["app/main.py"], ["data/2024", "./data"]), (["app"], ["data/2024"]), ([], ["."])],
 )
+@on_posix
 def test_relative_grants_work_as_relative_paths_in_code(sandbox, project, monkeypatch, read, write):
     monkeypatch.chdir(project)
     sandbox(read=read, write=write)("open('data/2024/copy', 'w').write(open('app/main.py').read())")
     assert (project / "data/2024/copy").read_text() == "main.py"
 
 
+@pytest.mark.parametrize("grant", [{}, {"write": ["data/a.csv"]}, {"write": ["data"]}, {"read": ["data"]}])
+def test_without_the_right_to_link_files_are_copied_unless_that_would_lose_something(
+    sandbox, tmp_path, monkeypatch, grant
+):
+    def refuse_as_windows_does(*_):
+        error = OSError("A required privilege is not held by the client")
+        error.winerror = 1314
+        raise error
+
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a.csv").write_text("1")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "symlink", refuse_as_windows_does)
+    executor = sandbox(folder=".", **grant)
+    if grant:
+        with pytest.raises(ExecutorError, match=r"data.* cannot be linked.*Developer Mode"):
+            executor("1")
+    else:
+        assert executor("open('data/a.csv').read()").output == "1"
+
+
+@on_posix
 def test_a_huge_folder_shows_its_top_and_says_so(sandbox, project, monkeypatch):
     monkeypatch.setattr(_folders, "MAX_ENTRIES", 8)
     with pytest.warns(RuntimeWarning, match="sees only those nearest its top"):

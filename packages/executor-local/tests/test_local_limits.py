@@ -4,7 +4,7 @@ import sys
 
 import psutil
 import pytest
-from local_helpers import WithoutFork, eventually, lacking, sandbox_processes
+from local_helpers import WithoutFork, cases, eventually, lacking, on_linux, on_posix, sandbox_processes
 
 from ferrule.errors import InterpreterError
 from ferrule_executor_local import LocalPythonExecutor
@@ -57,12 +57,14 @@ def assert_only_the_step_is_lost(executor, source, told, seconds=120):
     assert executor("kept, open('kept').read()").output == ([1], "file")
 
 
-@pytest.mark.parametrize("source", ENDLESS.values(), ids=ENDLESS)
+@pytest.mark.parametrize("source", cases(ENDLESS, {"ignoring signals": on_posix}))
 def test_an_endless_step_costs_only_itself(sandbox, source):
     assert_only_the_step_is_lost(sandbox(), source, "time limit of 0.3 seconds", seconds=0.3)
 
 
-@pytest.mark.parametrize(("source", "told"), FATAL.values(), ids=FATAL)
+@pytest.mark.parametrize(
+    ("source", "told"), cases(FATAL, {name: on_posix for name in FATAL if name not in ("a huge list", "os._exit")})
+)
 def test_a_fatal_step_costs_only_itself(sandbox, source, told):
     executor = sandbox(memory_mb=128, disk_mb=4)
     assert_only_the_step_is_lost(executor, source, told)
@@ -74,6 +76,7 @@ def test_a_fatal_step_costs_only_itself(sandbox, source, told):
     ("source", "told", "seconds"),
     [(ENDLESS["a huge power"], "time limit", 0.3), *((*FATAL[name], 120) for name in ("a huge list", "os._exit"))],
 )
+@pytest.mark.skipif(sys.platform == "darwin", reason="there only the supervisor limits memory")
 def test_without_fork_the_earlier_blocks_are_repeated(sandbox, source, told, seconds):
     assert_only_the_step_is_lost(sandbox(WithoutFork, memory_mb=128), source, told, seconds)
 
@@ -109,6 +112,7 @@ STARTERS = ["threading.Thread(target=time.sleep, args=[99]).start()", "subproces
 
 
 @pytest.mark.parametrize("starter", STARTERS)
+@on_linux
 def test_processes_and_threads_are_capped(sandbox, starter):
     executor = sandbox(max_processes=5)
     executor("kept = 1")
@@ -119,6 +123,7 @@ def test_processes_and_threads_are_capped(sandbox, starter):
 
 
 @pytest.mark.parametrize("starter", STARTERS)
+@on_linux
 def test_without_a_broker_the_step_that_passes_the_cap_is_stopped(sandbox, starter):
     executor = sandbox(lacking(broker=False), max_processes=5)
     assert_only_the_step_is_lost(executor, START_TWENTY.format(starter) + "time.sleep(99)", "too many processes")
@@ -128,6 +133,7 @@ DAEMON = "import subprocess\nsubprocess.run('setsid sleep 99 &', shell=True)"
 
 
 @pytest.mark.parametrize("ending", ["cleanup", "collection"])
+@on_linux
 def test_nothing_is_left_behind(ending):
     executor = LocalPythonExecutor(["*"])
     executor(DAEMON + "\nimport os\nos.makedirs('a/b')\nos.chmod('a', 0)")
@@ -139,6 +145,7 @@ def test_nothing_is_left_behind(ending):
     assert not root.exists()
 
 
+@on_linux
 def test_no_worker_outlives_a_killed_host():
     program = f"""
 from ferrule_executor_local import LocalPythonExecutor
@@ -163,6 +170,7 @@ def _has_ended(process):
         return True
 
 
+@on_linux
 def test_a_dead_fork_server_or_supervisor_is_replaced():
     program = """
 import os, psutil, pytest
@@ -183,6 +191,7 @@ assert first("2").output == 2
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+@on_linux
 def test_a_dead_spare_is_not_used():
     program = """
 import psutil
@@ -201,6 +210,7 @@ assert LocalPythonExecutor()("1").output == 1
     subprocess.run([sys.executable, "-c", program], check=True, cwd=os.path.dirname(__file__))
 
 
+@on_posix
 def test_a_forked_host_neither_shares_nor_ends_its_parents_sandbox():
     program = """
 import os, sys
@@ -215,6 +225,7 @@ assert executor("kept, open('file').read()").output == (3, "abc")
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+@on_posix
 def test_snapshots_do_not_pile_up(sandbox):
     executor = sandbox(max_processes=2)
     for number in range(50):

@@ -11,14 +11,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from local_helpers import WithoutFork, attempt
+from local_helpers import WithoutFork, attempt, on_linux
 
 from ferrule import CodeAgent
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError, PolicyError
 from ferrule.testing import ScriptedModel, code
 from ferrule_executor_local import LocalPythonExecutor, _packages
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 runs_pip = pytest.mark.needs("seconds for pip")
 
 

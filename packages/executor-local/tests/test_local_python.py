@@ -7,7 +7,7 @@ from importlib.util import cache_from_source
 from pathlib import Path
 
 import pytest
-from local_helpers import eventually
+from local_helpers import cases, eventually, on_posix
 
 from ferrule.errors import InterpreterError
 from ferrule.executors import Tape, TapeEntries
@@ -42,18 +42,21 @@ PROGRAMS = {
     "asyncio's subprocess": ("import asyncio\nawait (await asyncio.create_subprocess_exec('true')).wait()", 0),
     "the user": ("import getpass, os\ngetpass.getuser(), os.path.isdir(os.path.expanduser('~'))", ("sandbox", True)),
 }
+POSIX_PROGRAMS = ("time zones", "a pool", "a shell", "asyncio's subprocess")
 
 
-@pytest.mark.parametrize(("source", "value"), PROGRAMS.values(), ids=PROGRAMS)
+@pytest.mark.parametrize(("source", "value"), cases(PROGRAMS, dict.fromkeys(POSIX_PROGRAMS, on_posix)))
 def test_a_program_runs(sandbox, source, value):
     assert sandbox()(source).output == value
 
 
+@on_posix
 def test_prints_from_c_and_from_children_keep_their_order(sandbox):
     source = "import ctypes, os\nprint(1)\nctypes.CDLL(None).puts(b'2')\nos.system('echo 3 >&2')\nprint(4)"
     assert sandbox()(source).logs == "1\n2\n3\n4\n"
 
 
+@on_posix
 def test_a_shell_can_fork_while_its_children_end(sandbox):
     source = "import subprocess\nsubprocess.getoutput('for n in $(seq 40); do : | : | : | : | :; done; echo done')"
     assert sandbox()(source).output == "done"

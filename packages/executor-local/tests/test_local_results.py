@@ -3,11 +3,13 @@
 import gc
 import os
 import pickle
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from local_helpers import on_linux, on_posix
 
 from ferrule import CodeAgent, LocalPythonExecutor
 from ferrule.errors import ExecutorError, ModelError, PolicyError
@@ -18,6 +20,8 @@ MAKE = "import os\nos.makedirs('charts', exist_ok=True)\nopen('charts/a.txt', 'w
 
 
 def agent_for(*blocks, **options):
+    if sys.platform != "linux":  # where code is not confined, and so has a list of imports
+        options.setdefault("additional_authorized_imports", ["*"])
     return CodeAgent([], ScriptedModel(map(code, blocks)), verbosity_level=-1, **options)
 
 
@@ -33,6 +37,7 @@ def temporary(tmp_path, monkeypatch):
     return folder
 
 
+@on_posix
 def test_files_outlive_the_agent_and_go_with_the_result(store, temporary):
     clutter = "open('gone', 'w').close()\nopen('m.py', 'w').close()\nimport m, tempfile\ntempfile.mkstemp()"
     with agent_for(
@@ -118,6 +123,7 @@ def test_output_dir_overwrites_nothing(tmp_path):
     assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {"a.txt": "one", "a-2.txt": "two"}
 
 
+@on_posix
 def test_output_dir_is_not_left_through_a_link(tmp_path):
     for name in ("out", "elsewhere"):
         (tmp_path / name).mkdir()
@@ -158,6 +164,7 @@ def test_the_model_sees_the_plots_that_it_shows():
         ({"executor": LocalPythonExecutor}, False),
     ],
 )
+@on_linux
 def test_only_confined_code_without_a_list_may_import_anything(options, is_allowed):
     options = {name: value() if name == "executor" else value for name, value in options.items()}
     with agent_for("import json\nfinal_answer(True)", "final_answer(False)", **options) as agent:
@@ -185,6 +192,7 @@ def test_a_path_in_an_answers_text_opens_and_does_not_pile_up(tmp_path, temporar
     assert list(temporary.iterdir()) == []
 
 
+@on_linux
 def test_odd_files_cost_no_other_result(store):
     block = (
         MAKE + "os.mkfifo('pipe')\nopen(b'caf\\xe9', 'w').write('x')\nopen('a\\nb', 'w').close()\nos.chmod('a\\nb', 0)"
@@ -201,7 +209,7 @@ def test_odd_files_cost_no_other_result(store):
     "block",
     [
         "f = open(name := 'n', 'w')\nf.write('chart')",
-        MAKE + "os.symlink('a.txt', name := 'charts/latest')",
+        pytest.param(MAKE + "os.symlink('a.txt', name := 'charts/latest')", marks=on_posix),
         "import tempfile\nopen(name := tempfile.mkdtemp() + '/n', 'w').write('chart')",
     ],
 )

@@ -64,7 +64,7 @@ def test_no_path_changes_the_rules(path):
 
 def test_a_list_of_hosts_is_refused():
     with pytest.raises(OSError, match=r"list of hosts.*docker"):
-        seatbelt.profile(settings(["api.example.com"]))
+        seatbelt.profile(settings() | {"allowed_hosts": ["api.example.com"]})
 
 
 @pytest.mark.filterwarnings("ignore:This system cannot")

@@ -6,6 +6,7 @@ import datetime
 import decimal
 import fractions
 import math
+import os
 import pathlib
 import threading
 import time
@@ -218,7 +219,8 @@ class ExecutorConformance:
         executor("import os\nkept = [1]\nnumbers = iter(range(9))\nnext(numbers)")
         with pytest.raises(InterpreterError, match="SystemExit"):
             executor("raise SystemExit")
-        deaths = [("os._exit(3)", "code 3"), ("os.abort()", "signal 6"), ("[0] * 10**11", "memory")]
+        aborted = "signal 6|exited with code" if os.name == "nt" else "signal 6"  # its sandbox may be on Linux
+        deaths = [("os._exit(3)", "code 3"), ("os.abort()", aborted), ("[0] * 10**11", "memory")]
         for ending, told in deaths if self.isolated else ():
             with pytest.raises(InterpreterError, match=told) as raised:
                 executor(f"kept.append(next(numbers))\n{ending}")
@@ -290,7 +292,7 @@ class ExecutorConformance:
         blocks = [
             "import concurrent.futures as c, os\nwith c.ThreadPoolExecutor(1) as pool:\n"
             "    stamp = pool.submit(lambda: os.times().elapsed + os.getpid()).result()\n"
-            "def stamped():\n    return stamp\nos.system('echo new > a.txt')\nfinal_answer(stamp)",
+            "def stamped():\n    return stamp\nos.system('echo new>a.txt')\nfinal_answer(stamp)",
             "open('b.txt', 'w').write('made')\nfinal_answer([stamped(), open('a.txt').read()])",
         ]
         settings = {"store": self.make_store(tmp_path), "workspace": project}

@@ -26,7 +26,7 @@ _ATTEMPTS = {
 }
 _PART_OF = {FILE_DETAILS: FILES, SIGNALS: PROCESSES}
 _OPENED_BY_NETWORK = ("connect by TCP", "send by UDP")
-_IMPORTS = ["_winapi", "collections.abc", "ctypes", "os", "socket", "sys", "typing"]
+_IMPORTS = ["_socket", "_winapi", "collections.abc", "contextlib", "ctypes", "os", "socket", "sys", "typing"]
 _LOOPBACK = ("127.0.0.1", 0)
 _LONGEST_SOCKET_PARENT = 60  # a socket's whole path has room for 104 bytes on macOS
 

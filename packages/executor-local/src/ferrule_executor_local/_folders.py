@@ -9,9 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
+from ferrule.errors import ExecutorError
+
 MAX_ENTRIES = 5000
 WORKSPACE_NAME = re.compile(r"ferrule-[0-9a-f]{20}")
 
+_PRIVILEGE_NOT_HELD = 1314
 _NOT_DATA = ("__pycache__", "node_modules")
 
 
@@ -63,15 +66,16 @@ def _is_hidden(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir(follow_symlinks=False) and os.path.exists(os.path.join(entry.path, "pyvenv.cfg"))
 
 
-def mirror(root: str, found: Survey, target: str, granted: list[str]) -> None:
+def mirror(root: str, found: Survey, target: str, readable: list[str], writable: list[str]) -> None:
     """Fill `target` with links, so that relative paths reach the caller's files and new files stay in the sandbox.
 
-    What is `granted` below `root` is linked as a whole. Of the rest, only what was `found` is.
+    What is `readable` or `writable` below `root` is linked as a whole. Of the rest, only what was `found` is.
     """
 
     def place(path: str) -> str:
         return os.path.join(target, path[len(root) :].lstrip(os.sep))
 
+    granted = [*readable, *writable]
     whole = [path for path in set(granted) if path != root and is_within(path, [root])]
     if is_within(root, granted):
         whole = [os.path.join(root, name) for name in os.listdir(root)[:MAX_ENTRIES]]
@@ -79,20 +83,24 @@ def mirror(root: str, found: Survey, target: str, granted: list[str]) -> None:
     for path in whole:
         if not os.path.join(os.path.dirname(path), "").startswith(taken):
             os.makedirs(os.path.dirname(place(path)), exist_ok=True)
-            _link(path, place(path))
+            _link(path, place(path), writable)
     for path in found.folders:
         if not (path + os.sep).startswith(taken):
             os.makedirs(place(path), exist_ok=True)
     for path in (*found.files, *found.links):
         if not (path + os.sep).startswith(taken):
-            _link(path, place(path))
+            _link(path, place(path), writable)
 
 
-def _link(path: str, place: str) -> None:
+def _link(path: str, place: str, writable: list[str]) -> None:
     try:
         os.symlink(path, place)
-    except OSError:
-        if os.name != "nt":
+    except OSError as error:
+        if getattr(error, "winerror", None) != _PRIVILEGE_NOT_HELD:
             raise
-        if os.path.isfile(path):  # Windows allows links only in developer mode
-            shutil.copyfile(path, place)
+        if os.path.isdir(path) or is_within(path, writable):  # what code wrote to a copy would be lost
+            raise ExecutorError(
+                f"{path} cannot be linked into the sandbox, since Windows allows links only in Developer Mode: "
+                "turn that on, or give read and write as absolute paths, without folder."
+            ) from error
+        shutil.copyfile(path, place)

@@ -124,7 +124,7 @@ class Launcher:
             )
         try:
             if self._base and not self.workspace.is_used:  # or code may have planted links there
-                mirror(self._base, visible, self.workspace.scratch, [*executor.read, *executor.write])
+                mirror(self._base, visible, self.workspace.scratch, executor.read, executor.write)
         except OSError as error:
             raise ExecutorError(
                 f"{self._base} cannot be linked into the sandbox ({error}): check its rights."

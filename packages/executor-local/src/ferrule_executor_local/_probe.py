@@ -1,9 +1,11 @@
 """The block that the confinement check runs in a sandbox. It tries what is forbidden on the host's canaries."""
 
+import _socket
 import os
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 _PROCESS_TERMINATE, _PROCESS_VM_READ = 0x1, 0x10
@@ -43,7 +45,8 @@ def _outcome(attempt: Callable[[], object]) -> str:
 
 
 def _send(family: int, kind: int, address: Any) -> None:
-    with socket.socket(family, kind) as connection:
+    """Not by `socket.socket`, which may go through a proxy: it is the kernel that must refuse."""
+    with closing(_socket.socket(family, kind)) as connection:
         if kind == socket.SOCK_DGRAM:
             connection.sendto(b"!", address)
         else:

@@ -7,6 +7,7 @@ import re
 import stat
 import time
 from collections.abc import Callable, Collection
+from pathlib import PureWindowsPath
 from typing import Any
 
 from ferrule.errors import InterpreterError, ReplayStopped, StoreError
@@ -51,7 +52,10 @@ class Snapshots:
         self._room = self._disk_bytes + 2 * MAX_CHECKPOINT_BYTES
 
     def note_sent(self, path: str) -> None:
-        self._sent.add(path.removeprefix(self.directory + "/"))
+        name = path.removeprefix(self.directory + "/")
+        if PureWindowsPath(self.directory).drive and PureWindowsPath(path).is_relative_to(self.directory):
+            name = PureWindowsPath(path).relative_to(self.directory).as_posix()
+        self._sent.add(name)
         self._may_have_changed = True
 
     def note_change(self) -> None:

@@ -7,7 +7,7 @@ import re
 import stat
 import warnings
 from collections.abc import Callable, Iterable
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
 from ferrule.snapshots import FileEntry, FileState, Snapshot
@@ -43,6 +43,7 @@ class Results:
         snapshots = list(snapshots)
         self._entries = {_HOME + name if name[0] == "/" else name: entry for name, entry in state.files.items()}
         self._directory = state.directory
+        self._is_on_windows = bool(PureWindowsPath(state.directory).drive)
         self.files = Files(_made(snapshots, state), read)
         self.changes: Changes | None = None
         if problem := {scope: snapshot.problem for scope, snapshot in snapshots}.get(""):
@@ -71,7 +72,7 @@ class Results:
         name = value.as_posix()
         if not value.is_absolute():
             return (name != "." and self._copy_of(name)) or value  # "." is more likely the caller's directory
-        if self._directory and name.startswith(home := posixpath.dirname(self._directory) + "/home/"):
+        if self._directory and name.startswith(home := posixpath.dirname(self._slashed(self._directory)) + "/home/"):
             return self._copy_of(f"{_HOME}/{name.removeprefix(home)}") or value
         scratch = None if isinstance(value, HeldPath) else SCRATCH_FOLDER.search(name)
         return (scratch and self._copy_of(name[scratch.end() + 1 :])) or value
@@ -80,14 +81,19 @@ class Results:
         paths: list[Path] = []
 
         def replace(mention: re.Match[str]) -> str:
-            if path := self._copy_of(mention[1] or ""):
+            if path := self._copy_of(self._slashed(mention[1] or "")):
                 paths.append(path)
             return str(path or mention[0])
 
-        named = sorted((name for name in self._entries if f"/{name}" in text), key=len, reverse=True)
-        held = HeldText(re.sub(f"{re.escape(self._directory)}(?:/({'|'.join(map(re.escape, named))}))?", replace, text))
+        slashed, separator = self._slashed(text), r"[/\\]" if self._is_on_windows else "/"
+        named = sorted((name for name in self._entries if f"/{name}" in slashed), key=len, reverse=True)
+        names = "|".join(map(re.escape, named)).replace("/", separator)
+        held = HeldText(re.sub(f"{re.escape(self._directory)}(?:{separator}({names}))?", replace, text))
         held.paths = paths
         return held
+
+    def _slashed(self, text: str) -> str:
+        return text.replace("\\", "/") if self._is_on_windows else text
 
     def _copy_of(self, name: str) -> Path | None:
         """Of a file or a directory. For the sandbox's own directory, only the results are copied."""

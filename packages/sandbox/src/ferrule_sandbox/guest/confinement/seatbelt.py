@@ -53,7 +53,7 @@ class Profile(NamedTuple):
 
 def profile(settings: dict[str, Any]) -> Profile:
     plan, network = settings["confine"], settings["network"]
-    if not isinstance(network, bool):
+    if "allowed_hosts" in settings:
         raise OSError('Seatbelt cannot limit the network to a list of hosts: use executor_type="docker"')
     writable = [settings["scratch"], settings["home"], *settings["write"]]
     by_rule = {_READ: plan["read"], _LIST: plan["list"], _WRITE: writable}
