@@ -13,7 +13,8 @@ __all__ = ["ActionRequest", "Approver", "Verdict"]
 @dataclass(frozen=True)
 class ActionRequest:
     """A tool call, or a block of code: then `tool_name` is "python_interpreter" and the one argument is `code`. Or
-    a `question`, which wants `Verdict.reply`. Or a `connection` from code to a `host` and `port`.
+    a `question`, which wants `Verdict.reply`. Or a `connection` from code to a `host` and `port`. Or an
+    operation on a `handle`, such as "Connection.execute", with `args` and `kwargs`; reading an attribute has neither.
 
     Attributes:
         path: The sub-agents that lead to the one that asks.
@@ -23,7 +24,7 @@ class ActionRequest:
 
     tool_name: str
     arguments: dict[str, Any]
-    kind: Literal["tool", "code", "question", "connection"] = "tool"
+    kind: Literal["tool", "code", "question", "connection", "handle"] = "tool"
     path: tuple[str, ...] = ()
     run_id: str = ""
     reason: str = ""
@@ -36,7 +37,7 @@ class ActionRequest:
     def __str__(self) -> str:
         if self.kind == "connection":
             return f"a connection to {self.arguments['host']}:{self.arguments['port']}"
-        if self.kind != "tool":
+        if self.kind in ("code", "question"):
             return str(self.arguments[self.kind])
         shown = (f"{name}={text_of(value, sys.maxsize, repr)}" for name, value in self.arguments.items())
         return f"{self.tool_name}({', '.join(shown)})"
@@ -50,6 +51,7 @@ class Verdict:
     reason: str = ""
     arguments: dict[str, Any] | None = None
     answer: str | None = field(default=None, kw_only=True)
+    always: bool = field(default=False, kw_only=True)
 
     @classmethod
     def reply(cls, answer: str) -> Self:
@@ -57,9 +59,12 @@ class Verdict:
         return cls("allow", answer=answer)
 
     @classmethod
-    def allow(cls, arguments: dict[str, Any] | None = None) -> Self:
-        """Go ahead, with these arguments changed if any are given."""
-        return cls("allow", arguments=arguments)
+    def allow(cls, arguments: dict[str, Any] | None = None, *, always: bool = False) -> Self:
+        """Go ahead, with these arguments changed if any are given.
+
+        With `always`, a person is not asked about this tool, or this host and port, for the rest of the task.
+        """
+        return cls("allow", arguments=arguments, always=always)
 
     @classmethod
     def ask(cls, reason: str = "") -> Self:

@@ -37,7 +37,7 @@ class UserInputTool(Tool):
     description = "Ask the user a question and wait for the reply."
     inputs = {"question": {"type": "string", "description": "What to ask."}}
     output_type = "string"
-    idempotent, concurrent = True, False
+    idempotent, read_only, concurrent = True, True, False
 
     def forward(self, question: str) -> str:
         return input(f"{printable(question)}\n> ")

@@ -63,7 +63,8 @@ class HostCall:
     """Running code waits for the host to call `function`.
 
     `name` is a tool's name. When `is_tool` is false it describes an operation on a host object instead, such as
-    "Connection.execute". If the code `has_threads`, its calls come in no fixed order.
+    "Connection.execute". If the code `has_threads`, its calls come in no fixed order. An operation that
+    `reads_attribute` calls no method.
     """
 
     name: str
@@ -72,6 +73,7 @@ class HostCall:
     kwargs: dict[str, Any] = field(default_factory=dict)
     is_tool: bool = True
     has_threads: bool = False
+    reads_attribute: bool = field(default=False, kw_only=True)
 
 
 @dataclass

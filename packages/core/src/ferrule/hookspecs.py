@@ -139,8 +139,24 @@ def prepare_observation(observation: str, step: ActionStep, agent: Any, run: Any
 
 
 @hookspec
-def review_action(request: ActionRequest, agent: Any, run: Any) -> Verdict | bool | None:
-    """Allow, deny or ask about a tool call or a block of code. The strictest verdict wins. An exception denies."""
+def review_action(request: ActionRequest, tool: Tool | None, agent: Any, run: Any) -> Verdict | bool | None:
+    """Allow, deny or ask about a call of `tool`, a block of code or a connection. The strictest verdict wins.
+
+    An exception denies.
+    """
+
+
+@hookspec
+def review_handle(request: ActionRequest, agent: Any, run: Any) -> Verdict | bool | None:
+    """As `review_action`, for an operation on a handle or a call of one of the executor's `additional_functions`."""
+
+
+@hookspec
+def after_tool_call(call: ToolRequest, agent: Any, run: Any) -> None:
+    """A call of a tool or a sub-agent has ended, with a result or an error that nothing has seen or recorded yet.
+
+    It is outside all middleware, so a cached result counts too. An exception ends the run.
+    """
 
 
 @hookspec

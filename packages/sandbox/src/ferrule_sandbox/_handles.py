@@ -73,7 +73,8 @@ class HostCodec(Codec):
         if name.startswith("_") and not (kind == "call" and name in description.methods):
             raise AttributeError(f"{description.type_name} is on the host, where only public names can be used: {name}")
         label = f"{description.type_name}.{name}{'=' if kind == 'set' else ''}"
-        return HostCall(label, partial(self._operate, loan, kind, name), args, kwargs, is_tool=False)
+        operate = partial(self._operate, loan, kind, name)
+        return HostCall(label, operate, args, kwargs, is_tool=False, reads_attribute=kind == "get")
 
     def _operate(self, loan: Loan, kind: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Lends what the result holds, here where its source is known and a refusal is recorded as the outcome."""

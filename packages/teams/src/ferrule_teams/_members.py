@@ -62,6 +62,10 @@ class OpaqueAgent(Function):
         super().__init__(lambda value: agent.run(as_text(value), return_full_result=False), name_of(agent))
         self.description, self.managed_agents, self.cleanup = agent.description or "", {self.name: agent}, agent.cleanup
 
+    def call(self, run: Run, key: str, value: Any, offered: Mapping[str, Any]) -> Flow[Any]:
+        run.manage(self.managed_agents[self.name])
+        return super().call(run, key, value, offered)
+
 
 Member = BaseAgent | Function
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ferrule._util.objects import is_overridden
@@ -134,8 +133,7 @@ class Block:
             return record.result()
         if tool := self.tool_for(call):
             return (yield from call_tool(self.run, tool, call.args, call.kwargs, key, identity))
-        operation = partial(call.function, *call.args, **call.kwargs)
-        return (yield from call_host_object(self.run, call.name, operation, key, identity))
+        return (yield from call_host_object(self.run, call, key, identity))
 
     def _run_code(self) -> Flow[CodeOutput]:
         self.run.stop.check()

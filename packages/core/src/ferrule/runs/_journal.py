@@ -35,6 +35,7 @@ class Journal:
 
     Attributes:
         waiting: The requests at which this process has paused, by their keys.
+        decided: Those of an earlier pause that this resume brings a verdict on.
         snapshots: Those of the current task, stored or not, each with its agent's scope.
     """
 
@@ -44,6 +45,7 @@ class Journal:
         self.records: Sequence[Record] = log.records if log else ()  # those from before this process took the run
         self.plugin_state = after.plugin_state if after else PluginState(self.records)
         self.waiting: dict[str, ActionRequest] = {}
+        self.decided: list[tuple[ActionRequest, Verdict]] = []
         self.snapshots: list[tuple[str, Snapshot]] = []
         self._marks = [(record.key, record.time) for record in self.records if record.kind != "blob"]
         self._decisions: dict[str, DecisionRecord] = {}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from ferrule.errors import StoreError
@@ -11,6 +12,9 @@ from ferrule.stores import Record
 MAX_CHARACTERS = 1_000_000
 _FIELD = "plugin_state"
 
+# Only for the flow that looks back: sub-agents that run beside it must see and change the present state.
+_earlier: ContextVar["tuple[PluginState, PluginState] | None"] = ContextVar("earlier_plugin_state", default=None)
+
 
 class PluginState:
     def __init__(self, records: Iterable[Record] = ()) -> None:
@@ -18,16 +22,18 @@ class PluginState:
         self._states: dict[str, dict[str, Any]] = {name: json.loads(text) for name, text in self._saved.items()}
 
     def of(self, name: str) -> dict[str, Any]:
-        return self._states.setdefault(name, {})
+        owner, earlier = _earlier.get() or (None, self)
+        return (earlier if owner is self else self)._states.setdefault(name, {})
 
     @contextmanager
     def as_of(self, records: Iterable[Record]) -> Iterator[None]:
         """For the length of the block, the state is what it was after these records."""
-        now, self._states = self._states, PluginState(records)._states
+        outer = _earlier.get()
+        _earlier.set((self, PluginState(records)))
         try:
             yield
         finally:
-            self._states = now
+            _earlier.set(outer)
 
     def has_changed(self) -> bool:
         return bool(self._changes())

@@ -13,6 +13,7 @@ from ferrule.approvals import ActionRequest, Verdict
 from ferrule.errors import ConfigurationError, InexactResume, RunNotFound, RunWaiting, StaleDecision, StoreError
 from ferrule.memory import ActionStep, MemoryStep
 from ferrule.messages import ChatMessage
+from ferrule.runs import _standing
 from ferrule.runs._journal import Journal
 from ferrule.runs._options import RunOptions
 from ferrule.runs._provided import restore_announcements
@@ -73,6 +74,8 @@ def load_memory(run: Run, resuming: bool) -> None:
         start = _latest_task(history)
         records = run.journal.since(start)
         run.restore(TaskRecord.load(start.data), variables_of(run, start), steps[int(start.key.split("/")[-1]) + 1 :])
+        for request, verdict in run.journal.decided:  # now, since calls that waited together come back in any order
+            _standing.note(run, request, verdict)
         own = (record for record in records if record.kind == "reply" or "/" not in record.key)
         seconds = 0.0 if run.parent else max(record.data.get("seconds", 0.0) for record in own)
         run.meter.restore(usage_of(records), seconds)
@@ -117,6 +120,7 @@ def _hold_decisions(options: RunOptions, journal: Journal) -> None:
     for request_id, said in decisions.items():
         if (verdict := _fitting(waiting[keys[request_id]], Verdict.of(said))).decision != "ask":
             journal.decide(keys[request_id], verdict)
+            journal.decided.append((waiting[keys[request_id]], verdict))
 
 
 def _fitting(request: ActionRequest, verdict: Verdict) -> Verdict:

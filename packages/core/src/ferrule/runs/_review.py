@@ -12,8 +12,9 @@ from ferrule._util.objects import call_with_accepted
 from ferrule._util.text import text_of, truncate_content
 from ferrule.approvals import ActionRequest, Verdict
 from ferrule.errors import RunPaused, ToolDenied
-from ferrule.executors import ConnectionRequest
+from ferrule.executors import ConnectionRequest, HostCall
 from ferrule.flow import Call, Flow
+from ferrule.runs import _standing
 from ferrule.snapshots import blob_digest
 from ferrule.stores._records import BlockRecord, CallRecord, DecisionRecord, PauseRecord
 from ferrule.tools import Tool
@@ -31,7 +32,18 @@ def review_call(run: Run, tool: Tool, arguments: Arguments, key: str, identity: 
     has_reviewer = "review_action" in run.hooks and tool.name != "final_answer"
     if tool.requires_approval or has_reviewer or run.journal.find(PauseRecord, key):
         request = ActionRequest(tool.name, dict(arguments), "tool", run.path, run.id)
-        arguments = yield from _review(run, request, (yield from _needs_approval(tool, arguments)), key, identity)
+        required = yield from _needs_approval(tool, arguments)
+        arguments = yield from _review(run, request, required, key, identity, tool)
+        run.stop.check()
+    return arguments
+
+
+def review_handle(run: Run, call: HostCall, key: str, identity: CallRecord) -> Flow[Arguments]:
+    """The `args` and `kwargs` to go ahead with. Raises `ToolDenied` or `RunPaused`."""
+    arguments: Arguments = {"args": list(call.args), "kwargs": call.kwargs}
+    if "review_handle" in run.hooks or run.journal.find(PauseRecord, key):
+        request = ActionRequest(call.name, {} if call.reads_attribute else arguments, "handle", run.path, run.id)
+        arguments = arguments | (yield from _review(run, request, False, key, identity))
         run.stop.check()
     return arguments
 
@@ -79,8 +91,11 @@ def request_approval(run: Run, request: ActionRequest, key: str) -> Flow[Verdict
     return _decision(run, replace(request, run_id=run.id), key, CallRecord(request.tool_name))
 
 
-def _review(run: Run, request: ActionRequest, required: bool, key: str, identity: CallRecord | None) -> Flow[Arguments]:
-    verdicts = yield from run.hooks.verdicts("review_action", run, request=request)
+def _review(
+    run: Run, request: ActionRequest, required: bool, key: str, identity: CallRecord | None, tool: Tool | None = None
+) -> Flow[Arguments]:
+    hook = "review_handle" if request.kind == "handle" else "review_action"
+    verdicts = yield from run.hooks.verdicts(hook, run, request=request, tool=tool)
     _raise_if_denied(request, verdicts)
     edits = {name: value for verdict in verdicts for name, value in (verdict.arguments or {}).items()}
     doubts = [verdict.reason for verdict in verdicts if verdict.decision == "ask"]
@@ -93,7 +108,7 @@ def _review(run: Run, request: ActionRequest, required: bool, key: str, identity
         if verdict.arguments and request.kind == "tool":  # a hook's edits may hold what the model must not see
             run.note_on_step(f"The approver changed {request.tool_name}'s arguments: {text_of(verdict.arguments, 500)}")
     if edits:  # an edit must not get past a reviewer that would have denied it
-        _raise_if_denied(request, (yield from run.hooks.verdicts("review_action", run, request=request)))
+        _raise_if_denied(request, (yield from run.hooks.verdicts(hook, run, request=request, tool=tool)))
     return request.arguments
 
 
@@ -131,7 +146,7 @@ def _decide(
     yield from run.journal.write(PauseRecord(**vars(identity), shown=shown), key)
     wanted, how = ("an answer to", "answer=") if request.kind == "question" else ("approval of", _HOW_TO_APPROVE)
     message = f"The run {run.id!r} waits for {wanted} {truncate_content(str(request), 500)}: resume it with {how}."
-    pause = RunPaused(message, run.id, request)
+    pause = RunPaused(f"{message} {request.reason}".rstrip(), run.id, request)
     pause.key = run.call_id(key)
     run.journal.waiting[pause.key] = request
     raise pause
@@ -153,13 +168,18 @@ def _needs_approval(tool: Tool, arguments: dict[str, Any]) -> Flow[bool]:
 
 
 def _ask_approver(run: Run, request: ActionRequest) -> Flow[Verdict]:
+    if _standing.covers(run, request):
+        return Verdict.allow()
     if (approver := run.approver) is None:
         return Verdict.ask()
 
     def in_turn() -> object:
         with run.approval_lock:  # with two questions open at one terminal, a yes could go to the wrong call
             run.stop.check()
-            return approver(request)
+            if _standing.covers(run, request):  # given while this one waited
+                return True
+            _standing.note(run, request, said := approver(request))
+            return said
 
     try:
         said = yield from Call(in_turn)
@@ -167,6 +187,7 @@ def _ask_approver(run: Run, request: ActionRequest) -> Flow[Verdict]:
         run.stop.check()
         return Verdict.deny(f"the approver failed: {error!r}")
     if request.kind != "question":
+        _standing.note(run, request, said)  # an async approver has answered only now
         return Verdict.of(said)
     verdict = Verdict.reply(said) if isinstance(said, str) else Verdict.of(said)
     return Verdict.ask() if verdict and verdict.answer is None else verdict  # a yes to everything is no answer

@@ -85,7 +85,7 @@ class Run:
         self.parent = parent
         self.outer = current_run.get()
         # A sub-agent with a `run` of its own starts apart from its manager's records, but is still under its rules.
-        is_managed = self.outer and agent in self.outer.agent.managed_agents.values()
+        is_managed = self.outer and agent in [*self.outer.agent.managed_agents.values(), *self.outer._managed]
         self.manager: Run | None = parent or (self.outer if is_managed else None)
         self.id: str = parent.id if parent else order.run_id or ""
         self.path: tuple[str, ...] = (*parent.path, order.name or agent.name or agent.agent_name) if parent else ()
@@ -103,6 +103,7 @@ class Run:
         self.step: ActionStep | None = None
         self.parent_span = journal.scope + "run"
         self._used_keys: set[str] = set()
+        self._managed: list[BaseAgent] = []
         self._is_winding_down = False
         self.provided_tools: dict[str, Tool] = {}
         self.direct_answers: list[Any] = []  # what this step's `return_direct` tools gave
@@ -130,6 +131,11 @@ class Run:
         from ferrule.runs._lifecycle import execute_subrun
 
         return execute_subrun(self, agent, RunOptions(task, **options), self.journal.below(_checked(key)))
+
+    def manage(self, agent: BaseAgent) -> None:
+        """Put an agent that this run starts through its own `run` under this run's plugins, approver and budget."""
+        if agent not in self._managed:
+            self._managed.append(agent)
 
     def once(self, key: str, work: Iterable[Any], record: type[RecordData] | None = None) -> Flow[Any]:
         """The result of `work`, a flow or a `Call`; or, without doing it, the result that it gave before a restart.

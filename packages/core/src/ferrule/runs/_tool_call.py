@@ -25,12 +25,12 @@ from ferrule.errors import (
     PolicyError,
 )
 from ferrule.events import NetworkConnection, Notice, ToolFinished, ToolStarted
-from ferrule.executors import ConnectionRequest, SandboxCall
+from ferrule.executors import ConnectionRequest, HostCall, SandboxCall
 from ferrule.flow import Call, Flow, _sync, current_stop
 from ferrule.policy import site_policy
 from ferrule.runs._journal import Journal
 from ferrule.runs._overlap import AbortBlock, may_overlap, note_queue, one_at_a_time
-from ferrule.runs._review import Connections, ask_question, review_call
+from ferrule.runs._review import Connections, ask_question, review_call, review_handle
 from ferrule.runs._sandbox import save_snapshot
 from ferrule.runs._subagent import AgentTool
 from ferrule.runs._tool_context import ToolContext, waits_for_an_answer
@@ -60,14 +60,16 @@ def call_tool(
     return result
 
 
-def call_host_object(run: Run, label: str, call: Callable[[], Any], key: str, identity: CallRecord) -> Flow[Any]:
-    """An operation on a handle has no schema and no reviewer, but it is not repeated either."""
+def call_host_object(run: Run, call: HostCall, key: str, identity: CallRecord) -> Flow[Any]:
+    """An operation on a handle has no schema and no middleware, but it is not repeated either."""
 
     def operate() -> Flow[Any]:
-        yield from _refuse_unknown_outcome(run, key, label)
+        yield from _refuse_unknown_outcome(run, key, call.name)
+        approved = yield from review_handle(run, call, key, identity)
         run.check_winding_down()
         yield from run.journal.write(StartRecord(identity.tool, identity.digest), key)
-        return (yield from _guarded(run, label, iter(Call(call, abandon_on=BudgetExceeded))))
+        making = Call(lambda: call.function(*approved["args"], **approved["kwargs"]), abandon_on=BudgetExceeded)
+        return (yield from _guarded(run, call.name, iter(making)))
 
     return _recorded(run, key, identity, operate())
 
@@ -115,8 +117,21 @@ def _review_and_call(
     yield from run.journal.write(StartRecord(identity.tool, identity.digest, arguments), key)
     # A sub-agent resumes inside its call, so middleware around that would run twice. Its own calls are wrapped.
     if "wrap_tool_call" in run.hooks and tool.name != "final_answer" and not isinstance(tool, AgentTool):
-        return (yield from _wrapped(run, tool, arguments, key, identity))
-    return (yield from _invoke(run, tool, arguments, key, identity))
+        calling = _wrapped(run, tool, arguments, key, identity)
+    else:
+        calling = _invoke(run, tool, arguments, key, identity)
+    try:
+        result = yield from calling
+    except AgentExecutionError:
+        yield from _after_call(run, ToolRequest(tool, arguments, key))
+        raise
+    yield from _after_call(run, ToolRequest(tool, arguments, key))
+    return result
+
+
+def _after_call(run: Run, call: ToolRequest) -> Flow[None]:
+    if "after_tool_call" in run.hooks:
+        yield from run.hooks.chain("after_tool_call", run, "call", call=call)
 
 
 def _wrapped(run: Run, tool: Tool, approved: dict[str, Any], key: str, identity: CallRecord) -> Flow[Any]:

@@ -14,7 +14,7 @@ from ferrule.utils import truncate_content
 class Transfer(Tool):
     inputs = {"message": {"type": "string", "description": "What they need to know, and why it is for them."}}
     output_type = "object"
-    idempotent = return_direct = True
+    idempotent = read_only = return_direct = True
 
     def __init__(self, node: str, description: str) -> None:
         self.node, self.name = node, tool_name(node)
