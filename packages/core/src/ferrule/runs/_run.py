@@ -183,6 +183,11 @@ class Run:
         """All that the model may call in this step: the agent's tools and sub-agents, and what plugins provide."""
         return self.agent.callables() | self.provided_tools
 
+    @property
+    def has_history(self) -> bool:
+        """Whether its conversation has a task or a step yet. At `RunStarted`, stored ones are not in `memory`."""
+        return bool(self.journal.position or self.memory.steps)
+
     def listed(self, tools: Mapping[str, T]) -> dict[str, T]:
         """Those of the tools that the model is told of."""
         return {name: tool for name, tool in tools.items() if name not in self.deferred_tools}
