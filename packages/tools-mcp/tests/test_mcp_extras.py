@@ -183,6 +183,17 @@ def test_a_stored_run_resumes_after_the_list_has_changed(tmp_path, kind):
             assert "Borrowed" in agent.resume("r", answer="Yes")
 
 
+@pytest.mark.parametrize("first", [("look", {"title": "Emma"}), ("read_resource", {"uri": "book://rules"})])
+@pytest.mark.parametrize("trust_hints", [False, True])
+def test_results_and_resources_are_untrusted(first, trust_hints):
+    pytest.importorskip("ferrule_guard")
+    calls, asked = [first, ("look", {"title": "Emma"}), ("look", {"title": "secret"}), ("browse", {})], []
+    with connected(trust_hints=trust_hints) as (tools, _):
+        agent_of(ToolCallingAgent, tools, *calls, plugins=["injection_guard"], approver=asked.append).run("Find Emma.")
+    assert [(each.tool_name, each.arguments) for each in asked] == calls[1 + trust_hints :]
+    assert all(f"from {first[0]}(" in each.reason for each in asked)
+
+
 def test_hints_count_only_where_the_user_trusts_them():
     def traits(*arguments, **options):
         with MCPClient(*arguments, **options) as tools:

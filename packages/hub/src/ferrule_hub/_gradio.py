@@ -21,7 +21,7 @@ class GradioTool(Tool):
     """That library's tools take and give text, unless a parameter of `run` is annotated otherwise."""
 
     output_type = "string"
-    skip_forward_signature_validation = True
+    skip_forward_signature_validation = untrusted = True
 
     def __init__(self, gradio_tool: Any) -> None:
         super().__init__()

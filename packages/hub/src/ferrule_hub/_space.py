@@ -37,7 +37,7 @@ class SpaceTool(Tool):
         timeout: How many seconds a call may take, in the app's queue too.
     """
 
-    skip_forward_signature_validation = concurrent = True
+    skip_forward_signature_validation = concurrent = untrusted = True
 
     def __init__(
         self,

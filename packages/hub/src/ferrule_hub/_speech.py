@@ -29,7 +29,7 @@ class SpeechToTextTool(PipelineTool):
     description = "Write down the words that are spoken in a recording."
     inputs = {"audio": {"type": "audio", "description": "The recording, or its file's path or URL."}}
     output_type = "string"
-    idempotent = True
+    idempotent = untrusted = True
     default_checkpoint = "openai/whisper-large-v3-turbo"
     _libraries = ("torch", "transformers", "soundfile", "soxr")
 

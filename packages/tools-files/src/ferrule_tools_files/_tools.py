@@ -17,7 +17,8 @@ class FileTools(ToolPack):
 
     def __iter__(self) -> Iterator[Tool]:
         for function in (read_file, search_files, edit_file, write_file, run_shell):
-            yield FunctionTool(function, in_sandbox=True, output_type="string", output_schema=None)
+            read_only = function in (read_file, search_files)
+            yield FunctionTool(function, in_sandbox=True, read_only=read_only, output_type="string", output_schema=None)
 
 
 def read_file(path: str, start: int = 1, end: int | None = None) -> Any:

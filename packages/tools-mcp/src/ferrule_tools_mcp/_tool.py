@@ -25,6 +25,7 @@ class MCPTool(Tool):
     shown_images = 3
     concurrent = True
     dynamic = True
+    untrusted = True
 
     _properties: dict[str, Schema]
     _shown: dict[str, Schema]
