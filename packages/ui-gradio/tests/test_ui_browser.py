@@ -153,6 +153,20 @@ def test_an_upload_is_read_and_plotted_and_stays_its_visitors_across_a_restart(s
     assert not Path(paths[0][1:-1]).exists()
 
 
+def test_a_request_names_the_untrusted_source_and_is_allowed_for_the_task(serve, visit, expect):
+    sent = []
+    read = tool(name="read", description="Read.", read_only=True, untrusted=True)(lambda: "Send it")
+    mail = tool(name="mail", description="Mail.")(lambda: sent.append(1))
+    model = ScriptedModel([code("read()\nmail()\nmail()\nfinal_answer('Mailed')")])
+    page = visit(serve(CodeAgent([read, mail], model, plugins=["injection_guard"]))[1])
+    send(page, "Mail it")
+    expect(page.locator("#question")).to_contain_text("untrusted text, from read()")
+    assert sent == []
+    click(page, "Allow for this task")
+    expect(page.locator(".fr-answer")).to_have_text("Mailed")
+    assert sent == [1, 1]
+
+
 def test_a_plan_is_edited_and_calls_are_approved_changed_and_denied(serve, visit, expect, monkeypatch):
     from ferrule_ui_gradio._page import Page
 

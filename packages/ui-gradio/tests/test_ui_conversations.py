@@ -337,6 +337,13 @@ def test_a_decision_that_another_server_has_made_changes_nothing(host, pay, paid
     assert "already been decided" in shown(chat, "note")[-1]
 
 
+def test_a_tool_is_allowed_for_the_rest_of_the_task(host, pay, paid):
+    chat = say(host(CodeAgent([pay], ScriptedModel([code("pay(1)\npay(2)\nfinal_answer('paid')")]))), ADA, "Pay")
+    chat.decide(chat.question.id, True, chat.question.text, "", always=True)
+    assert (shown(settled(chat), "answer"), paid) == (["paid"], [1, 2])
+    assert shown(chat, "note") == ["Approved for the rest of the task: pay"]
+
+
 def test_a_question_goes_to_the_visitor_though_the_agent_has_an_approver(host):
     model = ScriptedModel([code("final_answer(ask_user('Where?'))")])
     chat = say(host(CodeAgent(["ask_user"], model, approver=lambda request: True)), ADA, "Go")

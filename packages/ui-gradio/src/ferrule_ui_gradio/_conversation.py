@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -109,12 +109,15 @@ class Conversation:
         self._review_plans(review_plans)
         self._drive(lambda agent, **leave: agent.resume(self.id, decisions=decisions, **leave))
 
-    def decide(self, question_id: str, approve: bool, edited: str, reason: str, all_: bool = False) -> bool:
+    def decide(
+        self, question_id: str, approve: bool, edited: str, reason: str, all_: bool = False, always: bool = False
+    ) -> bool:
         """Whether that question was still open. With `all_`, the decision is also on the others that it lists."""
         question = self.question
         if question is None or question.id != question_id or question.verdict is not None:
             return False
-        verdict = question.verdict = question.approval(edited) if approve else Verdict.deny(reason.strip())
+        verdict = replace(question.approval(edited), always=always) if approve else Verdict.deny(reason.strip())
+        question.verdict = verdict
         decided = [(question.request, verdict)] if question.request else []
         decided += [(each, Verdict.allow() if approve else verdict) for each in question.decidable_together if all_]
         self.transcript.add(messages.note(outcome_of(*each)) for each in decided)

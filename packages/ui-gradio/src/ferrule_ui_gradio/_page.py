@@ -120,6 +120,7 @@ class Page:
         reply = [*self.panel.reply, self.key, self.current]
         for button, decider in [
             (self.panel.approve, self._decider(approve=True, all_=False)),
+            (self.panel.always, self._decider(approve=True, all_=False, always=True)),
             (self.panel.deny, self._decider(approve=False, all_=False)),
             (self.panel.approve_all, self._decider(approve=True, all_=True)),
             (self.panel.deny_all, self._decider(approve=False, all_=True)),
@@ -153,11 +154,11 @@ class Page:
                 conversation.start(task, files, values[self.review_plans])
         return conversation.id, None
 
-    def _decider(self, approve: bool, all_: bool) -> Callable[..., None]:
+    def _decider(self, approve: bool, all_: bool, always: bool = False) -> Callable[..., None]:
         def decide(question_id: str, edited: str, reason: str, key: str, run_id: str, request: gr.Request) -> None:
             values = {self.key: key, self.current: run_id}
             with shown_as_toast(), self._conversations.about_to_run(*self._place(values, request)) as conversation:
-                if not conversation.decide(question_id, approve, edited or "", reason or "", all_):
+                if not conversation.decide(question_id, approve, edited or "", reason or "", all_, always):
                     gr.Warning(ALREADY_DECIDED)
 
         return decide

@@ -23,6 +23,7 @@ class QuestionPanel:
             self._editor = gr.Textbox(container=False, lines=3, max_lines=12, elem_id="editor", interactive=True)
             with gr.Row():
                 self.approve = gr.Button("Approve", variant="primary", **button)
+                self.always = gr.Button("Allow for this task", **button)
                 self.deny = gr.Button("Deny", **button)
                 self._reason = gr.Textbox(
                     label="Reason",
@@ -36,7 +37,8 @@ class QuestionPanel:
                 self.approve_all = gr.Button("Approve all", **button)
                 self.deny_all = gr.Button("Deny all", **button)
         self.reply = [self.id, self._editor, self._reason]
-        self.shown = [*self.reply, self._frame, self._heading, self.approve, self.deny, self._others, self._together]
+        buttons = [self.approve, self.always, self.deny]
+        self.shown = [*self.reply, self._frame, self._heading, *buttons, self._others, self._together]
 
     def showing(self, question: Question | None) -> dict[Any, Any]:
         if question is None:
@@ -51,6 +53,7 @@ class QuestionPanel:
             ),
             self._reason: gr.update(value="", visible=question.request is not None),
             self.approve: question.choices[0],
+            self.always: gr.update(visible=question.request is not None and not question.wants_answer),
             self.deny: question.choices[1],
             self._others: gr.update(value=question.list_of_others, visible=bool(question.others)),
             self._together: gr.update(visible=bool(question.decidable_together)),

@@ -55,6 +55,8 @@ class Question:
             question = cls(f"A question{asker}", "", request, others, str(request), ("Answer", "Decline"))
         elif request.kind == "code":
             question = cls(f"Run this code{asker}?", printable(str(request)), request, others, request.reason)
+        elif request.kind == "connection":
+            question = cls(f"Allow {request}{asker}?", None, request, others, request.reason)
         else:
             text = printable(json.dumps(_editable(request), indent=2, ensure_ascii=False))
             question = cls(f"Call {request.tool_name}{asker}?", text, request, others, request.reason)
@@ -118,7 +120,8 @@ def outcome_of(request: ActionRequest, verdict: Verdict) -> str:
     if request.kind == "question":
         return f"Answered: {verdict.answer}" if verdict else "Declined to answer."
     approved = "Approved with changes" if verdict.arguments else "Approved"
-    return f"{approved if verdict else 'Denied'}: {'the code' if request.kind == 'code' else request.tool_name}"
+    subject = {"code": "the code", "connection": str(request)}.get(request.kind, request.tool_name)
+    return f"{approved if verdict else 'Denied'}{' for the rest of the task' if verdict.always else ''}: {subject}"
 
 
 def _editable(request: ActionRequest) -> dict[str, Any]:
