@@ -47,6 +47,7 @@ nav:
       - agents.md
       - tools.md
       - approvals.md
+      - prompt-injection.md
       - context.md
       - stored-runs.md
       - store-format.md
