@@ -7,6 +7,7 @@ from guard_helpers import FETCH, PAGE
 
 from ferrule import RunPaused, ToolCallingAgent
 from ferrule.errors import PolicyError
+from ferrule.executors import PythonExecutor
 from ferrule_executor_local import LocalPythonExecutor
 from ferrule_guard import InjectionGuard
 from ferrule_sandbox import handle
@@ -77,6 +78,17 @@ def test_with_nothing_untrusted_to_read_it_needs_none(world, tmp_path, untrusted
     with world.coder(block, executor_kwargs={"write": [tmp_path]}, plugins=[guard]) as agent:
         agent.run("Go.", max_steps=1)
     assert (tmp_path / "a").exists() != untrusted_task
+
+
+def test_an_executor_that_takes_write_and_does_not_show_it_is_taken_to_have_it(world):
+    class Secretive(PythonExecutor):
+        confined = True
+
+        def __init__(self, write=()):
+            self.send_tools = self.send_variables = lambda given: None
+
+    world.coder("1", executor=Secretive()).run("Go.", max_steps=1)
+    assert "whatever write= names" in world.asked[0].reason
 
 
 def test_unconfined_code_needs_approval_and_counts_as_untrusted(world):

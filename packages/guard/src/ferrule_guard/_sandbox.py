@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ferrule.registry import keywords_of
+
 
 def has_open_network(executor: Any) -> bool:
     network = getattr(executor, "network", False)
@@ -24,4 +26,6 @@ def unseen_network(executor: Any) -> str | None:
 
 
 def writable_paths(executor: Any) -> list[str]:
-    return [str(path) for path in getattr(executor, "write", ())]
+    if hasattr(executor, "write"):
+        return [str(path) for path in executor.write]
+    return ["whatever write= names"] if "write" in keywords_of(type(executor))[0] else []
