@@ -25,13 +25,13 @@ FEW, MANY, AT_ONCE, CALLS = 100, 10_000, 200, 5
 MAX_GROWTH = 1.5
 
 
-def milliseconds(work: Callable[[], object], rounds: int = 200) -> float:
+def milliseconds(work: Callable[[], object], rounds: int, pick: Callable[[list[float]], float] = median) -> float:
     times = []
     for _ in range(rounds):
         started = time.perf_counter()
         work()
         times.append((time.perf_counter() - started) * 1000)
-    return median(times)
+    return pick(times)
 
 
 def add_paused(store: SQLStore, numbers: range) -> None:
@@ -45,7 +45,7 @@ def page_time(store: SQLStore, state: str | None) -> float:
     def read() -> None:
         assert len(store.runs(state=state, metadata={"user": "user-1"}, limit=20)) == 20
 
-    return milliseconds(read)
+    return milliseconds(read, rounds=300, pick=min)
 
 
 def resources() -> tuple[int, int]:

@@ -29,6 +29,7 @@ class Server:
         initdb = [program("initdb"), "-U", "ferrule", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync", "data"]
         subprocess.run(initdb, check=True, **self._options)
         Path(folder, "data/pg_hba.conf").write_text("host all ferrule samehost trust\nhost all all samehost md5\n")
+        self.data = Path(folder, "data")
         self.port, self._log = free_port(), Path(folder, "log")
         self.url = f"postgresql://ferrule@127.0.0.1:{self.port}/postgres"
 

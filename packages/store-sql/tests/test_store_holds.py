@@ -13,6 +13,7 @@ from queue import SimpleQueue
 
 import pytest
 from store_helpers import PATIENCE, Bank, answer, database, eventually, execute, paused
+from store_postgres import restartable_server
 from store_proxy import Proxy
 
 from ferrule import SQLStore, tool
@@ -310,3 +311,16 @@ def test_a_restart_stops_the_runs_and_the_same_store_goes_on(postgres, postgres_
         with closing(store.open("r")) as again:
             again.append(STEP)
     assert (bank.json_agent(answer("ok")).resume("paused", approve=True), bank.paid) == ("ok", [100])
+
+
+@needs_postgres
+def test_a_standby_can_be_read():
+    with restartable_server() as server, closing(store := SQLStore(server.url)):
+        with closing(store.open("r")) as log:
+            log.append(TASK)
+        server.stop()
+        (server.data / "standby.signal").touch()
+        (server.data / "standby.signal").chmod(0o666)  # the server may run as another user
+        server.start()
+        assert execute(server.url, "SELECT pg_is_in_recovery()") == [(True,)]
+        assert (store.read("r"), len(store.runs())) == ([TASK], 1)

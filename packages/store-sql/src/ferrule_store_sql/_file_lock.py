@@ -51,8 +51,11 @@ class FileLock:
                     self._path.unlink()
             holder.close()
 
+    def exists(self) -> bool:
+        return self._identity() is not None
+
     def is_taken(self) -> bool:
-        """By anyone. A file that a killed holder left is locked for an instant to find out."""
+        """By anyone. If it is not, it is locked for an instant to find that out."""
         try:
             with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=rw", uri=True, timeout=0)) as connection:
                 connection.execute("PRAGMA journal_mode = OFF")
@@ -60,7 +63,7 @@ class FileLock:
         except sqlite3.Error as error:
             if error.sqlite_errorname.startswith("SQLITE_BUSY"):
                 return True
-            if self._identity() and not os.access(self._path, os.W_OK):
+            if self.exists() and not os.access(self._path, os.W_OK):
                 raise
         return False
 

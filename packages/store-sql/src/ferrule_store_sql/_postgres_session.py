@@ -20,11 +20,12 @@ from ferrule.errors import StoreError
 from ferrule_store_sql._connection import BUSY_SECONDS
 from ferrule_store_sql._hold import POLL_SECONDS, Hold
 
-# The server notices within a minute that a holder's machine is gone, and frees its runs.
+# The server notices within a minute that a holder's machine is gone, and frees its runs. Every query has an index to
+# use, and the planner's other choices, from statistics that lag behind, would cost more as the store grows.
 _SETTINGS = (
     f"SET lock_timeout = '{BUSY_SECONDS}s'; SET default_transaction_isolation = 'read committed'; "
     "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3; "
-    "SET tcp_user_timeout = '60s'"
+    "SET tcp_user_timeout = '60s'; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off"
 )
 _HEARTBEAT_SECONDS = 5
 _IDLE_SECONDS = 1
@@ -50,9 +51,11 @@ class Session:
         self._locks = psycopg.connect(url, autocommit=True, **options)
         try:
             _configure(self._locks)
-            [(backend, _)] = self._locks.execute("SELECT pg_backend_pid(), pg_advisory_lock(%s)", [self.token])
-            self._locks.add_notify_handler(self._hear)
-            self._locks.execute(f"LISTEN {CHANNEL}{backend}")
+            query = "SELECT pg_backend_pid(), pg_is_in_recovery(), pg_advisory_lock(%s)"
+            [(backend, is_standby, _)] = self._locks.execute(query, [self.token])
+            if not is_standby:  # which can be read, but refuses to listen
+                self._locks.add_notify_handler(self._hear)
+                self._locks.execute(f"LISTEN {CHANNEL}{backend}")
             self.pool = ConnectionPool(
                 url,
                 kwargs={"autocommit": True, **options},

@@ -5,8 +5,8 @@ import hashlib
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,6 @@ _PROBLEMS = {
     "PERM": FORBIDDEN,
     "READONLY": FORBIDDEN,
 }
-_PROBE_SECONDS = 0.05  # long enough for whoever asks if a run is held to let go of its lock
 
 # SQLite's own waiting is by polling, which starves some writers when many threads compete. So those of one process
 # take turns at each file, whichever store they use.
@@ -97,32 +96,33 @@ class SQLiteConnection(Connection):
         """A folder that is not there has no runs; `create` makes it, and then the run must be locked again."""
         lost = partial(self.failure, "has lost the lock file of {reason}: resume the run", repr(run_id))
         self.hold = self.hold or FileHold(run_id, lost, self._lock_of(run_id))
-        return not self._path.parent.exists() or self.hold.lock.acquire(_PROBE_SECONDS)
+        if not self._path.parent.exists() or self.hold.lock.acquire():
+            return True
+        with self._probing():  # it may have been only someone's probe
+            return self.hold.lock.acquire()
 
     def held(self, run_ids: Collection[str]) -> set[str]:
-        return {run_id for run_id in run_ids if self._lock_of(run_id).is_taken()}
+        if not (locks := {run_id: lock for run_id in run_ids if (lock := self._lock_of(run_id)).exists()}):
+            return set()
+        with self._probing():
+            return {run_id for run_id, lock in locks.items() if lock.is_taken()}
 
     def interrupt(self, run_id: str) -> bool:
-        if is_held := (lock := self._lock_of(run_id)).is_taken():
-            lock.signal()
+        if is_held := bool(self.held([run_id])):
+            self._lock_of(run_id).signal()
         return is_held
 
     def create(self, work: Callable[[], object]) -> None:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = self._lock_named("new")  # SQLite does not wait for its turn to change the journal mode
-        with self._turn:
-            if not lock.acquire(BUSY_SECONDS):
-                raise self.failure(LOCKED, "it is being created or upgraded")
-            try:
-                with suppress(FileExistsError):
-                    self._path.touch(0o600, exist_ok=False)
-                if not self.format():
-                    self._path.chmod(0o600)
-                    self.database.execute_sql("PRAGMA auto_vacuum = FULL")  # deleting runs shrinks the file
-                    self.database.execute_sql("PRAGMA journal_mode = WAL")
-                self.write(work, durable=True)
-            finally:
-                lock.release()
+        # SQLite does not wait for its turn to change the journal mode.
+        with self._turn, self._alone("new", "it is being created or upgraded"):
+            with suppress(FileExistsError):
+                self._path.touch(0o600, exist_ok=False)
+            if not self.format():
+                self._path.chmod(0o600)
+                self.database.execute_sql("PRAGMA auto_vacuum = FULL")  # deleting runs shrinks the file
+                self.database.execute_sql("PRAGMA journal_mode = WAL")
+            self.write(work, durable=True)
 
     def write(self, work: Callable[[], T], durable: bool) -> T:
         if durable != self._durable:
@@ -145,6 +145,19 @@ class SQLiteConnection(Connection):
             return FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else FORBIDDEN
         name = getattr(error, "sqlite_errorname", "")  # such as SQLITE_IOERR_WRITE
         return _PROBLEMS.get(name.removeprefix("SQLITE_").partition("_")[0], DAMAGED)
+
+    def _probing(self) -> AbstractContextManager[None]:
+        """To find out whether a run is held is to lock it for an instant, which nobody may mistake for a hold."""
+        return self._alone("probe", "its locks are being checked")
+
+    @contextmanager
+    def _alone(self, name: str, activity: str) -> Iterator[None]:
+        if not (lock := self._lock_named(name)).acquire(BUSY_SECONDS):
+            raise self.failure(LOCKED, activity)
+        try:
+            yield
+        finally:
+            lock.release()
 
     def _lock_of(self, run_id: str) -> FileLock:
         return self._lock_named(hashlib.sha256(run_id.encode()).hexdigest()[:16])
