@@ -64,6 +64,7 @@ class BlaxelStandIn(HttpCloudServer):
         allowed = network.get("proxy", {}).get("allowedDomains")
         is_filtered = allowed and "proxy" in network.get("firewall", {}).get("rulesets", [])
         machine.has_network = not is_filtered or {"pypi.org", "files.pythonhosted.org"} <= set(allowed)
+        machine.allowed_hosts = allowed or []
         ttl = body["spec"]["runtime"].get("ttl")
         seconds = int(ttl[:-1]) * UNITS[ttl[-1]] if ttl else float("inf")
         assert seconds >= 300

@@ -13,6 +13,7 @@ class TestBlaxel(CloudConformance):
     executor_type = "blaxel"
     server_type = BlaxelStandIn
     opens_network = {"network": {"proxy": {"forbiddenDomains": ["example.org"]}}}
+    enforceable_hosts = ["api.example.com", "*.example.org"]
 
     def test_smolagents_arguments_and_the_sdks_pass_through(self, cloud):
         from ferrule import BlaxelExecutor

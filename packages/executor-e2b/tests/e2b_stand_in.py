@@ -32,7 +32,8 @@ class E2BStandIn(HttpCloudServer):
 
     def answer_api(self, request, body):
         if request.path == "/v2/sandboxes":
-            machine = self.create(body, has_network=body.get("allow_internet_access", True))
+            machine = self.create(body, has_network=True)
+            self.apply_rules(machine, body, body.get("network", {}))
             machine.live_for(body.get("timeout", 300))
             made = {
                 "templateID": body["templateID"],
@@ -50,8 +51,13 @@ class E2BStandIn(HttpCloudServer):
             case "POST", ["timeout"]:
                 machine.live_for(body["timeout"])
             case "PUT", ["network"]:
-                machine.has_network = body.get("allow_internet_access", True)
+                self.apply_rules(machine, body, body)
         return request.reply(204)
+
+    def apply_rules(self, machine, body, rules):
+        """They replace all earlier ones. What is allowed wins, and by itself closes nothing."""
+        machine.has_network = body.get("allow_internet_access", True) and "0.0.0.0/0" not in rules.get("denyOut", [])
+        machine.allowed_hosts = rules.get("allowOut", [])
 
     def answer_in_sandbox(self, request, machine):
         if not machine:

@@ -13,6 +13,7 @@ class TestE2B(CloudConformance):
     executor_type = "e2b"
     server_type = E2BStandIn
     opens_network = {"allow_internet_access": True}
+    enforceable_hosts = ["api.example.com", "*.example.org", "8.8.8.8", "8.8.4.0/24"]
 
     def test_the_sdks_options_pass_through(self, cloud, monkeypatch):
         from ferrule import E2BExecutor

@@ -74,6 +74,11 @@ class Calls:
     def SandboxCreateV2(self, request):
         access = request.definition.network_access.network_access_type
         machine = self.cloud.boot(request.definition, has_network=access != api.NetworkAccess.BLOCKED)
+        for route in request.definition.outbound_policy.routes:  # the first that matches decides
+            if route.HasField("any"):
+                machine.has_network = not route.any.redirect.HasField("block")
+                break
+            machine.allowed_hosts += [*route.tls.domains, *route.ip.cidrs]
         router_access = {"url": self.cloud.url, "jwt": "jwt"}
         return {
             "sandbox_id": f"sb-{machine.name}",

@@ -13,6 +13,7 @@ class TestModal(CloudConformance):
     executor_type = "modal"
     server_type = ModalStandIn
     opens_network = {"create_kwargs": {"block_network": False}}
+    enforceable_hosts = ["api.example.com", "*.example.org", "8.8.4.0/24"]
 
     def test_smolagents_arguments_and_the_sdks_pass_through(self, cloud):
         from ferrule import ModalExecutor

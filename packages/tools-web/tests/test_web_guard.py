@@ -1,4 +1,4 @@
-"""The classifier on its own, then the guard between two loopback sites."""
+"""The rules on their own, then the guard between two loopback sites."""
 
 import ssl
 from ipaddress import ip_address
@@ -9,20 +9,7 @@ from web_site import Site, redirect
 from ferrule import VisitWebpageTool
 from ferrule.errors import ConfigurationError
 from ferrule_tools_web import WebError, _fetch, download
-from ferrule_tools_web._guard import AddressGuard, is_public, web_url
-
-NOT_PUBLIC = """
-0.0.0.0 0.1.2.3 10.1.2.3 100.64.0.1 100.100.100.200 127.0.0.1 127.9.9.9 168.63.129.16 169.254.169.254 172.16.0.1
-172.31.255.255 192.0.0.192 192.0.2.1 192.168.1.1 198.18.0.1 224.0.0.1 240.0.0.1 255.255.255.255
-:: ::1 ::127.0.0.1 ::ffff:127.0.0.1 ::ffff:10.0.0.1 64:ff9b::a00:1 64:ff9b:1::1 2002:7f00:1:: 2001::1 2001:db8::1
-fc00::1 fd00:ec2::254 fe80::1 fe80::1%eth0 fec0::1 ff02::1 ff0e::1
-"""
-PUBLIC = "1.1.1.1 8.8.8.8 100.128.0.1 172.32.0.1 2606:4700::1111 ::ffff:8.8.8.8 64:ff9b::808:808"
-
-
-def test_the_classifier():
-    assert [text for text in NOT_PUBLIC.split() if is_public(ip_address(text))] == []
-    assert [text for text in PUBLIC.split() if not is_public(ip_address(text))] == []
+from ferrule_tools_web._guard import AddressGuard, web_url
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ class Program:
     """A process in a sandbox, with all that it has written."""
 
     def __init__(self, machine: "Machine", command: Sequence[str], environment: dict[str, str]) -> None:
-        self.machine, self.had_network = machine, machine.has_network
+        self.machine, self.had_network, self.could_reach = machine, machine.has_network, machine.allowed_hosts
         self.output = bytearray()
         self.exit_code: int | None = None
         self._changed = threading.Condition()
@@ -102,10 +102,14 @@ class Program:
 
 
 class Machine:
-    """A sandbox. `request` is what the SDK sent, and `deadlines` the times at which it was in turn due to end."""
+    """A sandbox. `request` is what the SDK sent, and `deadlines` the times at which it was in turn due to end.
+
+    If it does not have the network, the vendor's rules may still leave it `allowed_hosts`.
+    """
 
     def __init__(self, cloud: "CloudServer", name: str, request: Any, has_network: bool) -> None:
         self.cloud, self.name, self.request, self.has_network = cloud, name, request, has_network
+        self.allowed_hosts: list[str] = []
         self.created = time.monotonic()
         self.deadlines: list[float] = []
         self.programs: list[Program] = []

@@ -62,6 +62,13 @@ class LiveCloudConformance(_ByName):
         with pytest.raises(InterpreterError, match=r"URLError|TimeoutError"):
             executor("import urllib.request\nurllib.request.urlopen('https://pypi.org', timeout=10)")
 
+    def test_an_allow_list_holds(self, make: Make) -> None:
+        executor = make(network=["pypi.org"], additional_authorized_imports=["urllib.request"])
+        fetch = "import urllib.request\nurllib.request.urlopen('https://%s', timeout=10).status"
+        assert executor(fetch % "pypi.org").output == 200
+        with pytest.raises(InterpreterError, match=r"URLError|TimeoutError"):
+            executor(fetch % "example.com")
+
     def test_the_sandbox_outlasts_its_lease(self, make: Make) -> None:
         executor = make(lease_seconds=30, restore_state=False)
         executor("kept = 1")
@@ -70,10 +77,14 @@ class LiveCloudConformance(_ByName):
 
 
 class CloudConformance(_ByName):
-    """Set `executor_type`, `server_type`, and `opens_network` to SDK options that open it."""
+    """Set `executor_type`, `server_type`, and `opens_network` to SDK options that open it.
+
+    If the executor takes an allow-list, set `enforceable_hosts` to entries of each kind that it takes.
+    """
 
     server_type: type[CloudServer]
     opens_network: dict[str, Any]
+    enforceable_hosts: list[str] = []
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -128,6 +139,28 @@ class CloudConformance(_ByName):
         executor = make(additional_authorized_imports=["ferrule_sample", "json", "pytest"])
         assert executor("import ferrule_sample\nferrule_sample.ANSWER").output == 42
         assert not cloud.machines[0].programs[-1].had_network
+
+    @pytest.mark.parametrize("packages", [[], ["ferrule_sample"]])
+    def test_an_allow_list_becomes_the_vendors_rules_or_is_refused(
+        self, cloud: CloudServer, make: Make, tmp_path: Path, packages: list[str]
+    ) -> None:
+        if not (hosts := self.enforceable_hosts):
+            with pytest.raises(ConfigurationError, match="cannot enforce"):
+                make(network=["api.example.com"])
+            return
+        cloud.wheels = write_wheel(tmp_path / "wheels")
+        executor = make(network=hosts, packages=packages, require_confinement=True)
+        with pytest.raises(InterpreterError, match="Code can reach only these hosts"):
+            executor("raise ConnectionResetError")
+        worker = cloud.machines[0].programs[-1]
+        assert (worker.had_network, worker.could_reach) == (False, hosts)
+        with pytest.raises(ConfigurationError, match=r"would override the list"):
+            make(network=hosts, create_kwargs=self.opens_network.get("create_kwargs", self.opens_network))
+
+    @pytest.mark.parametrize("entry", ["127.0.0.1:8080", "localhost", "10.0.0.0/8", "*", "api.example.com:8443"])
+    def test_an_entry_that_the_vendor_cannot_enforce_is_refused(self, make: Make, entry: str) -> None:
+        with pytest.raises(ConfigurationError, match=r"cannot enforce|the vendor's own network"):
+            make(network=[entry])
 
     def test_a_package_that_cannot_be_had_is_named(self, make: Make) -> None:
         with pytest.raises(ExecutorError, match=r"(?s)No matching distribution found for no.such.*packages=\["):

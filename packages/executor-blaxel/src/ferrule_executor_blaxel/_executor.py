@@ -17,6 +17,7 @@ from ferrule_executor_blaxel._sdk import (
     SyncSandboxInstance,
 )
 from ferrule_sandbox.cloud import CloudExecutor, Process, Rental, Terms
+from ferrule_sandbox.network import HostRule
 from ferrule_sandbox.provisioning import checked_text
 
 SHORTEST_TTL_SECONDS = 300
@@ -41,7 +42,7 @@ class BlaxelRental(Rental):
         if not self._has_fixed_life:
             options["ttl"] = self._ttl()
         if not self.terms.network:
-            options["network"] = _only(_PACKAGE_INDEX if self.terms.install else _NOWHERE)
+            options["network"] = _only(_PACKAGE_INDEX if self.terms.install else self._domains())
         try:
             self._sandbox = SyncSandboxInstance.create(options)
         except BaseException as error:
@@ -54,7 +55,7 @@ class BlaxelRental(Rental):
     def install(self, command: str, run_to_end: Callable[[str], None]) -> None:
         run_to_end(command)
         if not self.terms.network:
-            SyncSandboxInstance.update_network(self._name, SandboxUpdateNetwork(_only(_NOWHERE)))
+            SyncSandboxInstance.update_network(self._name, SandboxUpdateNetwork(_only(self._domains())))
 
     def run(self, command: str) -> Process:
         process = BlaxelProcess(self._sandbox, self._client, command)
@@ -83,6 +84,9 @@ class BlaxelRental(Rental):
             return "Set image to one that this workspace can use."
         return "Check the connection to Blaxel, and try again." if isinstance(error, httpx.TransportError) else ""
 
+    def _domains(self) -> list[str]:
+        return list(map(str, self.terms.allowed)) or _NOWHERE
+
     def _ttl(self) -> str:
         """Blaxel counts from creation."""
         return f"{math.ceil(time.time() - self._born) + max(self.terms.lease_seconds, SHORTEST_TTL_SECONDS)}s"
@@ -99,6 +103,7 @@ class BlaxelExecutor(CloudExecutor):
 
     sdk_options = frozenset(inspect.signature(SandboxCreateConfiguration).parameters)
     network_options = frozenset({"network"})
+    enforceable = "names without a port"
 
     def __init__(
         self,
@@ -116,6 +121,9 @@ class BlaxelExecutor(CloudExecutor):
         name = checked_text("sandbox_name", sandbox_name or "ferrule")
         named = {"name": name, "image": checked_text("image", image), "memory": memory, "ttl": ttl, "region": region}
         self.create_kwargs = named | self.create_kwargs
+
+    def can_enforce(self, rule: HostRule) -> bool:
+        return rule.port is None and isinstance(rule.hosts, str)
 
     def rental(self, terms: Terms) -> Rental:
         return BlaxelRental(terms)

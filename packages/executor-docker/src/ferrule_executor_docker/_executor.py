@@ -35,7 +35,7 @@ class DockerExecutor(ProvisionedExecutor):
         cpus: The most cores that code may keep busy.
     """
 
-    confined = True
+    confined = uses_proxy = True
     file_access = ("read", "files", "send")
 
     def __init__(

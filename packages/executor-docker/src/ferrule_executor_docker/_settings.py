@@ -46,7 +46,7 @@ def container_settings(executor: "DockerExecutor", grants: Grants, engine: Engin
         "log_config": LogConfig(type="none"),  # or all that crosses the wire would be written to the disk
         "healthcheck": {"test": ["NONE"]},
         "use_config_proxy": False,
-        "network_mode": "default" if executor.network else "none",
+        "network_mode": "default" if executor.network is True else "none",
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
         "read_only": True,

@@ -1,11 +1,14 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from ipaddress import IPv6Network
+from typing import Any
 
 import e2b
 from e2b_code_interpreter import Sandbox  # type: ignore[import-untyped]
 
 from ferrule_sandbox.cloud import CloudExecutor, Process, Rental, Terms
+from ferrule_sandbox.network import HostRule
 
 
 class E2BRental(Rental):
@@ -14,18 +17,20 @@ class E2BRental(Rental):
 
     def create(self) -> None:
         terms = self.terms
+        is_open = terms.network or bool(terms.install)
         self._sandbox: e2b.Sandbox = Sandbox.create(
             **{
                 **terms.create_kwargs,
                 "timeout": terms.create_kwargs.get("timeout") or terms.lease_seconds,
-                "allow_internet_access": terms.network or bool(terms.install),
+                "allow_internet_access": is_open or bool(terms.allowed),
+                **({"network": self._rules()} if terms.allowed and not is_open else {}),
             }
         )
 
     def install(self, command: str, run_to_end: Callable[[str], None]) -> None:
         run_to_end(command)
         if not self.terms.network:
-            self._sandbox.update_network({"allow_internet_access": False})
+            self._sandbox.update_network(self._rules() if self.terms.allowed else {"allow_internet_access": False})
 
     def run(self, command: str) -> Process:
         # Any other timeout cuts the stream, and by default the handle keeps all that passes through it.
@@ -48,6 +53,10 @@ class E2BRental(Rental):
             return "Set template to one that this account can use."
         return "" if isinstance(error, e2b.SandboxException) else "Check the connection to E2B, and try again."
 
+    def _rules(self) -> Any:
+        """Without the denial, E2B would allow everything else too."""
+        return {"allow_out": list(map(str, self.terms.allowed)), "deny_out": [e2b.ALL_TRAFFIC]}
+
 
 class E2BExecutor(CloudExecutor):
     """Runs code in an E2B sandbox. Further keywords, such as `template` and `api_key`, go to `Sandbox.create`.
@@ -57,6 +66,10 @@ class E2BExecutor(CloudExecutor):
 
     sdk_options = frozenset({*inspect.signature(Sandbox.create).parameters, *e2b.ApiParams.__annotations__} - {"opts"})
     network_options = frozenset({"allow_internet_access", "network", "mcp"})
+    enforceable = "names and IPv4 addresses, without a port"
+
+    def can_enforce(self, rule: HostRule) -> bool:
+        return rule.port is None and not isinstance(rule.hosts, IPv6Network)
 
     def rental(self, terms: Terms) -> Rental:
         return E2BRental(terms)

@@ -6,11 +6,12 @@ Building an agent builds one of these to check its options, so the machinery is 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ferrule.errors import ConfigurationError
+from ferrule.errors import ConfigurationError, ExecutorError
 from ferrule.executors import Execution, ReplayEntries, ReplayLog
 from ferrule.snapshots import Blobs, FileState, Snapshot, Workspace
 from ferrule_executor_local._machine import default_memory_mb
@@ -35,7 +36,8 @@ class LocalPythonExecutor(WorkerExecutor):
         write: Files and folders that code may read and change.
         folder: Its files, except hidden ones, can be read by relative paths. If it is also in `write`, it is the
             working folder.
-        network: Allow TCP and UDP, and from Linux 7.1 the Unix sockets in the scratch folder, `read` and `write`.
+        network: A list of the hosts that code may reach. True allows all TCP and UDP, and from Linux 7.1 the Unix
+            sockets in the scratch folder, `read` and `write`.
         env: The code's environment variables. It gets none of the host's.
         packages: pip requirements that have wheels. The host installs them on first use, into a cached environment.
         memory_mb: For all of the code's processes together. By default, half of what the machine or its cgroup has.
@@ -48,6 +50,7 @@ class LocalPythonExecutor(WorkerExecutor):
     forks = hasattr(os, "fork")
     """Without `fork` there are no snapshots: a killed worker is replaced, and the earlier blocks are repeated."""
     _features: Mapping[str, Any] = {}  # limits those of the kernel that are used, to stand for an older one
+    uses_proxy = True
 
     def __init__(
         self,
@@ -59,7 +62,7 @@ class LocalPythonExecutor(WorkerExecutor):
         read: Iterable[PathName] | None = None,
         write: Iterable[PathName] | None = None,
         folder: PathName | None = None,
-        network: bool = False,
+        network: bool | Sequence[str] = False,
         env: Mapping[str, str] | None = None,
         packages: Iterable[str] | None = None,
         memory_mb: int | None = None,
@@ -110,6 +113,13 @@ class LocalPythonExecutor(WorkerExecutor):
     def scratch(self) -> Path:
         """The code's own folder. Kept until `cleanup`; outside a run, for good if an answer names a path in it."""
         return Path(self._open_launcher().workspace.scratch)
+
+    def check_allow_list(self, hosts: list[str]) -> None:
+        if sys.platform != "linux" or not self.forks:
+            raise ConfigurationError(
+                'Only on Linux can "local" keep code to a list of hosts: use executor_type="docker", or pass '
+                "network=False or network=True."
+            )
 
     def grant_read(self, paths: Iterable[str]) -> None:
         self.read += self.ungranted_paths([_real_path("read", path) for path in paths], self.read)
@@ -167,7 +177,10 @@ class LocalPythonExecutor(WorkerExecutor):
 
     def worker_started(self, greeting: dict[str, Any]) -> None:
         self._gaps = greeting["gaps"]
-        self._open_launcher().report_gaps(self.check_confinement(), self.require_confinement)
+        report = self.check_confinement()
+        if report.gaps and isinstance(self.network, list):
+            raise ExecutorError(f"{report.problem}, so it cannot keep code to a list of hosts: {report.remedy}.")
+        self._open_launcher().report_gaps(report, self.require_confinement)
 
     def cleanup(self) -> None:
         super().cleanup()

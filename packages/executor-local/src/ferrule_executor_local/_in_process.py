@@ -40,8 +40,11 @@ class InProcessExecutor(SmolagentsExecutor):
         additional_functions: Mapping[str, Callable[..., Any]] | None = None,
         timeout_seconds: float | None = 30,
         *,
+        network: bool = True,
         require_confinement: bool = False,
     ) -> None:
+        if network is not True:
+            raise ConfigurationError('"inprocess" cannot limit the network: use "local", or remove network.')
         if options.flag("require_confinement", require_confinement):
             raise ConfigurationError('"inprocess" confines nothing: use "local", or remove require_confinement.')
         self.additional_authorized_imports = options.as_list(

@@ -26,10 +26,11 @@ _MACOS = """
 /Library/Developer/CommandLineTools /private/var/db/dyld /private/var/db/timezone /private/var/select
 /opt/homebrew/Cellar /opt/homebrew/lib /usr/local/Cellar /etc/apache2/mime.types
 """
+# pip fails if it cannot read the last of these, for its User-Agent.
 _NETWORK = """
 /etc/resolv.conf /etc/hosts /etc/host.conf /etc/nsswitch.conf /etc/gai.conf /etc/services /etc/protocols
 /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/pki/tls/certs /etc/pki/ca-trust /etc/ca-certificates
-/usr/share/ca-certificates
+/usr/share/ca-certificates /etc/debian_version
 """
 _NEEDED_ON_WINDOWS = ("COMSPEC", "PATHEXT", "PROCESSOR_ARCHITECTURE", "SYSTEMDRIVE", "SYSTEMROOT", "WINDIR")
 

@@ -58,6 +58,7 @@ class Launcher:
         if self.project:  # code is to import the copy, and not the original
             modules = {name: place for name, place in modules.items() if not is_within(place, [self.project.source])}
         variables = software.variables() | ({"PYTHONPATH": os.pathsep.join(own_path)} if own_path else {})
+        installed = software.readable(bool(executor.network))
         workspace.is_used = True
         return {
             "root": workspace.root,
@@ -71,7 +72,7 @@ class Launcher:
             "packages": software.site_packages,
             "env": variables | executor.env,
             "confine": {
-                "read": [*software.readable(executor.network), *executor.read, *large, *code.files, *visible.files],
+                "read": [*installed, *executor.read, *large, *code.files, *visible.files],
                 "list": [*code.listable, *visible.listable],
                 "connect": executor.read,
                 "seatbelt": uses_seatbelt(executor),

@@ -11,6 +11,7 @@ from modal.stream_type import StreamType
 
 from ferrule.errors import ConfigurationError
 from ferrule_sandbox.cloud import CloudExecutor, Process, Rental, Terms
+from ferrule_sandbox.network import HostRule
 from ferrule_sandbox.provisioning import checked_text
 
 LONGEST_LIFE_SECONDS = 24 * 3600
@@ -37,8 +38,10 @@ class ModalRental(Rental):
             or modal.App.lookup(self._app_name, client=options.get("client"), create_if_missing=True),
             image=image.run_commands(terms.install) if terms.install else image,
             timeout=options.get("timeout") or LONGEST_LIFE_SECONDS,
-            block_network=not terms.network,
+            block_network=not (terms.network or terms.allowed),
         )
+        if terms.allowed:
+            options["outbound_policy"] = _only(terms.allowed)
         self._sandbox = modal.Sandbox.create("sh", "-c", _WATCHDOG, str(terms.lease_seconds), **options)
 
     def install(self, command: str, run_to_end: Callable[[str], None]) -> None:
@@ -78,6 +81,7 @@ class ModalExecutor(CloudExecutor):
 
     sdk_options = frozenset(inspect.signature(modal.Sandbox.create).parameters) - {"args"}
     network_options = frozenset(name for name in sdk_options if name.endswith(("_allowlist", "_ports", "_policy")))
+    enforceable = "names, for TLS on port 443, and addresses without a port"
 
     def __init__(
         self,
@@ -94,11 +98,24 @@ class ModalExecutor(CloudExecutor):
         if not isinstance(image := self.create_kwargs.get("image"), modal.Image | str | None):
             raise ConfigurationError(f"image must be a modal.Image or a name in a registry, not {image!r}.")
 
+    def can_enforce(self, rule: HostRule) -> bool:
+        return rule.port is None or (rule.port == 443 and isinstance(rule.hosts, str))
+
     def network_opener(self) -> str | None:
         return "block_network" if self.create_kwargs.get("block_network") is False else super().network_opener()
 
     def rental(self, terms: Terms) -> Rental:
         return ModalRental(terms, self.app_name)
+
+
+def _only(allowed: Iterable[HostRule]) -> modal.OutboundPolicy:
+    routes = [
+        modal.OutboundRoute.tls(domains=[rule.hosts])
+        if isinstance(rule.hosts, str)
+        else modal.OutboundRoute.ip(cidrs=[str(rule.hosts)])
+        for rule in allowed
+    ]
+    return modal.OutboundPolicy(routes=[*routes, modal.OutboundRoute.any().block()])
 
 
 def _send(stdin: StreamWriter, data: bytes) -> None:

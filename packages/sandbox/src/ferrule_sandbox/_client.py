@@ -7,6 +7,7 @@ from base64 import b64encode
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,16 +17,17 @@ from ferrule.executors import CodeOutput, Execution, ReplayLog, SandboxCall
 from ferrule.snapshots import Snapshot
 from ferrule_sandbox import options
 from ferrule_sandbox._channel import Channel, WorkerLost
-from ferrule_sandbox._exchange import Exchange, News
+from ferrule_sandbox._exchange import Exchange, News, deny_connection
 from ferrule_sandbox._handles import HostCodec
 from ferrule_sandbox._snapshots import Snapshots
-from ferrule_sandbox._steps import Reply, Step, Stopped
+from ferrule_sandbox._steps import OnConnection, Reply, Step, Stopped
 from ferrule_sandbox.guest.codec import Placeholder
 from ferrule_sandbox.guest.interpreter.proxies import host_exception
 from ferrule_sandbox.guest.interpreter.services import FILE_CHUNK_BYTES
 from ferrule_sandbox.guest.wire import SerializationError, dump_json
 
 if TYPE_CHECKING:
+    from ferrule_sandbox._connections import Connections
     from ferrule_sandbox._executor import WorkerExecutor
 
 _KEPT = "The variables are as they were before this block."
@@ -52,6 +54,7 @@ class WorkerClient:
         self._journal: list[Step] = []
         self._codec = HostCodec(executor.memory_mb)
         self._channel: Channel | None = None
+        self._connections: Callable[[Step], Connections] | None = None  # of that channel, under an allow-list
         self._busy = Lock()
         self._interrupted = False
         self._exchange_under_way: Exchange | None = None
@@ -62,6 +65,17 @@ class WorkerClient:
     @property
     def is_connected(self) -> bool:
         return self._channel is not None
+
+    def is_alive(self) -> bool:
+        exchange = self._exchange_under_way
+        if exchange and exchange.connections and not exchange.is_waiting:  # paused at a connection, so it cannot answer
+            return exchange.connections.has_worker
+        try:
+            if self.is_connected:
+                self.ask("nothing")
+        except InterpreterError:
+            return False
+        return True
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         self._unsent_tools.update(name for name in tools if name not in self._tools)
@@ -120,7 +134,9 @@ class WorkerClient:
 
     def call(self, request: SandboxCall) -> Any:
         self.snapshots.note_change()
-        match self.ask("call_function", request.source, request.function, request.arguments, repeat=True):
+        service = ["call_function", request.source, request.function, request.arguments]
+        on_connection = request.on_connection or (lambda news: None)
+        match self._codec.decode(self._serve(service, self._executor.timeout_seconds, True, on_connection)):
             case {"value": value}:
                 return value
             case {"error": [str(name), str(base), str(message)]}:
@@ -179,12 +195,16 @@ class WorkerClient:
         seconds = max(_CHECKPOINT_SECONDS, self._executor.timeout_seconds or 0) if is_saving else _SERVICE_SECONDS
         return self._serve([service, *args], seconds, repeat=service in ("restore_files", "load_checkpoint"))
 
-    def _serve(self, service: list[Any], seconds: float | None, repeat: bool) -> Any:
+    def _serve(
+        self, service: list[Any], seconds: float | None, repeat: bool, on_connection: OnConnection | None = None
+    ) -> Any:
         exchange = self._exchange_under_way
         if exchange and exchange.is_waiting and service[0] != "variable":
-            result = exchange.serve(service, seconds or float("inf"), repeat)
+            result = exchange.serve(service, seconds or float("inf"), repeat, on_connection)
         else:
-            result = _finish(self._perform(self._step({"service": service}, seconds), repeat))
+            step = self._step({"service": service}, seconds)
+            step.on_connection = on_connection
+            result = _finish(self._perform(step, repeat))
         if "error" in result:
             raise InterpreterError(str(result["error"]))
         return result.get("value")
@@ -256,9 +276,10 @@ class WorkerClient:
         try:
             result = yield from exchange.run()
             yield from exchange.store(result.get("tape", []))
+            step.logs = exchange.with_notes(step.logs)
         except Stopped as stop:
             report = channel.abort() if stop.report is None else stop.report
-            logs, kept = str(report.get("logs", step.logs)), self._recover(report)
+            logs, kept = exchange.with_notes(str(report.get("logs", step.logs))), self._recover(report)
             error = _failure(str(stop), kept, logs, stop.kind)
             if "code" in step.command and not self._interrupted:
                 self.snapshots.require_checkpoint()  # a replay skips the block, which may have moved open files on
@@ -275,7 +296,9 @@ class WorkerClient:
         return result
 
     def _exchange(self, channel: Channel, step: Step) -> Exchange:
-        return Exchange(channel, step, self._codec, self._tools, self.snapshots, lambda: self._interrupted)
+        runs_code = "code" in step.command or step.on_connection
+        connections = self._connections(step) if self._connections and runs_code else None
+        return Exchange(channel, step, self._codec, self._tools, self.snapshots, lambda: self._interrupted, connections)
 
     def _recover(self, report: dict[str, Any]) -> bool:
         """Whether the variables are, or will again be, as they were before the command."""
@@ -310,7 +333,14 @@ class WorkerClient:
         executor = self._executor
         settings = executor.worker_settings()
         self._codec.connect(settings)
-        channel = Channel(executor.start_worker())
+        stream, self._connections = executor.start_worker(), None
+        if hosts := settings.get("allowed_hosts"):
+            from ferrule_sandbox._connections import Connections
+            from ferrule_sandbox._gateway import Gateway
+
+            stream = Gateway(stream, hosts)
+            self._connections = partial(Connections, stream, has_outputs=bool(settings["write"]))
+        channel = Channel(stream)
         try:
             greeting = channel.start(executor._preamble(), settings)
             self.snapshots.directory = str(greeting.get("scratch"))
@@ -355,6 +385,7 @@ def _for_replay(step: Step, repeat: bool, failed: bool) -> Step:
     command = step.command | {"replayed": True, "failed": failed}
     if not repeat:
         command["service"] = ["nothing"]
-    tape = ReplayLog([*step.tape.entries, *step.recorded], finished=True) if step.tape else None
+    tape = ReplayLog(step.entries, finished=True) if step.tape else None
     fresh: dict[str, Any] = {"yields_tape": False, "answer": [], "recorded": []}
+    fresh["on_connection"] = step.on_connection and deny_connection  # and let go of the run
     return replace(step, command=command, timeout=step.timeout and 2 * step.timeout, tape=tape, **fresh)

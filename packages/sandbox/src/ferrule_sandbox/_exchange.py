@@ -1,22 +1,28 @@
 """One command's conversation with a worker."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ferrule.errors import ExecutionTimeoutError, InterpreterError, ReplayStopped
-from ferrule.executors import CallsPending, HostCall, Printed, ReplayEntries
+from ferrule.errors import ExecutionTimeoutError, InterpreterError, ReplayStopped, ToolDenied
+from ferrule.events import NetworkConnection
+from ferrule.executors import CallsPending, ConnectionRequest, HostCall, Printed, ReplayEntries
 from ferrule_sandbox._calls import FINISH, Calls, raise_frame
 from ferrule_sandbox._channel import Channel, WorkerLost
 from ferrule_sandbox._handles import HostCodec
 from ferrule_sandbox._snapshots import Snapshots
-from ferrule_sandbox._steps import Step, Stopped, rubbish
+from ferrule_sandbox._steps import OnConnection, Step, Stopped, rubbish
 from ferrule_sandbox.guest.replay.recorder import DIVERGED
 from ferrule_sandbox.guest.wire import SerializationError, pack
 
-News: TypeAlias = HostCall | CallsPending | ReplayEntries | Printed
+if TYPE_CHECKING:
+    from ferrule_sandbox._connections import Connections
+
+News: TypeAlias = HostCall | CallsPending | ReplayEntries | Printed | ConnectionRequest | NetworkConnection
 
 _UNWIND_SECONDS = 2.0
 _MAX_TAPE_BYTES = 32 << 20
@@ -41,7 +47,10 @@ class _Clock:
 
 @dataclass
 class Exchange:
-    """`is_waiting` while the code waits for a call: only then can `serve` be used."""
+    """`is_waiting` while the code waits for a call: only then can `serve` be used.
+
+    It has `connections` if the command runs code under an allow-list. During any other, new connections wait.
+    """
 
     channel: Channel
     step: Step
@@ -49,7 +58,9 @@ class Exchange:
     tools: dict[str, Callable[..., Any]]
     snapshots: Snapshots
     interrupted: Callable[[], bool]
+    connections: Connections | None = None
     is_waiting: bool = False
+    _tools_entries: list[Any] = field(default_factory=list)
     _tape_bytes: int = 0
     _serving: threading.Lock = field(default_factory=threading.Lock)
     _failure: BaseException | None = None
@@ -58,7 +69,9 @@ class Exchange:
     def run(self) -> Generator[News, Any, dict[str, Any]]:
         """Returns the result frame's body. Raises `Stopped` or `WorkerLost`."""
         step = self.step
-        log = step.tape and [[*step.tape.entries, *step.recorded], step.tape.finished, step.has_blobs]
+        entries, added = self.connections.begin() if self.connections else (step.entries, [])
+        yield from self.store(added)
+        log = step.tape and [entries, step.tape.finished, step.has_blobs]
         try:
             frame = pack("command", step.command | ({"tape": log} if log else {}))
         except SerializationError as error:
@@ -70,7 +83,7 @@ class Exchange:
             started = time.monotonic()
             if frame:
                 self.channel.send(frame)
-            verb, body = self._receive(started + clock.remaining, step.timeout)
+            verb, body = self._receive(started + clock.remaining, step.timeout, self.connections)
             clock.remaining -= (spent := time.monotonic() - started)
             step.seconds += spent
             if verb in ("tape", "ask"):
@@ -78,6 +91,9 @@ class Exchange:
             match verb, body:
                 case "result", dict():
                     return dict(body)
+                case "connections", _ if self.connections:
+                    frame = b""
+                    yield from self._settle_connections(self.connections)
                 case "printed", str():
                     frame = b""
                     if self.snapshots.is_attached and "watch" in step.command and not step.command.get("replayed"):
@@ -99,32 +115,46 @@ class Exchange:
                 case _:
                     raise rubbish()
 
-    def serve(self, service: list[Any], seconds: float, repeat: bool) -> dict[str, Any]:
+    def serve(
+        self, service: list[Any], seconds: float, repeat: bool, on_connection: OnConnection | None
+    ) -> dict[str, Any]:
         """Call a service in the middle of the block. If that has to be stopped, so is the block, once it goes on."""
         with self._serving:
             try:
                 if self.is_waiting and not self._failure:
                     self._calls.services += [(service, seconds)] if repeat else []
-                    return self._converse(service, seconds)
+                    return self._converse(service, seconds, on_connection)
             except BaseException as error:
                 self._failure = error
                 if not isinstance(error, Stopped | WorkerLost):
                     raise
             return {"error": str(self._failure or "The block has gone on.")}
 
-    def _converse(self, service: list[Any], seconds: float) -> dict[str, Any]:
+    def _converse(
+        self, service: list[Any], seconds: float, on_connection: OnConnection | None = None
+    ) -> dict[str, Any]:
         deadline = time.monotonic() + seconds
+        connections = self.connections if service[0] == "call_function" else None
         self.channel.send(pack("service", service))
         while True:
-            match self._receive(deadline, seconds):
+            match self._receive(deadline, seconds, connections):
                 case "served", dict(result):
                     return result
+                case "connections", _ if connections:
+                    started = time.monotonic()
+                    self._tools_entries += connections.settle_for_tool(on_connection or deny_connection)
+                    deadline += time.monotonic() - started
                 case "ask", [topic, question]:
                     self.channel.send(self._answer(topic, question))
                 case "printed", _:
                     pass
                 case _:
                     raise rubbish()
+
+    def with_notes(self, logs: str) -> str:
+        """The prints, and then why connections failed: a program or a library may keep that to itself."""
+        notes = [f"[Network: {note}]\n" for note in self.connections.notes] if self.connections else []
+        return "".join([logs, "\n" if notes and logs and not logs.endswith("\n") else "", *notes])
 
     def store(self, entries: Any) -> Generator[ReplayEntries, Any, None]:
         if not (isinstance(entries, list) and all(isinstance(entry, list) and entry for entry in entries)):
@@ -138,9 +168,21 @@ class Exchange:
             if self.step.yields_tape:
                 yield ReplayEntries(entries)
 
-    def _receive(self, deadline: float, seconds: float | None) -> tuple[str, Any]:
+    def _settle_connections(self, connections: Connections) -> Generator[News, Any, None]:
+        self.snapshots.require_checkpoint()  # a replay would get no connection
+        if self.step.on_connection:
+            connections.settle_for_tool(self.step.on_connection)
+        else:
+            yield from connections.settle(self.store)
+
+    def _receive(self, deadline: float, seconds: float | None, connections: Connections | None) -> tuple[str, Any]:
+        """A frame, or "connections" if those have news."""
+
+        def have_news() -> bool:
+            return bool(connections and connections.have_news)
+
         try:
-            frame = self.channel.receive(deadline, self.interrupted)
+            frame = self.channel.receive(deadline, lambda: self.interrupted() or have_news())
             if frame and frame[0] == "logs":
                 self.step.logs = str(frame[1])
                 frame = self.channel.receive(deadline + 1, self.interrupted)
@@ -148,6 +190,8 @@ class Exchange:
             raise rubbish() from error
         if self.interrupted():
             raise Stopped("The code was interrupted.")
+        if frame is None and have_news() and time.monotonic() < deadline:
+            return "connections", None
         if frame is None:
             raise Stopped(f"The code ran past its time limit of {seconds} seconds.", ExecutionTimeoutError)
         if frame[0] == "stopped" and isinstance(frame[1], dict):
@@ -172,7 +216,14 @@ class Exchange:
                 self.is_waiting = False
         if self._failure:
             raise self._failure
+        entries, self._tools_entries = self._tools_entries, []
+        yield from self.store(entries)
         return frame
+
+
+def deny_connection(news: ConnectionRequest | NetworkConnection) -> None:
+    if isinstance(news, ConnectionRequest):
+        raise ToolDenied("A tool's work that is being repeated cannot use the network.")
 
 
 def _begins_transfer(question: Any) -> bool:

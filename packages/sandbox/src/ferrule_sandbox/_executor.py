@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -17,7 +17,7 @@ from ferrule.policy import site_policy
 from ferrule.snapshots import Blobs, FileState, Snapshot, Workspace
 from ferrule_sandbox import options
 from ferrule_sandbox._smolagents import SmolagentsExecutor
-from ferrule_sandbox.description import HANDING_OVER, describe_limits, list_names
+from ferrule_sandbox.description import HANDING_OVER, describe_hosts, describe_limits, list_names
 
 if TYPE_CHECKING:
     from ferrule_sandbox._client import WorkerClient
@@ -33,6 +33,9 @@ class WorkerExecutor(SmolagentsExecutor):
     """
 
     file_access: ClassVar[Collection[str]] = ("send",)
+    uses_proxy: ClassVar[bool] = False
+    """Whether a list in `network` goes through the host's proxy, so that connections are reviewed and reported. Set
+    it only if the worker has no network of its own whenever `network` is not True."""
     _transfer_seconds: ClassVar[float] = 0.0
 
     def __init__(
@@ -45,7 +48,7 @@ class WorkerExecutor(SmolagentsExecutor):
         memory_mb: int = 2048,
         disk_mb: int = 1024,
         max_processes: int = 128,
-        network: bool = False,
+        network: bool | Sequence[str] = False,
         env: Mapping[str, str] | None = None,
         restore_state: bool = False,
         require_confinement: bool = False,
@@ -60,7 +63,9 @@ class WorkerExecutor(SmolagentsExecutor):
         self.memory_mb = options.whole_number("memory_mb", memory_mb, 32)
         self.disk_mb = options.whole_number("disk_mb", disk_mb, 1)
         self.max_processes = options.whole_number("max_processes", max_processes, 1)
-        self.network = options.flag("network", network)
+        self.network = options.network(network)
+        if isinstance(self.network, list):
+            self.check_allow_list(self.network)
         self.env = options.environment(env)
         self.restore_state = options.flag("restore_state", restore_state)
         self.require_confinement = options.flag("require_confinement", require_confinement)
@@ -73,6 +78,14 @@ class WorkerExecutor(SmolagentsExecutor):
         """Start a worker and return its stream. Raise `ExecutorError`, leaking nothing, if that fails."""
         raise NotImplementedError(f"{type(self).__name__} must implement start_worker.")
 
+    def check_allow_list(self, hosts: list[str]) -> None:
+        """Raise `ConfigurationError` unless code can be kept to these hosts. The constructor calls it."""
+        if not self.uses_proxy:
+            raise ConfigurationError(
+                f"{type(self).__name__} cannot keep code to a list of hosts: pass network=False or network=True, or "
+                'use the executor "docker", or "local" on Linux.'
+            )
+
     def worker_settings(self) -> dict[str, Any]:
         """What the worker is told first. A subclass may add "scratch", "cwd" and "write", as the worker sees them."""
         return {
@@ -81,7 +94,7 @@ class WorkerExecutor(SmolagentsExecutor):
             "memory_mb": self.memory_mb,
             "disk_mb": self.disk_mb,
             "max_processes": self.max_processes,
-            "network": self.network,
+            **self._network_settings(),
             "env": self.env,
             "secrets": list(self.env),
             "write": [],
@@ -136,12 +149,7 @@ class WorkerExecutor(SmolagentsExecutor):
             client.snapshots.is_attached = client.snapshots.is_stored = False
 
     def is_alive(self) -> bool:
-        try:
-            if (client := self._opened_client) and client.is_connected:
-                client.ask("nothing")
-        except InterpreterError:
-            return False
-        return True
+        return not self._opened_client or self._opened_client.is_alive()
 
     def load_workspace(self, directory: str) -> Snapshot:
         return self.import_workspace(directory, None)
@@ -233,6 +241,12 @@ class WorkerExecutor(SmolagentsExecutor):
 
     def _copyable_variables(self) -> dict[str, Any]:
         return self.state.copy()
+
+    def _network_settings(self) -> dict[str, Any]:
+        if isinstance(self.network, bool):
+            return {"network": self.network}
+        proxied = {"allowed_hosts": self.network} if self.uses_proxy else {}
+        return {"network": not self.uses_proxy, "network_rule": describe_hosts(self.network), **proxied}
 
     def _describe_directory(self, sent: list[str]) -> str:
         return f"Your working directory starts {f'with {list_names(sent)}' if sent else 'empty'}."

@@ -1,12 +1,15 @@
 """A command for a worker, with what is kept to repeat it in another."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ferrule.errors import InterpreterError
-from ferrule.executors import PendingResult, ReplayLog
+from ferrule.events import NetworkConnection
+from ferrule.executors import ConnectionRequest, PendingResult, ReplayLog
 
 Service: TypeAlias = tuple[list[Any], float]  # with the seconds that it may take
+OnConnection: TypeAlias = Callable[[ConnectionRequest | NetworkConnection], None]
 
 
 @dataclass
@@ -35,6 +38,12 @@ class Step:
     logs: str = ""
     recorded: list[Any] = field(default_factory=list)  # replay entries since, if `replies` are kept
     seconds: float = 0.0  # that the worker has spent on it
+    on_connection: OnConnection | None = None  # for a service that runs a tool's code
+
+    @property
+    def entries(self) -> list[Any]:
+        """The whole replay log so far."""
+        return [*self.tape.entries, *self.recorded] if self.tape else []
 
 
 class Stopped(Exception):

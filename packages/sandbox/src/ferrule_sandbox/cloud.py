@@ -13,6 +13,7 @@ from ferrule.utils import is_secret_name, printable, redact, truncate_content
 from ferrule_sandbox._bundle import WORKER_ENV, worker_command
 from ferrule_sandbox._lease import Lease, LeasedStream
 from ferrule_sandbox._streams import WorkerStream
+from ferrule_sandbox.network import HostRule, is_public
 from ferrule_sandbox.options import seconds, whole_number
 from ferrule_sandbox.provisioning import ProvisionedExecutor, checked_options
 
@@ -28,15 +29,17 @@ class Terms:
 
     Attributes:
         lease_seconds: How long the sandbox may live after it is created or renewed.
-        network: False if the network must be off by the time that the worker starts.
+        network: False if the network must be off, but for what is `allowed`, by the time that the worker starts.
         install: A shell command that needs the network and must succeed before the worker starts, or None.
         create_kwargs: The user's options for the SDK.
+        allowed: The allow-list, each of whose rules the executor `can_enforce`.
     """
 
     lease_seconds: int
     network: bool
     install: str | None
     create_kwargs: Mapping[str, Any]
+    allowed: tuple[HostRule, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,7 @@ class CloudExecutor(ProvisionedExecutor):
 
     sdk_options: ClassVar[frozenset[str]]
     network_options: ClassVar[frozenset[str]]  # those that open the network, in part or whole
+    enforceable: ClassVar[str] = "no list of hosts"  # in words, what `can_enforce` accepts
     confined = True
     renewals_per_lease = 3
 
@@ -135,7 +139,7 @@ class CloudExecutor(ProvisionedExecutor):
         self.idle_seconds = seconds("idle_seconds", idle_seconds)
         self.create_kwargs = checked_options("create_kwargs", create_kwargs, self.sdk_options)
         for option, value in checked_options(name, options, own | self.sdk_options).items():
-            has_rules = option == "network" and isinstance(value, Mapping)  # Ferrule's own is True or False
+            has_rules = option == "network" and isinstance(value, Mapping)  # Ferrule's own is never a mapping
             if option in self.sdk_options and (option not in own or has_rules):
                 self.create_kwargs[option] = options.pop(option)
         super().__init__(additional_imports, logger, allow_pickle, **options)
@@ -146,6 +150,24 @@ class CloudExecutor(ProvisionedExecutor):
         """A sandbox that has yet to be created. It must not refer to this executor."""
         raise NotImplementedError(f"{type(self).__name__} must implement rental.")
 
+    def can_enforce(self, rule: HostRule) -> bool:
+        """Whether the vendor has a rule that allows no more than this one. If so, the rental must set it."""
+        return False
+
+    def check_allow_list(self, hosts: list[str]) -> None:
+        name = type(self).__name__
+        for rule in map(HostRule.parse, hosts):
+            if rule.hosts == "*" or not self.can_enforce(rule):
+                raise ConfigurationError(
+                    f"{name} cannot enforce {str(rule)!r} in network, since its vendor's rules take "
+                    f'{self.enforceable}: change the entry, or use the executor "local" or "docker".'
+                )
+            if not ("." in rule.hosts if isinstance(rule.hosts, str) else is_public(rule.hosts.network_address)):
+                raise ConfigurationError(
+                    f"{name} runs on another machine, where {str(rule)!r} would mean the vendor's own network: list "
+                    'public hosts, or use the executor "local" or "docker".'
+                )
+
     def network_opener(self) -> str | None:
         """The name of an SDK option by which the user has set rules for the network, if there is one."""
         given = (name for name, value in self.create_kwargs.items() if value is not None and value is not False)
@@ -153,8 +175,9 @@ class CloudExecutor(ProvisionedExecutor):
 
     def start_worker(self) -> WorkerStream:
         install = self.install_command()
-        terms = Terms(self.lease_seconds, self.network, self._shell(install) if install else None, self.create_kwargs)
-        rental = self.rental(terms)
+        command = self._shell(install) if install else None
+        allowed = tuple(map(HostRule.parse, self.network)) if isinstance(self.network, list) else ()
+        rental = self.rental(Terms(self.lease_seconds, self.network is True, command, self.create_kwargs, allowed))
         try:
             return self._start(rental)
         except ExecutorError:

@@ -7,7 +7,15 @@ from functools import cache
 from importlib.util import find_spec
 from itertools import islice
 
-__all__ = ["HANDING_OVER", "describe_grants", "describe_libraries", "describe_limits", "files_in", "list_names"]
+__all__ = [
+    "HANDING_OVER",
+    "describe_grants",
+    "describe_hosts",
+    "describe_libraries",
+    "describe_limits",
+    "files_in",
+    "list_names",
+]
 
 HANDING_OVER = "To hand a file to the user, save it in the working directory and name it in your answer."
 
@@ -16,14 +24,22 @@ _NOTABLE = (
     "cv2 openpyxl xlsxwriter docx pptx pypdf pdfplumber reportlab bs4 lxml yaml requests httpx pytest"
 )
 _MAX_NAMES = 20
+_MAX_HOSTS = 50
 _MAX_CHARACTERS = 250
 _MAX_SCANNED = 1000
 
 
-def describe_limits(seconds: float | None, memory_mb: int | None = None, network: bool = True) -> str:
+def describe_limits(seconds: float | None, memory_mb: int | None = None, network: bool | list[str] = True) -> str:
     limits = [f"A block may compute for {seconds:g} seconds."] if seconds else []
     limits += [f"Your code has {memory_mb:,} MB of memory."] if memory_mb else []
+    if isinstance(network, list):
+        return " ".join([*limits, describe_hosts(network)])
     return " ".join([*limits, "It can use the network." if network else "It has no network, so pip cannot install."])
+
+
+def describe_hosts(hosts: list[str]) -> str:
+    more = f" and {len(hosts) - _MAX_HOSTS} more" if len(hosts) > _MAX_HOSTS else ""
+    return f"Code can reach only these hosts: {', '.join(hosts[:_MAX_HOSTS])}{more}."
 
 
 def describe_libraries(imports: Iterable[str], packages: Iterable[str] = (), on_this_host: bool = True) -> str:

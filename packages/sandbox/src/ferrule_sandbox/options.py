@@ -18,6 +18,7 @@ __all__ = [
     "environment",
     "final_answer",
     "flag",
+    "network",
     "print_limit",
     "requirements",
     "seconds",
@@ -75,6 +76,19 @@ def flag(option: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise ConfigurationError(f"{option} must be True or False, not {value!r}.")
     return value
+
+
+def network(value: Any) -> bool | list[str]:
+    """A list has each entry once, in its usual spelling. An empty one is False."""
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, list | tuple):
+        raise ConfigurationError(
+            f'network must be True, False or a list of hosts such as ["api.example.com"], not {value!r}.'
+        )
+    from ferrule_sandbox.network import AllowList
+
+    return list(map(str, AllowList(value).rules)) or False
 
 
 def environment(env: Any) -> dict[str, str]:

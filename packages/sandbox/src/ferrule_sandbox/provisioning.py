@@ -81,6 +81,8 @@ class ProvisionedExecutor(RemotePythonExecutor):
 
     def open_network_for(self, option: str, was_chosen: bool) -> None:
         """Let a vendor's option open the network, unless `network=False` was chosen or confinement is required."""
+        if isinstance(self.network, list):
+            raise ConfigurationError(f"{option} would override the list of hosts in network: keep one of the two.")
         if not self.network and (was_chosen or self.require_confinement):
             raise ConfigurationError(f"{option} opens the network, which is off: remove it, or pass network=True.")
         self.network = True

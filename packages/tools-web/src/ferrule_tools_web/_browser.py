@@ -129,10 +129,10 @@ class Browser(ToolPack):
         for action in actions:
             name = action.__name__
             effects = {"idempotent": name in ("open", "read"), "read_only": name == "read"}
-            yield FunctionTool(action, name=f"browser_{name}", concurrent=False, **effects)
+            yield FunctionTool(action, name=f"browser_{name}", concurrent=False, untrusted=True, **effects)
         if self.screenshots:
             options = {"output_type": "image", "shown_images": self.screenshots, "idempotent": True, "read_only": True}
-            yield FunctionTool(self.screenshot, name="browser_screenshot", concurrent=False, **options)
+            yield FunctionTool(self.screenshot, name="browser_screenshot", concurrent=False, untrusted=True, **options)
 
     def __enter__(self) -> Self:
         return self

@@ -109,7 +109,7 @@ class _GuardedTransport(httpx2.AsyncHTTPTransport):
         self._guard = guard
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        *others, last = await self._guard.resolve(request.url.raw_host.decode(), port_of(request.url))
+        *others, last = map(str, await self._guard.resolve(request.url.raw_host.decode(), port_of(request.url)))
         for address in others:
             try:
                 return await self._send_to(address, request)

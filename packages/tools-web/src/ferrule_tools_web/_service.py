@@ -27,7 +27,7 @@ class ServiceTool(Tool):
     """`rate_limit` is the most queries a second, from all threads together; None is no limit."""
 
     output_type = "string"
-    idempotent = read_only = concurrent = True
+    idempotent = read_only = concurrent = untrusted = True
     service: str
     _limit_advice = "wait before the next search"
 

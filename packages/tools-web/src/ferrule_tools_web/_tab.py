@@ -22,6 +22,7 @@ MAX_SETTLING_SECONDS = 5
 
 _REFERENCE = re.compile(r"\[?(?:ref=)?((?:f\d+)?e\d+)\]?")
 _ELEMENT_SECONDS = 10
+_CUT_BY_THE_PROXY = ("net::ERR_EMPTY_RESPONSE", "net::ERR_CONNECTION_CLOSED", "net::ERR_TUNNEL_CONNECTION_FAILED")
 
 
 class Tab:
@@ -226,7 +227,7 @@ class Tab:
             self._notes.append(note)
 
     def _cause_of_failure(self, request: playwright.Request) -> str:
-        if "SOCKS" in str(request.failure):
+        if request.failure in _CUT_BY_THE_PROXY:
             with suppress(WebError):
                 url = web_url(request.url)
                 if reason := self._proxy.why_refused(url.raw_host.decode(), port_of(url)):

@@ -32,7 +32,7 @@ class VisitWebpageTool(Tool):
         "whole": {"type": "boolean", "description": "Include menus, sidebars and the footer.", "nullable": True},
     }
     output_type = "string"
-    idempotent = read_only = concurrent = True
+    idempotent = read_only = concurrent = untrusted = True
 
     def __init__(
         self,

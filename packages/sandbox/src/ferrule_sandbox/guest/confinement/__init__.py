@@ -39,7 +39,8 @@ def confine(settings: dict[str, Any], brokered: bool = True) -> tuple[list[str],
     if features.get("seccomp", True):
         with suppress(OSError):
             brokered = brokered and features.get("broker", True)
-            listener = seccomp.install(_policy(abi, settings["network"], bool(settings["write"]), brokered))
+            policy = _policy(abi, settings["network"], bool(settings["write"]), brokered)
+            listener = seccomp.install(policy._replace(proxied="allowed_hosts" in settings))
             filtered = True
     gaps = {
         FILES: not abi,

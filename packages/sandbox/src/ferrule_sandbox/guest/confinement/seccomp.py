@@ -33,7 +33,7 @@ _HARMLESS_NEW = "close_range faccessat2 epoll_pwait2 futex_waitv"
 
 _ALLOW, _NOTIFY, _FAIL, _KILL = 0x7FFF0000, 0x7FC00000, 0x00050000, 0x80000000
 _REFUSE = _FAIL | errno.EPERM
-_LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _IF_ANY, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x45, 0x06
+_LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _IF_ANY, _JUMP, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x45, 0x05, 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
 _KEEP_SPECULATION = 1 << 2  # before Linux 5.16 a filter would otherwise slow all code down
@@ -47,6 +47,11 @@ _MAKES_FILE, _PATH_ONLY = 0o20000100, 0o10000000  # O_TMPFILE's own bit with O_C
 _SOUND_MODES = (os.O_RDONLY, os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_TRUNC, os.O_RDWR | os.O_TRUNC)
 _NEW_NAMESPACES = 0x7E020080
 _UNIX, _INTERNET, _STREAM = (1,), (2, 10), (1,)
+_SENDS = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}  # with the position of their flags
+_FAST_OPEN = 0x20000000  # makes a send connect
+# For a socket: REUSEADDR, SNDBUF, RCVBUF, KEEPALIVE, LINGER, RCVTIMEO, SNDTIMEO. For TCP: NODELAY, CORK, KEEPIDLE,
+# KEEPINTVL, KEEPCNT, QUICKACK, USER_TIMEOUT.
+_PLAIN_OPTIONS = {1: (2, 7, 8, 9, 13, 20, 21), 6: (1, 3, 4, 5, 6, 12, 18)}
 _SET_OWNER_OR_LEASE = (8, 15, 1024, 1026)  # F_SETOWN, F_SETOWN_EX, F_SETLEASE, F_NOTIFY
 # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 _HARMLESS_IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
@@ -55,7 +60,8 @@ Instruction = tuple[int, int, int, int]
 
 
 class Policy(NamedTuple):
-    """The filter guards signals and truncation where Landlock is too old to."""
+    """The filter guards signals and truncation where Landlock is too old to. If code is `proxied`, the broker makes
+    and connects its sockets."""
 
     network: bool
     unix_sockets: bool
@@ -63,6 +69,7 @@ class Policy(NamedTuple):
     guard_truncation: bool
     watch_writes: bool
     brokered: bool
+    proxied: bool = False
 
 
 def install(policy: Policy) -> int | None:
@@ -128,13 +135,14 @@ def _search(rules: list[tuple[int, list[Instruction]]], last_reviewed: int) -> l
     if len(rules) > 6:
         middle = len(rules) // 2
         lower = _search(rules[:middle], last_reviewed)
-        return [(_IF_ABOVE, len(lower), 0, rules[middle - 1][0]), *lower, *_search(rules[middle:], last_reviewed)]
+        past_lower = [(_IF_ABOVE, 0, 1, rules[middle - 1][0]), (_JUMP, 0, 0, len(lower))]  # a test jumps 255 at most
+        return [*past_lower, *lower, *_search(rules[middle:], last_reviewed)]
     code = [step for number, rule in rules for step in [(_IF_EQUAL, 0, len(rule), number), *rule]]
     return [*code, (_IF_ABOVE, 0, 1, last_reviewed), *_give(_FAIL | errno.ENOSYS), *_give(_ALLOW)]
 
 
 def _rules(policy: Policy) -> dict[str, list[Instruction]]:
-    network, unix_sockets, guard_signals, guard_truncation, _, brokered = policy
+    network, unix_sockets, guard_signals, guard_truncation, _, brokered, proxied = policy
     ask = _NOTIFY if brokered else _ALLOW
     families = (_INTERNET if network else ()) + (_UNIX if unix_sockets else ())
     rules = {
@@ -164,7 +172,24 @@ def _rules(policy: Policy) -> dict[str, list[Instruction]]:
         rules.update(dict.fromkeys(SIGNALS, _give(_NOTIFY)))
     if guard_truncation:
         rules["truncate"] = _give(_REFUSE)
+    if proxied and brokered:
+        rules.update(_proxied_sockets())
     return rules
+
+
+def _proxied_sockets() -> dict[str, list[Instruction]]:
+    """Code holds real TCP sockets, so every other way to give one a peer or a route is closed."""
+    unknown = _FAIL | errno.ENOPROTOOPT
+    options: list[Instruction] = []
+    for level, names in _PLAIN_OPTIONS.items():
+        choice = _choose(2, names, _ALLOW, unknown)
+        options += [(_LOAD, 0, 0, _ARGUMENTS + 8), (_IF_EQUAL, 0, len(choice), level), *choice]
+    return {
+        **dict.fromkeys(("socket", "connect"), _give(_NOTIFY)),
+        **dict.fromkeys(("bind", "listen"), _give(_REFUSE)),
+        **{name: _choose(flags, (0,), _ALLOW, _REFUSE, mask=_FAST_OPEN) for name, flags in _SENDS.items()},
+        "setsockopt": options + _give(unknown),
+    }
 
 
 def _opening(policy: Policy, flags: int) -> list[Instruction]:

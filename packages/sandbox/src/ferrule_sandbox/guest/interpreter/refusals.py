@@ -18,6 +18,8 @@ def explanation(error: BaseException | None, settings: dict[str, Any]) -> str:
     for _ in range(_MAX_LINKED):
         if error is None:
             break
+        if (rule := settings.get("network_rule")) and _may_be_a_refusal(error):
+            return "" if rule in str(error) else f"\n{rule}"
         if not settings["network"] and isinstance(error, OSError) and _is_from_a_socket(error):
             return "\nCode has no network here: use a tool for that."
         if isinstance(error, PermissionError) and error.filename and "confine" in settings:
@@ -33,9 +35,16 @@ def _is_third_party(module: str) -> bool:
     return "." not in module and module not in getattr(sys, "stdlib_module_names", ())
 
 
+def _may_be_a_refusal(error: BaseException) -> bool:
+    """A vendor's firewall drops or cuts a connection, and gives no reason."""
+    is_cut = isinstance(error, ConnectionError) or type(error).__name__ in ("SSLEOFError", "URLError", "timeout")
+    return is_cut or (isinstance(error, OSError) and _is_from_a_socket(error))
+
+
 def _is_from_a_socket(error: OSError) -> bool:
     entry = error.__traceback__
     while entry and entry.tb_next:
         entry = entry.tb_next
-    in_socket = entry is not None and entry.tb_frame.f_globals.get("__name__") == "socket"
+    module = entry.tb_frame.f_globals.get("__name__", "") if entry else ""
+    in_socket = module == "socket" or module.endswith(".proxying")
     return in_socket and (error.errno in (errno.EPERM, errno.ENETUNREACH) or type(error).__name__ == "gaierror")

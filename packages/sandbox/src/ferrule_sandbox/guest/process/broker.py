@@ -1,4 +1,4 @@
-"""Decides the system calls that a filter cannot: a new process, a signal, and some uses of files."""
+"""Decides the system calls that a filter cannot: a new process, a signal, a connection, and some uses of files."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from ..wire import unpack
 from .caller import CURRENT_FOLDER, Caller
 from .own_files import OwnFiles
 from .parallelism import pool_size
+from .sockets import Sockets
 from .tree import ProcessTree, count_tasks
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
@@ -45,9 +46,9 @@ class Broker:
     """A call goes on in the kernel only if its registers decide it, or Landlock will. Memory can change after it has
     been looked at, so any other call that names a path is carried out here, on the file that was checked."""
 
-    def __init__(self, listener: int, family: ProcessTree, settings: dict[str, Any]) -> None:
+    def __init__(self, listener: int, family: ProcessTree, sockets: Sockets, settings: dict[str, Any]) -> None:
         self.listener = listener
-        self._family = family
+        self._family, self._sockets = family, sockets
         self._outputs = tuple(path + "/" for path in settings["write"])
         self._repeating = False
         self._max_tasks = settings["max_processes"]
@@ -90,6 +91,10 @@ class Broker:
             return self._open(caller, *arguments[:3])
         if name in ("linkat", "unlinkat"):
             return self._link_shared(name, caller, arguments)
+        if name == "socket":
+            return self._sockets.make(caller, *map(_signed, arguments[:3]))
+        if name == "connect":
+            return self._sockets.connect(caller, _signed(arguments[0]), arguments[1])
         if name in FILE_CHANGES:
             self._change_file(name, caller, arguments)
             return 0

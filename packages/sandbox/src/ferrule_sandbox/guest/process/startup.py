@@ -15,6 +15,7 @@ from ..import_hooks import when_imported, while_importing
 from ..interpreter.figures import close_when_shown
 from .forking import make_pools_survive_forks
 from .parallelism import adjust_to_confinement, pool_variables
+from .proxying import use_proxy
 
 _WINDOWS_FOLDERS = ("TEMP", "TMP", "APPDATA", "LOCALAPPDATA")
 
@@ -48,6 +49,8 @@ def prepare(settings: dict[str, Any]) -> None:
         USER="sandbox",
         MPLBACKEND="Agg",
     )
+    if "allowed_hosts" in settings:
+        use_proxy()
     os.environ.update(settings["env"])
     if "TZ" in settings["env"] and hasattr(time, "tzset"):
         time.tzset()

@@ -2,6 +2,7 @@
 
 It passes frames on, collects prints, watches the limits that the kernel cannot keep, and replaces a worker that must
 die with its snapshot. Host and worker speak in turns, so neither can fill a pipe that the other is not reading.
+Only the frames of connections come at any time, and for those the host always reads.
 """
 
 from __future__ import annotations
@@ -20,10 +21,16 @@ from ..wire import CHUNK_BYTES, LineBuffer, SerializationError, pack, unpack, ve
 from .broker import Broker
 from .limits import Limits
 from .scratch import remove_tree
+from .sockets import Sockets
 from .spawning import NewWorker, Pipes
 from .tree import ProcessTree, death_report, is_alive
+from .tunnel import Tunnel
 
 _RUBBISH = "The code wrote something to the sandbox's wire that is not a valid frame, or is too large."
+_NO_ALLOW_LIST = (
+    "this system cannot keep code to a list of hosts, which needs Linux with Landlock, and seccomp that no container "
+    'runtime is supervising. Pass network=False or network=True, or use executor_type="docker"'
+)
 _NO_SNAPSHOT_NEEDED = -1
 
 
@@ -45,6 +52,8 @@ class Supervisor:
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
         self._broker: Broker | None = None
+        self._tunnel = Tunnel(lambda frame: write_all(self._to_host, frame), self._watch_socket)
+        self._sockets = Sockets(self._tunnel)
         self._worker = 0
         self._snapshot = _NO_SNAPSHOT_NEEDED  # the state before the current command; 0 if the fork failed
         self._next_snapshot: int | None = _NO_SNAPSHOT_NEEDED  # the state after it; None until it is announced
@@ -73,6 +82,8 @@ class Supervisor:
         self._watch(self._pipes.from_worker, self._read_worker)
         self._watch(self._pipes.printed, self._read_prints)
         self._watch(self._signals, self._notice_deaths)
+        if "allowed_hosts" in settings and "confine" not in settings:
+            self._sockets.listen()
         try:
             self._tell_host(pack("started", {"scratch": settings["scratch"], "gaps": self._take_on(self._first)}))
             while True:
@@ -93,6 +104,18 @@ class Supervisor:
         if self._handlers.pop(descriptor, None):
             self._poll.unregister(descriptor)
 
+    def _watch_socket(self, descriptor: int, read: Callable[[], None] | None, write: Callable[[], None] | None) -> None:
+        def handle() -> None:
+            if write:
+                write()
+            if read and descriptor in self._handlers:
+                read()
+
+        if read or write:
+            self._watch(descriptor, handle, (select.POLLIN if read else 0) | (select.POLLOUT if write else 0))
+        else:
+            self._unwatch(descriptor)
+
     def _tell_host(self, frames: bytes) -> None:
         self._host_waits = False
         write_all(self._to_host, frames)
@@ -101,11 +124,13 @@ class Supervisor:
         """Returns what its confinement lacks."""
         self._worker = self._family.group = worker.pid
         gaps, listener = worker.confined()
+        if "allowed_hosts" in self._settings and "confine" in self._settings and (gaps or listener is None):
+            raise RuntimeError(_NO_ALLOW_LIST)
         if self._broker:
             self._unwatch(self._broker.listener)
             os.close(self._broker.listener)
         if listener is not None:
-            self._broker = Broker(listener, self._family, self._settings)
+            self._broker = Broker(listener, self._family, self._sockets, self._settings)
             self._watch(listener, self._answer_kernel)
         return gaps
 
@@ -116,7 +141,10 @@ class Supervisor:
         self._host_lines.feed(chunk)
         while self._host_lines.lines:
             line = self._host_lines.lines.popleft()
-            verb, self._host_waits = verb_of(line), True
+            if (verb := verb_of(line)) == b"net":
+                self._tunnel.receive(*unpack(line)[1])
+                continue
+            self._host_waits = True
             if verb == b"quit":
                 sys.exit()
             elif verb == b"abort":
@@ -212,16 +240,19 @@ class Supervisor:
 
     def _notice_deaths(self) -> None:
         os.read(self._signals, CHUNK_BYTES)
-        worker, codes = self._worker, self._family.reap()
-        if worker in codes:
-            self._read_worker()  # its last words may give a better reason
-            if worker == self._worker:
-                self._stop(death_report(codes[worker]))
+        if self._worker in (codes := self._family.reap()):
+            self._replace_dead_worker(codes[self._worker])
+
+    def _replace_dead_worker(self, code: int | None) -> None:
+        worker = self._worker
+        self._read_worker()  # its last words may give a better reason
+        if worker == self._worker:
+            self._stop(death_report(code))
 
     def _check_limits(self) -> None:
         excess = self._limits.excess((self._snapshot, self._next_snapshot), self._busy and self._host_waits)
         if not is_alive(self._worker):  # it may be no child of this process, where orphans cannot be adopted
-            self._stop(death_report(self._family.reap().get(self._worker)))
+            self._replace_dead_worker(self._family.reap().get(self._worker))
         elif excess:
             self._stop(excess)
         elif self._busy and self._host_waits and (text := self._live_prints.take()):
@@ -259,6 +290,7 @@ class Supervisor:
     def _restore(self) -> bool:
         """Replace the worker with its snapshot. Returns False if there is none."""
         alive = self._family.kill(spare=self._snapshot)
+        self._tunnel.reset()  # the snapshot holds copies of sockets whose streams have moved on
         self._limits.restart()
         self._limits.quota.prune_if_exceeded()
         for descriptor in (self._pipes.worker_in, self._pipes.from_worker):
@@ -267,6 +299,7 @@ class Supervisor:
         self._worker_lines, self._busy = LineBuffer(), False
         self._send_to_worker(b"")
         if self._snapshot == _NO_SNAPSHOT_NEEDED:
+            self._sockets.forget_unconnected()
             fresh = NewWorker(self._pipes)
             fresh.configure(self._settings)
             self._take_on(fresh)

@@ -37,7 +37,8 @@ class Programs:
         around: Callable[[bool], None],
     ) -> None:
         self._recorder, self._tree, self._blobs, self._masks = recorder, tree, blobs, masks
-        self._acts_outside, self._around = bool(settings["write"] or settings["network"]), around
+        self._acts_outside = bool(settings["write"] or settings["network"] or "allowed_hosts" in settings)
+        self._around = around
         self._counts: Counter[str] = Counter()
         self._thread = _local()
         self._scanning = allocate_lock()

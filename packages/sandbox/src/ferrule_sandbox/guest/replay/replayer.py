@@ -51,7 +51,7 @@ class Replayer:
             os.register_at_fork(after_in_child=recorder.stop)
         self._entropy = Entropy(recorder)
         clocks.install(recorder, self._may_skip_sleep)
-        outputs, network = settings["write"], settings["network"]
+        outputs, network = settings["write"], settings["network"] or "allowed_hosts" in settings
         self._grants = [*settings.get("read", ()), *outputs]
         real = dict(vars(os))
         Listings(recorder, self._name_of)
@@ -60,7 +60,8 @@ class Replayer:
         self._unseen = UnseenAccess(recorder, settings.get("read", []), outputs, blobs)
         self._programs = Programs(recorder, settings, tree, blobs, masks, self._around_program)
         _claim_support(real)
-        self._announced = self._was_unrepeatable = False
+        self._announced: set[str] = set()  # by their reasons, since the host may void one kind
+        self._was_unrepeatable = False
         self._unrepeatable: dict[str, str] = {}
         if outputs or network:
             self._unrepeatable.update(dict.fromkeys(_PROGRAMS, "would have started a program a second time"))
@@ -72,7 +73,7 @@ class Replayer:
         when_imported("threading", self._watch_threads)
 
     def begin(self, source: str) -> None:
-        self._announced = False
+        self._announced.clear()
         self._inputs.begin()
         self._was_unrepeatable = bool(_thread._count() or _UNRECORDED.search(source))
         self._entropy.begin()
@@ -82,7 +83,7 @@ class Replayer:
             self._files.begin()
 
     def before_call(self) -> None:
-        self._announced = False
+        self._announced.clear()
         self._unseen.note_writes()
         if self._files:
             self._files.before_call()
@@ -136,8 +137,8 @@ class Replayer:
             return
         if self._recorder.replaying:
             self._recorder.diverge(self._unrepeatable[event])
-        if not self._announced:
-            self._announced = True
+        if self._unrepeatable[event] not in self._announced:
+            self._announced.add(self._unrepeatable[event])
             self._hand_over_files()
             self._recorder.announce(f"unrepeatable {event}")
 
