@@ -65,8 +65,8 @@ def test_it_runs_once_and_leaves_nothing(fork_server, sandbox, monkeypatch, tmp_
     fork_server()
     (temporary := tmp_path / ("too long for a socket é'" * 5)).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
-    canaries, set_out = [], _check._Prober.__call__
-    monkeypatch.setattr(_check._Prober, "__call__", lambda self, code: canaries.append(code) or set_out(self, code))
+    canaries, set_out = [], _check.Prober.__call__
+    monkeypatch.setattr(_check.Prober, "__call__", lambda self, code: canaries.append(code) or set_out(self, code))
     executors = [sandbox(read=["/tmp", tmp_path], memory_mb=100 + n) for n in range(8)]
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(lambda executor: executor.confined, executors))

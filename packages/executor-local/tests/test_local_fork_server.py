@@ -21,6 +21,17 @@ import socket, time
 receive = socket.recv_fds
 socket.recv_fds = lambda sock, size, count: (time.sleep(0.1 * (size == 1)), receive(sock, size, count))[1]
 """
+DIES_AT_ITS_SECOND_REQUEST = """
+import os, select, socket
+receive, requests = socket.recv_fds, []
+def recv_fds(sock, size, count):
+    if size == 1 and 1 in requests:
+        select.select([sock], [], [])
+        os._exit(1)
+    requests.append(size)
+    return receive(sock, size, count)
+socket.recv_fds = recv_fds
+"""
 AS_ON_MACOS = """
 import ctypes
 from _ferrule_guest import threads
@@ -76,11 +87,10 @@ def test_on_macos_a_killed_block_is_undone_in_a_fresh_worker_once_a_framework_is
 
 
 def test_a_server_that_has_died_is_replaced(fork_server, sandbox):
-    server = fork_server(SLOW_TO_RECEIVE)
+    server = fork_server(DIES_AT_ITS_SECOND_REQUEST)  # with the next sandbox's socket still on its way
     for n in range(3):
         assert sandbox()(f"{n}").output == n
-        server._process.kill()  # with the next sandbox's socket still on its way
-        server._process.wait()
+        assert server._process.wait(60) == 1
 
 
 def test_a_server_that_cannot_start_is_an_error_at_once(fork_server):

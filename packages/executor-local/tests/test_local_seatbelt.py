@@ -10,6 +10,7 @@ import pytest
 from local_helpers import attempt, lacking
 
 from ferrule.errors import ExecutorError
+from ferrule_executor_local import ConfinementReport, _check
 from ferrule_sandbox.guest.confinement import seatbelt
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="uses the fork server")
@@ -68,7 +69,7 @@ def test_a_list_of_hosts_is_refused():
 
 
 @pytest.mark.filterwarnings("ignore:This system cannot")
-def test_it_is_opt_in_and_a_profile_that_enforces_nothing_is_refused(fork_server, sandbox, tmp_path):
+def test_it_is_opt_in_and_a_profile_that_enforces_nothing_is_refused(fork_server, sandbox, tmp_path, monkeypatch):
     (data := tmp_path / 'da"ta é').mkdir()
     fork_server(STAND_IN.format(refusal=None, log=str(log := tmp_path / "log")))
     mac = lacking(linux=False, seatbelt=True)
@@ -76,10 +77,13 @@ def test_it_is_opt_in_and_a_profile_that_enforces_nothing_is_refused(fork_server
     executor = sandbox(mac, read=[data], require_confinement=True)
     with pytest.raises(ExecutorError, match=r"cannot keep code away from your files.*require_confinement"):
         executor("1")
-    calls = [json.loads(line) for line in log.read_text().splitlines()]
-    assert {flags for _, flags, _ in calls} == {0}
-    assert any(str(data) in granted(seatbelt.Profile(rules, paths), "file-read*") for rules, _, paths in calls)
     assert not executor.confined
+    assert len(log.read_text().splitlines()) == 1  # the check's: the worker never had its settings
+    refused = {attempt: "refused" for attempts in _check._ATTEMPTS.values() for attempt in attempts}
+    monkeypatch.setattr(_check, "check", lambda executor: ConfinementReport(refused))
+    assert sandbox(mac, read=[data], require_confinement=True)("1").output == 1
+    rules, flags, paths = json.loads(log.read_text().splitlines()[-1])
+    assert (flags, str(data) in granted(seatbelt.Profile(rules, paths), "file-read*")) == (0, True)
 
 
 def test_the_systems_refusal_of_a_profile_is_passed_on(fork_server, sandbox, tmp_path):

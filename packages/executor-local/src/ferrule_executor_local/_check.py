@@ -99,7 +99,7 @@ def check(executor: LocalPythonExecutor) -> ConfinementReport:
     return _reports[key]
 
 
-class _Prober(LocalPythonExecutor):
+class Prober(LocalPythonExecutor):
     """Confined as `model` is, and granted nothing: its grants might cover the canaries."""
 
     def __init__(self, model: LocalPythonExecutor) -> None:
@@ -114,7 +114,7 @@ class _Prober(LocalPythonExecutor):
 def _try_canaries(executor: LocalPythonExecutor) -> ConfinementReport:
     source = Path(__file__).with_name("_probe.py").read_text("utf-8")
     try:
-        with _canaries() as canaries, _Prober(executor) as prober:
+        with _canaries() as canaries, Prober(executor) as prober:
             attempts = prober(f"{source}\nattempt_all(**{canaries!a})").output
     except (OSError, InterpreterError) as error:
         raise ExecutorError(

@@ -13,7 +13,7 @@ from ferrule.errors import ExecutorError
 from ferrule.snapshots import Workspace as Project
 from ferrule_executor_local import _installation
 from ferrule_executor_local._bytecode import compile_in_background
-from ferrule_executor_local._check import ConfinementReport, uses_seatbelt
+from ferrule_executor_local._check import ConfinementReport, Prober, uses_seatbelt
 from ferrule_executor_local._folders import MAX_ENTRIES, Survey, is_within, mirror, survey
 from ferrule_executor_local._fork_server import FORK_SERVER
 from ferrule_executor_local._software import Software
@@ -81,7 +81,18 @@ class Launcher:
         }
 
     def start(self, executor: LocalPythonExecutor) -> WorkerStream:
+        """The check runs while the worker starts, and ends before it has the settings that name packages to load."""
         compile_in_background(executor.authorized_imports)
+        stream = self._start_process(executor)
+        try:
+            if not isinstance(executor, Prober):
+                self.report_gaps(executor.check_confinement(), executor.require_confinement)
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+    def _start_process(self, executor: LocalPythonExecutor) -> WorkerStream:
         if executor.forks:
             return FORK_SERVER.open_sandbox(self.workspace)
         from ferrule_executor_local._subprocess_worker import SubprocessWorker
