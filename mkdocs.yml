@@ -59,8 +59,10 @@ nav:
       - sandbox.md
       - workspace.md
       - values.md
+      - network.md
       - security.md
       - executors.md
+      - platforms.md
   - Models:
       - models.md
       - openai.md
