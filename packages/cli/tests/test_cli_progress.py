@@ -86,8 +86,15 @@ def test_a_connection_is_allowed_or_refused_and_never_edited(capsys):
     keyboard = SimpleNamespace(ask=lambda question: asked.append(question) or next(replies), discard_typed=lambda: None)
     request = ActionRequest("network", {"host": "a.test", "port": 443}, "connection")
     verdict = Reviewer(keyboard, Progress(LogLevel.INFO), can_pause=False).approve(request)
-    assert (bool(verdict), verdict.arguments, asked) == (True, None, ["Allow it? [y]es, [n]o and why:"] * 2)
+    assert (bool(verdict), verdict.arguments, asked) == (True, None, ["Allow it? [y]es, [a]lways, [n]o and why:"] * 2)
     assert "Needs approval: a connection to a.test:443" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("reply", "always"), [("y", False), ("a", True), ("Always", True)])
+def test_always_at_the_prompt(reply, always):
+    keyboard = SimpleNamespace(ask=lambda question: reply, discard_typed=lambda: None)
+    verdict = Reviewer(keyboard, Progress(LogLevel.INFO), can_pause=False).approve(ActionRequest("pay", {}))
+    assert (bool(verdict), verdict.always) == (True, always)
 
 
 def test_flags_for_hosts_and_threads(folder):

@@ -75,3 +75,15 @@ def test_an_inexact_resume_is_refused_and_names_its_flag(ferrule, server, model,
     assert (refused.code, refused.json["run_id"], "--allow-inexact" in refused.err) == (ExitCode.FAILED, "r", True)
     server.queue(code("final_answer('told')"))
     assert (ferrule(*command, "--allow-inexact").out, paid()) == ("told\n", [])
+
+
+def test_always_approves_the_later_calls_too_and_a_reviewers_reason_is_shown(ferrule, server, model, paid, folder):
+    (folder / "wary.py").write_text(
+        "from ferrule import Verdict, hookimpl\n\nclass Wary:\n    @hookimpl\n    def review_action(self, request):\n"
+        "        return Verdict.ask('it costs money') if request.tool_name == 'pay' else None\n"
+    )
+    server.queue(code("pay('a')\npay('b')\nfinal_answer(1)"))
+    paused = ferrule("run", "Pay", "--run-id", "r", "--tools", "bank:pay", "--plugins", "wary:Wary", *model)
+    assert "pay(invoice='a')\nWhy: it costs money" in paused.err
+    assert (ferrule("resume", "r", "--always").code, paid()) == (ExitCode.USAGE, [])
+    assert (ferrule("resume", "r", "--approve", "--always").code, paid()) == (0, ["a", "b"])

@@ -18,6 +18,7 @@ def add_decision_arguments(parser: argparse.ArgumentParser) -> None:
     decide("--approve", action="store_true", help="allow the action that the run waits at")
     decide("--deny", nargs="?", const="", metavar="REASON", help="refuse it; the model is told the reason")
     decide("--answer", metavar="TEXT", help="answer the agent's question")
+    group.add_argument("--always", action="store_true", help="with --approve: and its like, for the rest of the task")
     group.add_argument(
         "--request-id", action="append", default=[], metavar="ID", help="which one; repeatable (default: the first)"
     )
@@ -64,7 +65,9 @@ def decisions_of(args: argparse.Namespace, run: StoredRun) -> dict[str, Verdict]
 
 def _verdict(args: argparse.Namespace) -> Verdict | None:
     if args.approve:
-        return Verdict.allow()
+        return Verdict.allow(always=args.always)
+    if args.always:
+        raise ConfigurationError("--always widens an approval: add --approve.")
     if args.answer is not None:
         return Verdict.reply(args.answer)
     return None if args.deny is None else Verdict.deny(args.deny)
@@ -78,7 +81,8 @@ def _check_kind(request: ActionRequest, verdict: Verdict) -> None:
 
 
 def _shown(request: ActionRequest) -> str:
-    return truncate_content(str(request), LONGEST_REQUEST)
+    why = f"\nWhy: {truncate_content(request.reason, LONGEST_REQUEST)}" if request.reason else ""
+    return truncate_content(str(request), LONGEST_REQUEST) + why
 
 
 def _naming(*requests: ActionRequest) -> str:

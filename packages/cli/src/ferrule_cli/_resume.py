@@ -25,7 +25,7 @@ def resume(parser: argparse.ArgumentParser) -> Handler:
 
     The agent is as the run began with it, except for the flags given here. Keys are never stored: give yours again.
     """
-    parser.usage = "%(prog)s ID [--approve | --deny [REASON] | --answer TEXT] [--request-id ID] [OPTIONS]"
+    parser.usage = "%(prog)s ID [--approve [--always] | --deny [REASON] | --answer TEXT] [--request-id ID] [OPTIONS]"
     parser.add_argument("id", nargs="?", metavar="ID", help="as `ferrule runs` lists it")
     add_decision_arguments(parser)
     add_agent_arguments(parser)

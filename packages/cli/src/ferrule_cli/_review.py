@@ -70,14 +70,15 @@ class Reviewer:
         arguments = request.arguments
         subject = "this code" if request.kind == "code" else printable(request.tool_name)
         can_edit = request.kind != "connection"
-        choices = f"[y]es, [n]o and why{', [e]dit' if can_edit else ''}{', [l]ater' if self._can_pause else ''}"
+        choices = "[y]es, [a]lways, [n]o and why" + ", [e]dit" * can_edit + ", [l]ater" * self._can_pause
         question = f"Run {subject}? {choices}:" if can_edit else f"Allow it? {choices}:"
         self._show_request(request, arguments)
         self._keyboard.discard_typed()
         while True:
             match self._ask(question):
-                case "y" | "yes", "":
-                    return Verdict.allow(None if arguments is request.arguments else arguments)
+                case ("y" | "yes" | "a" | "always") as word, "":
+                    edits = None if arguments is request.arguments else arguments
+                    return Verdict.allow(edits, always=word.startswith("a"))
                 case "n" | "no", reason:
                     return Verdict.deny(reason)
                 case "e" | "edit", "" if can_edit:
