@@ -99,7 +99,7 @@ def test_with_no_model_at_all_the_extra_is_named(ferrule, monkeypatch):
     monkeypatch.setenv("FERRULE_PLUGINS", "ferrule-cli")
     result = ferrule("run", "Go")
     assert result.code == ExitCode.USAGE
-    assert "ferrule[local]" in result.err
+    assert 'the extra "local" with `' in result.err
 
 
 @pytest.mark.parametrize("name", ["run", "chat", "resume", "runs", "show"])

@@ -44,7 +44,7 @@ def test_it_is_registered_by_class_name():
 
 def test_a_missing_vllm_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
-    with pytest.raises(MissingPluginError, match=r"ferrule\[vllm\]"):
+    with pytest.raises(MissingPluginError, match='the extra "vllm" with `'):
         VLLMModel(MODEL_ID)
 
 

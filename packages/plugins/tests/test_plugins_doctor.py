@@ -87,7 +87,7 @@ def test_each_problem_is_reported_and_stops_no_other_check(doctor, monkeypatch, 
     if find_spec("ferrule_executor_docker"):
         assert "start it, or set DOCKER_HOST" in said(report["docker"], "problem")
     else:
-        assert "ferrule[docker]" in said(report["docker"], "note")
+        assert 'the extra "docker" with `' in said(report["docker"], "note")
 
 
 def test_a_plugins_faults_are_told_as_text_and_its_model_is_not_loaded(site):

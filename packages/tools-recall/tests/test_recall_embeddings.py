@@ -80,7 +80,7 @@ def test_a_faulty_embedder_is_named(path, vectors, message):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(_onnx, "find_spec", lambda name: name != "onnxruntime")
-    with pytest.raises(MissingPluginError, match=r"ferrule\[embeddings\]"):
+    with pytest.raises(MissingPluginError, match='the extra "embeddings" with `'):
         Recall(embeddings=True)
 
 

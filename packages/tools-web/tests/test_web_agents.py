@@ -77,7 +77,7 @@ def test_the_browser_is_seven_tools_or_names_its_extra(monkeypatch):
     actions = ["open", "read", "click", "type", "scroll", "back", "screenshot"]
     assert [tool.name for tool in as_tools("browser")] == [f"browser_{action}" for action in actions]
     monkeypatch.setattr(_browser, "find_spec", lambda name: None)
-    with pytest.raises(MissingPluginError, match=r"ferrule\[browser\]"):
+    with pytest.raises(MissingPluginError, match='the extra "browser" with `'):
         as_tools("browser")
 
 

@@ -149,7 +149,7 @@ class _Pool:
             self._failed_starts += 1
             if self._failed_starts >= MAX_DEATHS * len(self._workers):
                 raise ExecutorError(
-                    f"Ray's workers die as they start. Is ferrule[ray] on every node? {error}"
+                    f"Ray's workers die as they start. Does every node have Ferrule with the extra 'ray'? {error}"
                 ) from error
             return
         self._deaths[task.id] += 1

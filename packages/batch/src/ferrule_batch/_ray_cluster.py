@@ -12,6 +12,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from ferrule.errors import ConfigurationError, MissingPluginError
+from ferrule.registry import install_hint
 
 OBJECT_STORE_BYTES = 100 << 20
 CONNECT_SECONDS = 10
@@ -26,7 +27,7 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 
 def require_ray() -> None:
     if find_spec("ray") is None:
-        raise MissingPluginError('Ray is not installed: install the extra "ferrule[ray]".')
+        raise MissingPluginError(f"Ray is not installed: {install_hint('ray')}.")
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import ferrule_config
 from ferrule.agents import BaseAgent, CodeAgent
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.policy import site_policy
-from ferrule.registry import Registry
+from ferrule.registry import Registry, install_hint
 from ferrule_cli._config_file import is_of_another_kind, kind_of, read_except
 from ferrule_cli._data_folder import default_store
 from ferrule_cli._executors import grant_files, workspace_of
@@ -98,8 +98,8 @@ def _default_model(settings: Settings) -> str:
         return "huggingface"  # what these flags mean in smolagents
     if "local" not in Registry("model"):
         raise MissingPluginError(
-            'There is no model to use: install the extra "ferrule[local]" for a small one that needs no key, '
-            "or name another with --model NAME:ID or FERRULE_MODEL."
+            "There is no model to use: name one with --model NAME:ID or FERRULE_MODEL. "
+            f"For a small one that needs no key, {install_hint('local')}."
         )
     return "local"
 

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from ferrule.errors import ConfigurationError, MissingPluginError
+from ferrule.registry import install_hint
 from ferrule_cli._encodings import decode, encoding_of
 from ferrule_cli._exit import tell
 from ferrule_cli._settings import absolute
@@ -65,7 +66,7 @@ def load_image(name: str) -> Any:
     try:
         from PIL import Image, ImageOps
     except ImportError as error:
-        raise MissingPluginError('Images need Pillow: install the extra "ferrule[images]".') from error
+        raise MissingPluginError(f"Images need Pillow: {install_hint('images')}.") from error
     too_large = ConfigurationError(f"{name} is over the limit of {MAX_IMAGE_PIXELS:,} pixels: scale it down.")
     try:
         with Image.open(path) as image:

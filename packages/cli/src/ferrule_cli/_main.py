@@ -9,21 +9,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ferrule.errors import ConfigurationError, MissingPluginError
-from ferrule.registry import Registry, installed_plugins
+from ferrule.registry import Registry, install_hint, installed_plugins
 from ferrule.utils import did_you_mean, first_line, printable
 from ferrule_cli._exit import ExitCode, exit_code_for, explain, tell
 from ferrule_cli._parser import Parser, option_name
 from ferrule_cli._secrets import note_secrets
 
 MAX_DIGITS = 100_000
-FIRST_PARTY_COMMANDS = {
-    "doctor": "ferrule",
-    "eval": "ferrule[batch]",
-    "export": "ferrule[batch]",
-    "mcp": "ferrule[mcp]",
-    "plugins": "ferrule",
-    "skills": "ferrule[skills]",
-    "ui": "ferrule[ui]",
+FIRST_PARTY_COMMANDS = {  # and their extras
+    "doctor": None,
+    "eval": "batch",
+    "export": "batch",
+    "mcp": "mcp",
+    "plugins": None,
+    "skills": "skills",
+    "ui": "ui",
 }
 
 
@@ -81,8 +81,9 @@ def _run_command(name: str, arguments: list[str]) -> int:
 def _unknown_command(name: str, installed: list[str]) -> ConfigurationError:
     if name.startswith("-"):
         return ConfigurationError(f"Put a command before {option_name(name)}, as in `ferrule run TASK --model ...`.")
-    if extra := FIRST_PARTY_COMMANDS.get(name):
-        return MissingPluginError(f'The command {name!r} is not available: install "{extra}".{_unusable_plugins()}')
+    if name in FIRST_PARTY_COMMANDS:
+        hint = install_hint(FIRST_PARTY_COMMANDS[name])
+        return MissingPluginError(f"The command {name!r} is not available: {hint}.{_unusable_plugins()}")
     advice = did_you_mean(name, installed) or ' To solve a task, use `ferrule run "TASK"`.'
     return ConfigurationError(f"There is no command {name[:80]!r}.{advice}{_unusable_plugins()}")
 
@@ -98,7 +99,7 @@ def _unusable_plugins() -> str:
 
 def _overview() -> str:
     commands = Registry("command")
-    summaries = {name: f'(install "{extra}")' for name, extra in FIRST_PARTY_COMMANDS.items()}
+    summaries = dict.fromkeys(FIRST_PARTY_COMMANDS, "(not installed: run it to see how to add it)")
     for name in commands:
         try:
             summaries[name] = first_line(inspect.getdoc(commands.resolve(name)) or "")

@@ -7,6 +7,7 @@ from typing import Any
 
 from ferrule.agent_types import handle_agent_input_types, handle_agent_output_types
 from ferrule.errors import ConfigurationError, MissingPluginError, ToolDefinitionError
+from ferrule.registry import install_hint
 from ferrule.tools import Tool
 from ferrule.utils import first_line
 
@@ -47,7 +48,7 @@ class PipelineTool(Tool):
     ) -> None:
         super().__init__()
         if missing := [name for name in self._libraries if find_spec(name) is None]:
-            raise MissingPluginError(f'{type(self).__name__} needs {missing[0]}: install the extra "ferrule[speech]".')
+            raise MissingPluginError(f"{type(self).__name__} needs {missing[0]}: {install_hint('speech')}.")
         self.model: Any = self.default_checkpoint if model is None else model
         if self.model is None:
             raise ToolDefinitionError(

@@ -7,7 +7,7 @@ from typing import Any
 
 from ferrule.agent_types import AgentAudio
 from ferrule.errors import MissingPluginError
-from ferrule.registry import require_allowed
+from ferrule.registry import install_hint, require_allowed
 from ferrule_hub._media import Folders, checked_folders, is_url, readable_file
 from ferrule_hub._pipeline import PipelineTool
 
@@ -95,7 +95,7 @@ def _download(url: str, allow: Iterable[str] | None) -> bytes:
     try:
         from ferrule_tools_web import download
     except ImportError:
-        raise MissingPluginError('To transcribe a URL, install the extra "ferrule[web]".') from None
+        raise MissingPluginError(f"To transcribe a URL, {install_hint('web')}.") from None
     return download(url, allow)
 
 

@@ -1,4 +1,4 @@
-"""Holds a reply to a JSON schema, for engines that cannot. Needs the extra `ferrule-inference[json]`."""
+"""Holds a reply to a JSON schema, for engines that cannot. Needs this package's extra `json`."""
 
 from collections.abc import Collection, Sequence
 from typing import Any

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ferrule.errors import ConfigurationError, MissingPluginError, ModelError
+from ferrule.registry import install_hint
 from ferrule.usage import TokenUsage
 from ferrule_inference import ChatTemplate, LocalModel, Reply, Request, control_token_pattern, loading_errors
 
@@ -35,9 +36,7 @@ class VLLMModel(LocalModel):
         settings = {"model_kwargs": model_kwargs, "apply_chat_template_kwargs": apply_chat_template_kwargs}
         super().__init__(model_id, settings, **kwargs)
         if find_spec("vllm") is None:
-            raise MissingPluginError(
-                'VLLMModel needs vLLM: install the extra "ferrule[vllm]", or your own build of it.'
-            )
+            raise MissingPluginError(f"VLLMModel needs vLLM: bring your own build, or {install_hint('vllm')}.")
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # standard output is for the answer
         # vLLM's own seed is always 0, so every copy of a model would draw the same samples.

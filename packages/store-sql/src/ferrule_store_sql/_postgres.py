@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 import peewee
 
 from ferrule.errors import ConfigurationError, MissingPluginError
+from ferrule.registry import install_hint
 from ferrule.utils import is_secret_name
 from ferrule_store_sql._connection import BUSY_SECONDS, DAMAGED, FORBIDDEN, FULL, LOCKED, Connection, Statement, T
 from ferrule_store_sql._tables import table_names
@@ -20,7 +21,7 @@ try:
 
     from ferrule_store_sql._postgres_session import CHANNEL, PostgresHold, Session, SessionSlot, slot_for
 except ImportError as error:
-    raise MissingPluginError('A PostgreSQL store needs its driver: install the extra "ferrule[postgres]".') from error
+    raise MissingPluginError(f"A PostgreSQL store needs its driver: {install_hint('postgres')}.") from error
 
 POOL_SIZE = 8
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.errors import ConfigurationError, MissingPluginError
+from ferrule.registry import install_hint
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"  # stored vectors must stay comparable with new ones
@@ -24,7 +25,7 @@ class OnnxEmbedder:
 
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL) -> None:
         if not all(map(find_spec, ("huggingface_hub", "numpy", "onnxruntime", "tokenizers"))):
-            raise MissingPluginError('Search by meaning is not installed: install the extra "ferrule[embeddings]".')
+            raise MissingPluginError(f"Search by meaning is not installed: {install_hint('embeddings')}.")
         self.name = os.fspath(model)
         self._loaded: tuple[Any, Any] | None = None
         self._loading = threading.Lock()

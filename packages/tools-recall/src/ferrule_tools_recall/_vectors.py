@@ -6,11 +6,12 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from ferrule.errors import ConfigurationError, MissingPluginError
+from ferrule.registry import install_hint
 
 try:
     import numpy as np
 except ImportError as error:
-    raise MissingPluginError('Search by meaning is not installed: install the extra "ferrule[embeddings]".') from error
+    raise MissingPluginError(f"Search by meaning is not installed: {install_hint('embeddings')}.") from error
 
 if TYPE_CHECKING:
     from ferrule_tools_recall._recall import Embedder

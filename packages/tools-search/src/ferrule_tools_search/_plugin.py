@@ -17,6 +17,7 @@ from ferrule.context import estimate_tokens
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.events import Event, ToolCall, ToolStarted
 from ferrule.hookspecs import hookimpl
+from ferrule.registry import install_hint
 from ferrule.runs import Run, current_run
 from ferrule.tools import FunctionTool, Tool
 from ferrule.utils import is_list_of_text
@@ -183,7 +184,7 @@ def _default_embedder() -> Embedder:
     try:
         from ferrule_tools_recall import OnnxEmbedder
     except ImportError as error:
-        raise MissingPluginError('Search by meaning needs the extra "ferrule[embeddings]": install it.') from error
+        raise MissingPluginError(f"Search by meaning is not installed: {install_hint('embeddings')}.") from error
     return OnnxEmbedder()
 
 

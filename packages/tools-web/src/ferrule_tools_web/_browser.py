@@ -10,6 +10,7 @@ from io import BytesIO
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from ferrule.errors import MissingPluginError
+from ferrule.registry import install_hint
 from ferrule.runs import current_run
 from ferrule.tools import FunctionTool, Tool, ToolPack
 from ferrule.utils import require_count
@@ -50,7 +51,7 @@ class Browser(ToolPack):
         screenshots: int = 2,
     ) -> None:
         if not (find_spec("playwright") and find_spec("PIL")):
-            raise MissingPluginError('The browser is not installed: install the extra "ferrule[browser]".')
+            raise MissingPluginError(f"The browser is not installed: {install_hint('browser')}.")
         from ferrule_tools_web._chromium import Chromium, Launch
 
         self.max_output_length = require_count("max_output_length", max_output_length, MIN_PAGE_LENGTH)

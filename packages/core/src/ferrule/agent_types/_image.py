@@ -5,13 +5,14 @@ import os
 import tempfile
 from typing import Any
 
+from ferrule._util.install import install_hint
 from ferrule.agent_types import AgentType
 from ferrule.errors import MissingPluginError
 
 try:
     from PIL import Image
 except ImportError as error:
-    raise MissingPluginError('Images need Pillow: install the extra "ferrule[images]".') from error
+    raise MissingPluginError(f"Images need Pillow: {install_hint('images')}.") from error
 
 
 class AgentImage(AgentType, Image.Image):

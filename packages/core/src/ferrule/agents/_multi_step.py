@@ -22,8 +22,7 @@ from ferrule.models import Model, ModelRequest, load_model
 from ferrule.monitoring import AgentLogger, LogLevel, Monitor
 from ferrule.policy import site_policy
 from ferrule.prompts import complete_templates, populate_template
-from ferrule.registry import Registry
-from ferrule.registry._catalog import install_hint
+from ferrule.registry import Registry, install_hint
 from ferrule.runs import Run, RunOptions, RunResult
 from ferrule.runs._journal import Journal
 from ferrule.runs._model_call import call_model
@@ -218,7 +217,7 @@ class MultiStepAgent(SmolagentsMethods, SharedAgent):
         if len(self.tools) > MANY_TOOLS and "defer_tools" not in run.hooks and self._is_first_hint("search"):
             message = (
                 f"Every request describes all {len(self.tools):,} tools, which is costly and makes models choose "
-                f'worse: {install_hint("tools-search")} and add plugins=["tool_search"].'
+                f'worse: {install_hint("search")} and add plugins=["tool_search"].'
             )
             yield from run.emit(Notice("tools", message))
 

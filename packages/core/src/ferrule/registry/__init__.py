@@ -14,6 +14,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ferrule._util.install import ON_PYPI, install_hint
 from ferrule._util.modules import entry_points
 from ferrule._util.text import did_you_mean
 from ferrule.errors import ConfigurationError, MissingPluginError, PolicyError
@@ -24,7 +25,16 @@ from ferrule.registry._catalog import hint_for_registered_name
 if TYPE_CHECKING:
     import pluggy
 
-__all__ = ["InstalledPlugin", "Registry", "file_access_of", "installed_plugins", "keywords_of", "require_allowed"]
+__all__ = [
+    "ON_PYPI",
+    "InstalledPlugin",
+    "Registry",
+    "file_access_of",
+    "install_hint",
+    "installed_plugins",
+    "keywords_of",
+    "require_allowed",
+]
 
 
 @dataclass
@@ -136,8 +146,10 @@ class Registry(Mapping[str, Any]):
             installed += f" Left out by FERRULE_PLUGINS or the site policy: {', '.join(hidden)}."
         if hint := hint_for_registered_name(self.kind, name):
             return MissingPluginError(f"The {self.kind} {name!r} is not available: {hint}. {installed}")
-        other = ' Most other providers are "litellm:PROVIDER/ID", from the extra "ferrule[litellm]".'
-        advice = did_you_mean(name, self) or (other if self.kind == "model" else "")
+        advice = did_you_mean(name, self)
+        if not advice and self.kind == "model":
+            fix = "" if "litellm" in self else f": {install_hint('litellm')}"
+            advice = f' Most other providers are "litellm:PROVIDER/ID"{fix}.'
         return ConfigurationError(f"There is no {self.kind} named {name!r}. {installed}{advice}")
 
     def __getitem__(self, name: str) -> Any:

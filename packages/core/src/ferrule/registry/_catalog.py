@@ -5,6 +5,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from ferrule._util.install import install_hint
 from ferrule.errors import MissingPluginError
 
 
@@ -73,14 +74,9 @@ PACKAGES = {
 }
 
 
-def install_hint(package: str) -> str:
-    extra = PACKAGES[package].extra
-    return f'install the extra "ferrule[{extra}]"' if extra else f'install "ferrule", which includes ferrule-{package}'
-
-
 def hint_for_registered_name(kind: str, name: str) -> str | None:
-    suppliers = (package for package, offers in PACKAGES.items() if f"{kind}:{name}" in offers.registers.split())
-    return next(map(install_hint, suppliers), None)
+    extras = (package.extra for package in PACKAGES.values() if f"{kind}:{name}" in package.registers.split())
+    return next(map(install_hint, extras), None)
 
 
 def from_plugin(package: str, name: str) -> Any:
@@ -89,7 +85,7 @@ def from_plugin(package: str, name: str) -> Any:
 
     module = "ferrule_" + package.replace("-", "_")
     if find_spec(module) is None:
-        raise MissingPluginError(f"{name} is not installed: {install_hint(package)}.")
+        raise MissingPluginError(f"{name} is not installed: {install_hint(PACKAGES[package].extra)}.")
     if PACKAGES[package].registers or PACKAGES[package].extra:
         require_allowed(f"ferrule-{package}")
     return getattr(import_module(module), name)

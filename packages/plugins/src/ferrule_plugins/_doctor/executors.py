@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ferrule.registry import Registry
+from ferrule.registry import Registry, install_hint
 from ferrule_plugins._doctor.finding import Finding
 
 
@@ -28,7 +28,7 @@ def _confinement(report: Any, subject: str) -> Iterator[Finding]:
 
 def check_docker() -> Iterator[Finding]:
     if "docker" not in Registry("executor"):
-        yield Finding("note", 'The Docker executor is not installed. It comes with "ferrule[docker]".')
+        yield Finding("note", f"The Docker executor is not installed. To use it, {install_hint('docker')}.")
         return
     from ferrule_executor_docker import describe_engine
 
