@@ -8,7 +8,6 @@ from importlib import metadata
 
 import pytest
 
-from ferrule import __version__
 from ferrule._util import install
 from ferrule.registry import install_hint
 
@@ -18,9 +17,9 @@ GONE = {"url": "file:///no/such/build/packages/core", "dir_info": {}}
 GIT = {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}
 BY_NAME = {}
 WHEELS = [
-    f"ferrule_core-{__version__}-py3-none-any.whl",
-    f"ferrule_tools_web-{__version__}-py3-none-any.whl[browser]",
-    f"ferrule_sandbox-{__version__}-py3-none-any.whl",
+    "ferrule_core-1.2.3-py3-none-any.whl",
+    "ferrule_tools_web-1.2.3-py3-none-any.whl[browser]",
+    "ferrule_sandbox-1.2.3-py3-none-any.whl",
 ]
 
 
@@ -32,6 +31,7 @@ def advice(tmp_path, monkeypatch):
         for name, record in {"ferrule-core": core, "ferrule": root}.items():
             if record is not None:
                 (tmp_path / name).mkdir(exist_ok=True)
+                (tmp_path / name / "METADATA").write_text(f"Name: {name}\nVersion: 1.2.3\n")
             if record:
                 (tmp_path / name / "direct_url.json").write_text(json.dumps(record))
         command, place = re.fullmatch(r"install .* with `(.*)`(.*)", install_hint(extra)).groups()
@@ -96,7 +96,7 @@ def test_wheels_are_named_one_by_one(advice, clone):
 
 def test_once_it_is_published_the_name_is_enough(advice, monkeypatch):
     monkeypatch.setattr(install, "ON_PYPI", True)
-    assert advice("web", BY_NAME) == ([f"ferrule[web]=={__version__}"], "")
+    assert advice("web", BY_NAME) == (["ferrule[web]==1.2.3"], "")
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def install_hint(extra: str | None = None) -> str:
 
 def _what_and_where(extra: str | None) -> tuple[list[str], str]:
     """The installer's arguments, and the words for the folder to run it in if that is not on record."""
-    from ferrule import __version__
+    from importlib import metadata
 
     selector = f"[{extra}]" if extra else ""
     root, core = _origin("ferrule"), _origin("ferrule-core")
@@ -86,13 +86,12 @@ def _what_and_where(extra: str | None) -> tuple[list[str], str]:
         return [f"ferrule{selector} @ {root['url']}"], ""
     if folder or core is None:
         return [f".{selector}"], " in a clone of Ferrule"
+    version = metadata.version("ferrule-core")
     if ON_PYPI:
-        return [f"ferrule{selector}=={__version__}"], ""
+        return [f"ferrule{selector}=={version}"], ""
 
     # Each wheel is named, since --find-links asks the index too. It also leaves no record of its folder.
-    wheels = [
-        f"ferrule_{name.replace('-', '_')}-{__version__}-py3-none-any.whl{extras}" for name, extras in _packages(extra)
-    ]
+    wheels = [f"ferrule_{name.replace('-', '_')}-{version}-py3-none-any.whl{more}" for name, more in _packages(extra)]
     if core.get("url", "").startswith("file:"):
         return [str(_local_path(core["url"]).with_name(wheel)) for wheel in wheels], ""
     return [f"./{wheel}" for wheel in wheels], " in the folder of Ferrule's wheels"
