@@ -81,6 +81,7 @@ class LocalPythonExecutor(WorkerExecutor):
         self.packages = checked_packages(packages)
         self._launcher: Launcher | None = None
         self._has_result_files = False
+        self._unrecorded_block = ""  # while one runs
         self._gaps: list[str] = []  # in the confinement of the latest worker, by its own account
         super().__init__(
             additional_authorized_imports,
@@ -137,7 +138,12 @@ class LocalPythonExecutor(WorkerExecutor):
             launcher = self._open_launcher(_workspace_named_in(tape))
             if not (launcher.is_on_tape or tape.entries or tape.finished):
                 yield ReplayEntries([["workspace", launcher.workspace.name]])
-        result = yield from super().execute(code, tape)
+        # A replay log has to see the import, which draws numpy's seed.
+        self._unrecorded_block = options.code(code) if tape is None and not self.restore_state else ""
+        try:
+            result = yield from super().execute(code, tape)
+        finally:
+            self._unrecorded_block = ""
         if self._launcher:
             self._launcher.is_on_tape |= tape is not None  # not before: a block that fails may never be repeated
             if result.is_final_answer and not self._has_result_files:
@@ -173,7 +179,7 @@ class LocalPythonExecutor(WorkerExecutor):
         return super().worker_settings() | self._open_launcher().prepare(self)
 
     def start_worker(self) -> WorkerStream:
-        return self._open_launcher().start(self)
+        return self._open_launcher().start(self, self._unrecorded_block)
 
     def worker_started(self, greeting: dict[str, Any]) -> None:
         self._gaps = greeting["gaps"]

@@ -8,11 +8,12 @@ import subprocess
 import sys
 import threading
 import weakref
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ferrule.errors import ExecutorError
 from ferrule_executor_local._bytecode import compile_what_was_read
-from ferrule_executor_local._installation import worker_environment
+from ferrule_executor_local._installation import search_path, worker_environment
 from ferrule_executor_local._workspace import Workspace
 from ferrule_sandbox import guest_command
 
@@ -50,9 +51,15 @@ class ForkServer:
 
     macOS empties a socket that is open only within a message, so the host keeps its copy of the sandbox's end until
     the server says that it has arrived.
+
+    Args:
+        preload: Modules that the server imports before its first fork.
+        variables: Environment variables for those to read.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None) -> None:
+        self._arguments = [os.pathsep.join(search_path()), *preload] if preload else []
+        self._variables = dict(variables or {})
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: socket.socket | None = None
@@ -144,11 +151,11 @@ class ForkServer:
         self._requests.settimeout(_START_SECONDS)
         with theirs:
             self._process = subprocess.Popen(
-                guest_command("serve_forks"),
+                [*guest_command("serve_forks"), *self._arguments],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env=worker_environment(),
+                env=worker_environment() | self._variables,
                 cwd="/",
                 start_new_session=True,  # no terminal to type into, and Ctrl-C is the host's to handle
             )
@@ -162,7 +169,11 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
-FORK_SERVER = ForkServer()
-atexit.register(FORK_SERVER.stop)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=FORK_SERVER.disown)
+def for_this_process(server: ForkServer) -> ForkServer:
+    atexit.register(server.stop)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=server.disown)
+    return server
+
+
+FORK_SERVER = for_this_process(ForkServer())

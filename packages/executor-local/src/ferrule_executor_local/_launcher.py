@@ -16,6 +16,7 @@ from ferrule_executor_local._bytecode import compile_in_background
 from ferrule_executor_local._check import ConfinementReport, Prober, uses_seatbelt
 from ferrule_executor_local._folders import MAX_ENTRIES, Survey, is_within, mirror, survey
 from ferrule_executor_local._fork_server import FORK_SERVER
+from ferrule_executor_local._preloading import preloaded_server
 from ferrule_executor_local._software import Software
 from ferrule_executor_local._workspace import Workspace
 from ferrule_sandbox import WorkerStream
@@ -80,10 +81,10 @@ class Launcher:
             },
         }
 
-    def start(self, executor: LocalPythonExecutor) -> WorkerStream:
+    def start(self, executor: LocalPythonExecutor, first_block: str) -> WorkerStream:
         """The check runs while the worker starts, and ends before it has the settings that name packages to load."""
         compile_in_background(executor.authorized_imports)
-        stream = self._start_process(executor)
+        stream = self._start_process(executor, first_block)
         try:
             if not isinstance(executor, Prober):
                 self.report_gaps(executor.check_confinement(), executor.require_confinement)
@@ -92,9 +93,9 @@ class Launcher:
             raise
         return stream
 
-    def _start_process(self, executor: LocalPythonExecutor) -> WorkerStream:
+    def _start_process(self, executor: LocalPythonExecutor, first_block: str) -> WorkerStream:
         if executor.forks:
-            return FORK_SERVER.open_sandbox(self.workspace)
+            return (preloaded_server(executor, first_block) or FORK_SERVER).open_sandbox(self.workspace)
         from ferrule_executor_local._subprocess_worker import SubprocessWorker
 
         limits = executor.memory_mb, executor.disk_mb, executor.max_processes, executor.max_print_outputs_length

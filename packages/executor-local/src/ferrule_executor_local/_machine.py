@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 _MEMBERSHIP, _HIERARCHY = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -29,12 +30,16 @@ def default_memory_mb() -> int:
 def cgroup_limits() -> list[Path]:
     """The files with the limits of this process's group and of each group above it."""
     try:
-        memberships = [line.split(":", 2) for line in os.fsdecode(_MEMBERSHIP.read_bytes()).splitlines()]
+        return _limit_files(_HIERARCHY, os.fsdecode(_MEMBERSHIP.read_bytes()))
     except OSError:
         return []
+
+
+@cache
+def _limit_files(hierarchy: Path, memberships: str) -> list[Path]:
     files = [
-        _HIERARCHY / controller / group / name
-        for _, controllers, path in memberships
+        hierarchy / controller / group / name
+        for _, controllers, path in (line.split(":", 2) for line in memberships.splitlines())
         for controller in controllers.split(",")
         for name in _LIMITS.get(controller, ())
         for group in PurePosixPath(path.lstrip("/"), name).parents

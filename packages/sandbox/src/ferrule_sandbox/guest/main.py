@@ -27,22 +27,27 @@ def serve_stdio() -> NoReturn:
 
 
 def serve_forks() -> NoReturn:
-    """Standard input is a socket. The server never reads a sandbox's stream, so no run's data can reach another."""
-    from .process.warm_up import rehearse_supervisor, rehearse_worker, warm_up
+    """Standard input is a socket. The server never reads a sandbox's stream, so no run's data can reach another.
+
+    Further arguments are a search path, and modules to import from it.
+    """
+    from .process.warm_up import preload, rehearse_supervisor, rehearse_worker, warm_up
 
     startup.print_in_utf8()
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if sys.argv[3:]:
+        preload(*sys.argv[3:])
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     warm_up()
     while streams := socket.recv_fds(requests, 1, 1)[1]:
         (stream,) = streams
         requests.sendall(b"!")  # the host can now close its copy
-        select.select([stream, requests.fileno()], [], [], _SPARE_DELAY_SECONDS)
+        is_awaited = select.select([stream, requests.fileno()], [], [], _SPARE_DELAY_SECONDS)[0]
         with _reporting_failure(stream):
             if not os.fork():
                 requests.close()
-                _supervise(stream, stream, rehearse_supervisor, rehearse_worker)
+                _supervise(stream, stream, *(() if is_awaited else (rehearse_supervisor, rehearse_worker)))
         os.close(stream)
     os._exit(0)
 

@@ -10,6 +10,14 @@ from contextlib import suppress
 THREAD_LIST = "/proc/self/threads"
 """A confined process cannot list its threads, so the broker answers this with their names."""
 _CALL_FRAMEWORKS = ("_scproxy", "numpy", "objc")  # urllib asks for the system's proxies, and numpy uses Accelerate
+_LINKS_OF_ONE_THREAD = 3  # of /proc/self/task
+
+
+def has_other_threads() -> bool:
+    """False where that cannot be known."""
+    with suppress(OSError):
+        return os.stat("/proc/self/task").st_nlink > _LINKS_OF_ONE_THREAD
+    return False
 
 
 def may_have_thread(pattern: bytes) -> bool:

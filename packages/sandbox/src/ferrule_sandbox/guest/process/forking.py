@@ -10,11 +10,11 @@ from functools import lru_cache
 from typing import Any
 
 from ..import_hooks import when_imported
+from ..threads import has_other_threads
 from .tree import read_proc
 
 _GNU_OPENMP = rb"/.*/libgomp[^/\n]*\.so[^/\n]*"
 _PAUSE_SOFT = 1
-_LINKS_OF_ONE_THREAD = 3  # of /proc/self/task
 
 
 def make_pools_survive_forks() -> None:
@@ -25,10 +25,9 @@ def make_pools_survive_forks() -> None:
 
 def _stop_openmp_threads() -> None:
     """GNU's runtime, which torch and scikit-learn use, would wait for them for good. It starts new ones as needed."""
-    with suppress(OSError):
-        if os.stat("/proc/self/task").st_nlink > _LINKS_OF_ONE_THREAD:
-            for pause in _openmp_pauses(len(sys.modules)):
-                pause(_PAUSE_SOFT)
+    if has_other_threads():
+        for pause in _openmp_pauses(len(sys.modules)):
+            pause(_PAUSE_SOFT)
 
 
 @lru_cache(maxsize=1)

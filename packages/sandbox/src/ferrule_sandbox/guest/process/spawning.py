@@ -10,6 +10,7 @@ from typing import Any, Callable, NoReturn
 
 from ..confinement import confine
 from ..confinement.kernel import die_with_parent
+from ..threads import has_other_threads
 from ..wire import CHUNK_BYTES, LineBuffer, pack, unpack
 from . import startup
 from .worker import Worker
@@ -70,6 +71,8 @@ def _become_worker(pipes: Pipes, control: socket.socket, meanwhile: Callable[[],
         settings = unpack(LineBuffer().read_line(control.fileno()) or os._exit(0))[1]
         startup.prepare(settings)
         startup.limit_resources(settings)
+        if "confine" in settings and has_other_threads():  # confinement would not cover them
+            raise RuntimeError("a library has started a thread in the new process, so that it cannot be confined")
         gaps, listener = confine(settings)
         die_with_parent()
     except Exception as error:

@@ -56,6 +56,8 @@ def prepare(settings: dict[str, Any]) -> None:
         time.tzset()
     if "tempfile" in sys.modules:
         sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+    if "numpy.random" in sys.modules:  # or every fork of one server would draw the same numbers
+        sys.modules["numpy.random"].seed()
     os.chdir(settings.get("cwd") or settings["scratch"])
     sys.argv[:] = [""]
     sys.path[:] = [*(settings.get("path") or sys.path), ""]

@@ -12,6 +12,9 @@ import os
 import reprlib  # noqa: F401
 import resource  # noqa: F401
 import socket
+import sys
+from contextlib import suppress
+from importlib import import_module
 
 from ..confinement import rehearse_confinement
 from ..confinement.syscalls import call_names
@@ -26,6 +29,13 @@ from .worker import Worker
 _SETTINGS = {"imports": [], "scratch": "", "home": "", "disk_mb": 1, "memory_mb": 1}  # no file has an empty name
 _OUTCOMES = pack("outcomes", [[0, ["return", 1]]])
 _CONVERSATION = pack("command", {"tools": {"f": {}}, "code": "n = f(1) + 1\nn"}) + _OUTCOMES
+
+
+def preload(path: str, *modules: str) -> None:
+    sys.path[:] = path.split(os.pathsep)
+    for module in modules:
+        with suppress(Exception):  # the code's own import will report it
+            import_module(module)
 
 
 def warm_up() -> None:
