@@ -88,9 +88,29 @@ def paused_and_resumed() -> Any:
         return agent.resume("r", approve=True)
 
 
+def edited_workspace() -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "count.txt")).write_text("0")
+        with coder("open('count.txt', 'w').write('1')", "final_answer('done')", workspace=folder) as agent:
+            agent.run("", return_full_result=True).changes.apply()
+        return int(file.read_text())
+
+
+def forked_from_checkpoint() -> Any:
+    # No replay could repeat this block, so a checkpoint follows it.
+    blocks = "import os\nx = os.getpid()\nopen('x.txt', 'w').write(str(x))", "final_answer(0)"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        coder(*blocks, "final_answer(x == int(open('x.txt').read()))", store=f"sqlite:///{folder}/runs.db") as agent,
+    ):
+        agent.run("", run_id="r")
+        return agent.resume(agent.fork("r", step=1))
+
+
 KINDS: list[Callable[[], Any]] = [
     *(plain_code, parallel_calls, with_helper, time_out),
     *(dead_worker, cancelled, interrupted, paused_and_resumed),
+    *(edited_workspace, forked_from_checkpoint),
 ]
 
 

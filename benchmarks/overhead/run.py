@@ -15,16 +15,24 @@ from statistics import median
 from work import CODE
 
 ROUNDS = 3
-EVERYONE = ["ferrule", "smolagents", "pydantic_ai", "langgraph", "openai_agents"]
-WORK = [  # name, label, libraries, factor to the label's unit
-    ("start", "Import and build an agent, ms", EVERYONE, 1000),
-    ("tool:100", "100 tool steps, ms", EVERYONE, 1000),
-    ("tool:500", "500 tool steps, ms", EVERYONE, 1000),
-    ("code:500", "500 code steps, ms", EVERYONE[:2], 1000),
-    ("crowd", "200 code agents at once, ms", EVERYONE[:2], 1000),
-    ("memory", "Peak memory at 1,000 steps, MB", EVERYONE, 1),
-    ("late", "Step 5,000 against step 100", EVERYONE[:1], 1),
-    *((f"python:{name}", f"Code against CPython: {name}", EVERYONE[:1], 1) for name in CODE),
+AGENTS = ["ferrule", "smolagents", "pydantic_ai", "langgraph", "openai_agents"]
+SANDBOXES = ["ferrule", "smolagents", "monty"]
+Work = tuple[str, str, list[str], int]  # name, label, libraries, factor to the label's unit
+AGENT_WORK: list[Work] = [
+    ("start", "Import and build an agent, ms", AGENTS, 1000),
+    ("tool:100", "100 tool steps, ms", AGENTS, 1000),
+    ("tool:500", "500 tool steps, ms", AGENTS, 1000),
+    ("code:500", "500 code steps, ms", AGENTS[:2], 1000),
+    ("crowd", "200 code agents at once, ms", AGENTS[:2], 1000),
+    ("memory", "Peak memory at 1,000 steps, MB", AGENTS, 1),
+    ("late", "Step 5,000 against step 100", AGENTS[:1], 1),
+]
+SANDBOX_WORK: list[Work] = [
+    ("sandbox", "A further sandbox, to its first result, ms", SANDBOXES, 1000),
+    ("call", "A tool call from code, ms", SANDBOXES, 1000),
+    ("pandas", "A further sandbox's first pandas result, against the import", SANDBOXES[:1], 1),
+    # smolagents' interpreter would take minutes, and Monty has no pandas.
+    *((f"python:{name}", f"Against CPython: {name}", ["ferrule", *["monty"] * (name != "pandas")], 1) for name in CODE),
 ]
 
 
@@ -44,25 +52,34 @@ def draw(figures: dict[str, dict[str, float]], path: str) -> None:
     for axes, (label, row) in zip(figure.subplots(2, 3).flat, compared.items(), strict=True):
         colours = ["#1f6feb" if library == "ferrule" else "#aab1ba" for library in row]
         axes.bar_label(axes.barh(list(row), list(row.values()), color=colours), fmt="{:,.0f}", padding=3)
-        axes.set(title=label, xticks=[], xlim=(0, 1.25 * max(row.values())), ylim=(len(EVERYONE) - 0.5, -0.5))
+        axes.set(title=label, xticks=[], xlim=(0, 1.25 * max(row.values())), ylim=(len(AGENTS) - 0.5, -0.5))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def main(peers_python: str, chart: str | None = None) -> None:
-    pythons = dict.fromkeys(EVERYONE, peers_python) | {"ferrule": sys.executable}
-    for library, python in pythons.items():
-        measure(python, library, "tool:1")  # compiles the bytecode
-    print("| Work |", " | ".join(EVERYONE), "| Ferrule / smolagents |\n|---|" + "--:|" * (len(EVERYONE) + 1))
+def print_table(works: list[Work], pythons: dict[str, str]) -> dict[str, dict[str, float]]:
+    print("\n| Work |", " | ".join(pythons), "| Ferrule / smolagents |\n|---|" + "--:|" * (len(pythons) + 1))
     figures = {}
-    for work, label, libraries, factor in WORK:
+    for work, label, libraries, factor in works:
         count = 1 if work == "memory" else ROUNDS
         rounds = [{each: measure(pythons[each], each, work) for each in libraries} for _ in range(count)]
         figures[label] = row = {each: factor * median(one[each] for one in rounds) for each in libraries}
-        cells = [f"{row[each]:,.{0 if row[each] > 9 else 2}f}" if each in row else "" for each in EVERYONE]
+        cells = [f"{row[each]:,.{0 if row[each] > 9 else 2}f}" if each in row else "" for each in pythons]
         ratio = f"{row['ferrule'] / row['smolagents']:.2f}" if "smolagents" in row else ""
         print("|", " | ".join([label, *cells, ratio]), "|", flush=True)
+    return figures
+
+
+def main(peers_python: str, chart: str | None = None) -> None:
+    agents, sandboxes = (
+        dict.fromkeys(each, peers_python) | {"ferrule": sys.executable} for each in (AGENTS, SANDBOXES)
+    )
+    for library, python in agents.items():  # these compile the bytecode
+        measure(python, library, "tool:1")
+    measure(sys.executable, "ferrule", "code:1")
+    figures = print_table(AGENT_WORK, agents)
+    print_table(SANDBOX_WORK, sandboxes)
     if chart:
         draw(figures, chart)
 

@@ -3,10 +3,12 @@
 Usage: python work.py LIBRARY WORK      prints one number
 
 A library's module has `tool_run(steps)`, which builds an agent and returns a function that runs it. The scripted model
-calls `add_one` that many times, each on the last result, and then answers with it.
+calls `add_one` that many times, each on the last result, and then answers with it. `sandbox(**tools)`
+gives a function that runs a block and returns its value.
 """
 
 import resource
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -29,16 +31,13 @@ def check(found: object, expected: object) -> None:
 
 
 def seconds_of_run(library: ModuleType, kind: str, steps: int) -> float:
-    build = getattr(library, f"{kind}_run")
-    check(build(2)(), 2)  # lazy imports belong to start-up
-    run = build(steps)
+    run = getattr(library, f"{kind}_run")(steps)
     start = time.perf_counter()
     check(run(), steps)
     return time.perf_counter() - start
 
 
 def seconds_of_crowd(library: ModuleType) -> float:
-    check(library.code_run(1)(), 1)
     start = time.perf_counter()
     with ThreadPoolExecutor(200) as pool:
         check(list(pool.map(lambda _: library.code_run(4, delay=0.05)(), range(200))), [4] * 200)
@@ -52,15 +51,42 @@ def late_to_early_step(library: ModuleType) -> float:
     return late / early
 
 
+def seconds_of_further_sandbox(library: ModuleType, source: str) -> float:
+    """From asking for it to its first result, which is 3."""
+    times = []
+    for _ in range(12):
+        start = time.perf_counter()
+        with library.sandbox() as run:
+            check(run(source), 3)
+            times.append(time.perf_counter() - start)
+        time.sleep(0.05)
+    return median(times[1:])
+
+
+def first_pandas_to_import(library: ModuleType) -> float:
+    ours = seconds_of_further_sandbox(library, "import pandas as pd\nint(pd.DataFrame({'a': [1, 2]}).a.sum())")
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import pandas"], check=True)
+    return ours / (time.perf_counter() - start)
+
+
+def seconds_of_call(library: ModuleType, calls: int = 3000) -> float:
+    with library.sandbox(same=lambda number: number) as run:
+        check(run("same(1)"), 1)
+        start = time.perf_counter()
+        check(run(f"sum([same(n) for n in range({calls})])"), sum(range(calls)))
+        return (time.perf_counter() - start) / calls
+
+
 def code_to_cpython(library: ModuleType, source: str) -> float:
     """The best of five each, in turn."""
     ours, plain = [], []
-    with library.executor(["pandas"]) as executor:
+    with library.sandbox() as run:
         for _ in range(5):
             start, namespace = time.perf_counter(), {}
             exec(source, namespace)
             middle = time.perf_counter()
-            check(executor(source + "\nresult").output, namespace["result"])
+            check(run(source + "\nresult"), namespace["result"])
             plain.append(middle - start)
             ours.append(time.perf_counter() - middle)
     return min(ours) / min(plain)
@@ -80,6 +106,12 @@ def measure(name: str, work: str) -> float:
             return seconds_of_crowd(library)
         case ["late"]:
             return late_to_early_step(library)
+        case ["sandbox"]:
+            return seconds_of_further_sandbox(library, "1 + 2")
+        case ["pandas"]:
+            return first_pandas_to_import(library)
+        case ["call"]:
+            return seconds_of_call(library)
         case ["python", snippet]:
             return code_to_cpython(library, CODE[snippet])
         case [kind, steps]:
