@@ -3,6 +3,7 @@
 from ferrule._parsing.code import extract_code_from_text, parse_code_blobs, without_thinking
 from ferrule._smolagents.overrides import warn_of_ignored_overrides
 from ferrule._smolagents.utils import _is_package_available, make_image_url, make_json_serializable, parse_json_blob
+from ferrule._util.caching import cache_once
 from ferrule._util.checks import (
     FieldRule,
     check_fields,
@@ -11,7 +12,7 @@ from ferrule._util.checks import (
     require_count,
     require_positive,
 )
-from ferrule._util.modules import lazy_exports, make_init_file
+from ferrule._util.modules import import_in_turn, lazy_exports, make_init_file
 from ferrule._util.objects import is_overridden, overridable
 from ferrule._util.secrets import is_secret_name, redact, without_secrets
 from ferrule._util.text import did_you_mean, first_line, printable, text_of, truncate_content
@@ -39,11 +40,13 @@ __all__ = [
     "AgentToolExecutionError",
     "FieldRule",
     "_is_package_available",
+    "cache_once",
     "check_fields",
     "did_you_mean",
     "encode_image_base64",
     "extract_code_from_text",
     "first_line",
+    "import_in_turn",
     "is_list_of_text",
     "is_overridden",
     "is_secret_name",

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from importlib.util import find_spec
 from itertools import islice
+
+from ferrule.utils import cache_once
 
 __all__ = [
     "HANDING_OVER",
@@ -71,7 +72,7 @@ def list_names(names: list[str]) -> str:
     return ", ".join(shown) + " and more" * (len(shown) < len(names))
 
 
-@cache
+@cache_once
 def _installed() -> list[str]:
     found = []
     for name in _NOTABLE.split():

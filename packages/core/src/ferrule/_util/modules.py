@@ -1,10 +1,12 @@
 """Imports that wait until they are needed, and the entry points of installed packages."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from importlib import import_module
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from ferrule._util.caching import cache_once
 
 
 class EntryPoint(NamedTuple):
@@ -19,7 +21,7 @@ def entry_points(group: str) -> list[EntryPoint]:
     return _scan().get(group, [])
 
 
-@cache
+@cache_once
 def _scan() -> dict[str, list[EntryPoint]]:
     """Distributions are read one by one, since `importlib.metadata.entry_points` fails on any one's malformed line."""
     from importlib.metadata import distributions
@@ -50,13 +52,22 @@ def _refuse_malformed() -> Any:
     raise ValueError("its entry_points.txt is malformed: reinstall the package")
 
 
+def import_in_turn(name: str) -> Any:
+    """Python wakes every thread that waits for an import each time that one is done, which takes a crowd seconds."""
+    _import_once(name)
+    return import_module(name)
+
+
+_import_once = cache_once(import_module)
+
+
 def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
     """A package's `__getattr__` that imports each name from its (relative) module on first use."""
 
     def resolve(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(modules[name], package), name)
+        return getattr(import_in_turn(resolve_name(modules[name], package)), name)
 
     return resolve
 

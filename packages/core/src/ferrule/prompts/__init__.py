@@ -1,10 +1,11 @@
 """Loads and fills in the prompt templates."""
 
 from collections.abc import Mapping
-from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypedDict
 
+from ferrule._util.caching import cache_once
+from ferrule._util.modules import import_in_turn
 from ferrule._util.text import did_you_mean
 from ferrule.errors import ConfigurationError
 
@@ -44,7 +45,7 @@ EMPTY_PROMPT_TEMPLATES = PromptTemplates(
 )
 
 
-@cache
+@cache_once
 def default_templates(name: str) -> dict[str, Any]:
     import yaml
 
@@ -77,8 +78,7 @@ def _overlay(defaults: Mapping[str, Any], custom: Any, where: str) -> dict[str, 
 
 def populate_template(template: str, variables: Mapping[str, Any]) -> str:
     """Fill in a Jinja template. A variable that it names and that is not given is an error."""
-    import jinja2
-
+    jinja2 = import_in_turn("jinja2")
     try:
         text: str = _compile(template).render(variables)
     except jinja2.TemplateError as error:
@@ -86,7 +86,7 @@ def populate_template(template: str, variables: Mapping[str, Any]) -> str:
     return text
 
 
-@lru_cache(maxsize=64)
+@cache_once
 def _compile(template: str) -> Any:
     from jinja2 import StrictUndefined
     from jinja2.sandbox import SandboxedEnvironment

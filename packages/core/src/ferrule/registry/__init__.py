@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ferrule._util.caching import cache_once
 from ferrule._util.install import ON_PYPI, install_hint
-from ferrule._util.modules import entry_points
+from ferrule._util.modules import entry_points, import_in_turn
 from ferrule._util.text import did_you_mean
 from ferrule.errors import ConfigurationError, MissingPluginError, PolicyError
 from ferrule.executors import PythonExecutor
@@ -118,6 +118,8 @@ class Registry(Mapping[str, Any]):
         if not isinstance(factory, str):
             return factory
         try:
+            if ":" in factory:
+                import_in_turn(factory.partition(":")[0])
             return pkgutil.resolve_name(factory)
         except ConfigurationError:
             raise
@@ -206,7 +208,7 @@ def _is_allowed(distribution: str, allow_lists: tuple[tuple[str, ...], ...]) -> 
     )
 
 
-@cache
+@cache_once
 def _discover(allow_lists: tuple[tuple[str, ...], ...]) -> list[InstalledPlugin]:
     found, loaded, manager = [], [], checked_manager()
     for entry in sorted(entry_points("ferrule"), key=lambda entry: (entry.distribution, entry.name)):

@@ -1,11 +1,11 @@
 """Names that first-party plugins supply, so that they import from `ferrule` and a missing one names its extra."""
 
 from collections.abc import Callable
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from ferrule._util.install import install_hint
+from ferrule._util.modules import import_in_turn
 from ferrule.errors import MissingPluginError
 
 
@@ -88,7 +88,7 @@ def from_plugin(package: str, name: str) -> Any:
         raise MissingPluginError(f"{name} is not installed: {install_hint(PACKAGES[package].extra)}.")
     if PACKAGES[package].registers or PACKAGES[package].extra:
         require_allowed(f"ferrule-{package}")
-    return getattr(import_module(module), name)
+    return getattr(import_in_turn(module), name)
 
 
 def lazy_attributes(module: str) -> Callable[[str], Any]:
