@@ -83,6 +83,10 @@ nav:
       - ui.md
       - tracing.md
       - evaluation.md
+  - Serving:
+      - serving.md
+      - http-api.md
+      - deploying.md
   - Extending:
       - plugins.md
       - hooks.md
