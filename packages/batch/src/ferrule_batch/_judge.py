@@ -32,7 +32,9 @@ class Judge:
         self.model = load_model(model, **options) if isinstance(model, str) else model
         self.instructions = instructions
         if not hasattr(self.model, "generate"):
-            raise ConfigurationError('The judge needs a model: give --judge-model, or Judge("openai:gpt-5") in Python.')
+            raise ConfigurationError(
+                'The judge needs a model: give --judge-model, or Judge("openai:gpt-6.2-sol") in Python.'
+            )
         site_policy().check_model(self.model)
 
     def __call__(self, answer: Any, expected: Any, task: str = "") -> bool:

@@ -106,7 +106,7 @@ class Chooser(BaseAgent):
         super().__init__(name="choose_route", verbosity_level=LogLevel.ERROR)
         self.model, self.instructions = load_model(model) if isinstance(model, str) else model, instructions
         if not hasattr(self.model, "generate") or isinstance(model, type):
-            raise ConfigurationError(f'model must be a Model or a name such as "openai:gpt-5", not {model!r}.')
+            raise ConfigurationError(f'model must be a Model or a name such as "openai:gpt-6.2-sol", not {model!r}.')
 
     @property
     def system_prompt(self) -> str:
