@@ -7,6 +7,7 @@ import sys
 import boto3
 import pytest
 from bedrock_standin import SIGNATURE, BedrockServer
+from botocore.exceptions import EventStreamError
 from PIL import Image
 
 from ferrule import ToolCallingAgent, tool
@@ -155,7 +156,7 @@ def test_errors_inside_a_stream(server, build, exception, kind):
     server.queue(Reply("Hi", extra={"exception": exception}))
     with pytest.raises(ModelError, match="It broke") as caught:
         streamed(build(retry=False), HELLO)
-    assert type(caught.value) is kind
+    assert type(caught.value).__bases__ == (kind, EventStreamError)
 
 
 @pytest.mark.parametrize(
@@ -296,3 +297,19 @@ def test_native_code_and_prices_are_for_known_models_at_aws(named, model_id, act
     at_aws, elsewhere = AmazonBedrockModel(model_id, api_key="key"), named(model_id)
     assert (at_aws.action_format, at_aws.reports_cost) == (action_format, priced)
     assert (elsewhere.action_format, elsewhere.reports_cost) == ("text", False)
+
+
+@pytest.mark.parametrize("ask", [AmazonBedrockModel.generate, streamed])
+def test_a_subclass_edits_the_converse_request_in_prepare_completion_kwargs(server, ask):
+    class Own(AmazonBedrockModel):
+        def _prepare_completion_kwargs(self, messages, **kwargs):
+            request = super()._prepare_completion_kwargs(messages, **kwargs)
+            request["inferenceConfig"]["maxTokens"] += 1
+            return request
+
+    options = {"api_base": server.url, "api_key": "bedrock-key", "max_tokens": 8}
+    for kind in (AmazonBedrockModel, Own):
+        assert ask(kind("vendor.m:0", **options), HELLO, ["END"], tools_to_call_from=[clock]).content == "Hi"
+    plain, own = server.requests
+    assert (own.path, own.body) == (plain.path, plain.body | {"inferenceConfig": own.body["inferenceConfig"]})
+    assert own.body["inferenceConfig"] == {"maxTokens": 9, "stopSequences": ["END"]}

@@ -1,13 +1,16 @@
 """Subclasses written for smolagents."""
 
+import asyncio
+import functools
 import pickle
 
 import openai
 import pytest
 
-from ferrule import ChatMessage, ModelError, OpenAIModel
+from ferrule import ChatMessage, CodeAgent, ModelError, OpenAIModel
 from ferrule_conformance.chat_server import ChatServer
 from ferrule_conformance.model_server import Fault
+from ferrule_providers import Adapter
 
 HELLO = [ChatMessage("user", "Hello.")]
 
@@ -39,3 +42,13 @@ def test_an_error_is_caught_as_the_sdk_s_and_as_ferrule_s_and_holds_no_key():
     assert (isinstance(error, ModelError), error.status_code) == (True, 401)
     assert "very-secret" not in f"{error} {error!r} {vars(error)}"
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
+
+
+@pytest.mark.parametrize("owner", [Adapter, OpenAIModel, None])
+def test_a_patch_of_generate_counts_wherever_it_is_and_an_async_run_calls_it(monkeypatch, owner):
+    with ChatServer(default="<code>final_answer(0)</code>") as server:
+        model = OpenAIModel("m", api_base=server.url, api_key="k")
+        assert not model.customized
+        reply = ChatMessage("assistant", "<code>final_answer(1)</code>")
+        monkeypatch.setattr(owner or model, "generate", functools.wraps(Adapter.generate)(lambda *_, **__: reply))
+        assert (model.customized, asyncio.run(CodeAgent([], model, verbosity_level=-1).arun("task"))) == (True, 1)

@@ -13,7 +13,7 @@ from ferrule._util.checks import (
     require_positive,
 )
 from ferrule._util.modules import import_in_turn, lazy_exports, make_init_file
-from ferrule._util.objects import is_overridden, overridable
+from ferrule._util.objects import is_overridden, overridable, overrides_without_twin
 from ferrule._util.secrets import is_secret_name, redact, without_secrets
 from ferrule._util.text import did_you_mean, first_line, printable, text_of, truncate_content
 from ferrule._util.values import encode_image_base64, to_jsonable
@@ -56,6 +56,7 @@ __all__ = [
     "make_init_file",
     "make_json_serializable",
     "overridable",
+    "overrides_without_twin",
     "parse_code_blobs",
     "parse_json_blob",
     "printable",

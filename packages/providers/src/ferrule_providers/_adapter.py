@@ -6,13 +6,12 @@ import time
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing, closing
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta, MessageRole, agglomerate_stream_deltas
-from ferrule.utils import overridable
+from ferrule.utils import is_overridden, overridable, overrides_without_twin
 from ferrule_providers._api_model import ApiModel
-from ferrule_providers._asynchronous import call_in_thread, iterate_in_thread, overrides_without_twin, pause
+from ferrule_providers._asynchronous import call_in_thread, iterate_in_thread, pause
 from ferrule_providers._derived import Derived
 from ferrule_providers._exchange import Exchange, broken_off
 from ferrule_providers._failures import Failure
@@ -24,10 +23,13 @@ if TYPE_CHECKING:
 
 Messages: TypeAlias = Sequence[ChatMessage | Mapping[str, Any]]
 
-_REQUEST_METHODS = frozenset(
-    {"generate", "generate_stream", "agenerate", "agenerate_stream", "complete", "acomplete", "stream", "astream"}
-    | {"build_request", "turns", "default_parameters", "post", "_prepare_completion_kwargs", "parse_tool_calls"}
-    | {"merge_parameters", "cost_of"}
+_MODEL_METHODS = (
+    *("generate", "generate_stream", "agenerate", "agenerate_stream", "_prepare_completion_kwargs", "parse_tool_calls"),
+)
+# Those that an adapter's author writes.
+_ADAPTER_METHODS = (
+    *("complete", "acomplete", "stream", "astream", "build_request", "turns", "default_parameters", "post"),
+    *("merge_parameters", "cost_of"),
 )
 
 
@@ -59,8 +61,12 @@ class Adapter(ApiModel):
     sees_images = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        """An async run must not go round a subclass's own `generate` or `generate_stream`."""
         super().__init_subclass__(**kwargs)
+        if "at_vendor" in vars(cls):  # it is a vendor's adapter, and no user's variant of one
+            for name in _ADAPTER_METHODS:
+                if hasattr(cls, name):
+                    overridable(getattr(cls, name))
+        # An async call must not go round a subclass's own method.
         if overrides_without_twin(cls, "generate", "agenerate"):
             cls.agenerate = _generate_in_thread  # type: ignore[assignment]
         if overrides_without_twin(cls, "generate_stream", "agenerate_stream"):
@@ -73,9 +79,8 @@ class Adapter(ApiModel):
 
     @property
     def customized(self) -> bool:
-        """Whether a subclass of the class that defines `at_vendor` makes or reads requests in its own way."""
-        scopes = map(vars, (self, *type(self).__mro__))
-        return any(_REQUEST_METHODS & scope.keys() for scope in takewhile(lambda s: "at_vendor" not in s, scopes))
+        """Whether a subclass or a patch makes or reads requests otherwise than the class that defines `at_vendor`."""
+        return is_overridden(self, *(name for name in (*_MODEL_METHODS, *_ADAPTER_METHODS) if hasattr(self, name)))
 
     @Derived
     def action_format(self) -> str:
@@ -138,6 +143,7 @@ class Adapter(ApiModel):
             except Exception as error:
                 exchange.failed(error)
 
+    @overridable
     async def agenerate(
         self,
         messages: Messages,
@@ -176,6 +182,7 @@ class Adapter(ApiModel):
             except Exception as error:
                 exchange.failed(error)
 
+    @overridable
     async def agenerate_stream(
         self,
         messages: Messages,

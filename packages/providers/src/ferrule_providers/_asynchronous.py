@@ -86,12 +86,6 @@ async def call_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: An
     return result
 
 
-def overrides_without_twin(cls: type, method: str, async_twin: str) -> bool:
-    """Whether the class that last defined `method` left `async_twin` as it had inherited it."""
-    nearest = next(base for base in cls.__mro__ if method in vars(base) or async_twin in vars(base))
-    return async_twin not in vars(nearest)
-
-
 async def pause(waits: Iterable[float]) -> None:
     for seconds in waits:
         await asyncio.sleep(seconds)

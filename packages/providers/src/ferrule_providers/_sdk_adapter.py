@@ -5,8 +5,9 @@ from contextlib import aclosing
 from typing import Any
 
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
+from ferrule.utils import overrides_without_twin
 from ferrule_providers._adapter import Adapter
-from ferrule_providers._asynchronous import LoopClients, close, overrides_without_twin
+from ferrule_providers._asynchronous import LoopClients, close
 from ferrule_providers._chat_replies import ChatStreamReader
 from ferrule_providers._stream_body import StreamBody
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import reduce
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -21,10 +21,21 @@ def overridable(method: F) -> F:
 def is_overridden(instance: object, *names: str) -> bool:
     """Whether a subclass, a patch or the instance has its own version of one of these methods of Ferrule's.
 
-    It goes by the function's identity, because `functools.wraps` copies its name and module.
+    It goes by the function's identity, because `functools.wraps` copies its name and module. It takes a class too.
     """
     methods = (getattr(instance, name, None) for name in names)
-    return not all(type(method) is MethodType and method.__func__ in _built_in_methods for method in methods)
+    functions = (method.__func__ if type(method) is MethodType else method for method in methods)
+    return not all(type(function) is FunctionType and function in _built_in_methods for function in functions)
+
+
+def overrides_without_twin(instance: object, method: str, async_twin: str) -> bool:
+    """Whether the async form would go round an override of `method`: it has none itself, or only a parent's."""
+    if not is_overridden(instance, method):
+        return False
+    owners = instance.__mro__ if isinstance(instance, type) else (instance, *type(instance).__mro__)
+    scopes = (getattr(owner, "__dict__", {}) for owner in owners)
+    nearest: Any = next((scope for scope in scopes if method in scope or async_twin in scope), {})
+    return async_twin not in nearest or not is_overridden(instance, async_twin)
 
 
 def call_with_accepted(function: Callable[..., Any], /, *args: Any, **optional: Any) -> Any:

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from ferrule._util.objects import is_overridden
+from ferrule._util.objects import is_overridden, overrides_without_twin
 from ferrule._util.text import truncate_content
 from ferrule.errors import (
     AgentError,
@@ -237,10 +237,5 @@ def _bind(method: Callable[..., Any], request: ModelRequest) -> Callable[[], Any
 
 def _async_twin(request: ModelRequest, method: str) -> Callable[[], Any] | None:
     """The async form of a method, unless a subclass has replaced only the sync one."""
-    for owner in (request.model, *type(request.model).__mro__):
-        defined = getattr(owner, "__dict__", {})
-        if "a" + method in defined:
-            return _bind(getattr(request.model, "a" + method), request)
-        if method in defined:
-            break
-    return None
+    twin = getattr(request.model, "a" + method, None)
+    return _bind(twin, request) if twin and not overrides_without_twin(request.model, method, "a" + method) else None
