@@ -28,9 +28,6 @@ class InProcessExecutor(SmolagentsExecutor):
     """For trusted code that needs live objects. It runs on the caller's thread and can do whatever the host can.
 
     Nothing is undone when a block is stopped, and a block that is inside one long C call stops only after it.
-
-    Attributes:
-        state: The namespace itself.
     """
 
     def __init__(
@@ -59,10 +56,21 @@ class InProcessExecutor(SmolagentsExecutor):
         self._written = WrittenFiles()
         self._start_afresh()
 
+    @property
+    def state(self) -> dict[str, Any]:
+        """The namespace itself."""
+        return self._namespace
+
+    @state.setter
+    def state(self, variables: Mapping[str, Any]) -> None:
+        replacement = dict(variables)
+        for name in self.variable_names():
+            del self._namespace[name]
+        self._namespace.update(replacement)
+
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
-        for name, tool in options.tools(tools).items():
-            self._interpreter.add_tool(name, self._stub(name, tool), options.describe_tool(tool))
-        self.static_tools.update(tools)
+        self._add_tools(tools)
+        self._list_tools(tools)
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
         self.state.update(variables)
@@ -82,6 +90,7 @@ class InProcessExecutor(SmolagentsExecutor):
             raise ExecutorError("This executor is already running a block: give each concurrent run its own executor.")
         try:
             self._prints.clear()
+            self._add_tools(self._take_edited_tools())
             self._block = _Block(self._interpreter, self._prints, self.timeout_seconds)
             with self._written.watching():
                 return self._block.run(code)
@@ -123,12 +132,17 @@ class InProcessExecutor(SmolagentsExecutor):
         return {name: value for name, value in variables.items() if not isinstance(value, ModuleType | FunctionType)}
 
     def _start_afresh(self) -> None:
-        self.state: dict[str, Any] = {}
-        self.static_tools = {}
+        self._namespace: dict[str, Any] = {}
+        self._forget_tools()
         self._prints = Prints(self.max_print_outputs_length)
         self._interpreter = Interpreter(self.state, self.authorized_imports)
         self._interpreter.builtins["print"] = partial(print_to, self._prints)
-        self.send_tools({"final_answer": options.final_answer, **self.additional_functions})
+        self._add_tools(given := {"final_answer": options.final_answer, **self.additional_functions})
+        self._list_tools(given)
+
+    def _add_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
+        for name, tool in options.tools(tools).items():
+            self._interpreter.add_tool(name, self._stub(name, tool), options.describe_tool(tool))
 
     def _stub(self, name: str, tool: Callable[..., Any]) -> Callable[..., Any]:
         def stub(*args: Any, **kwargs: Any) -> Any:

@@ -110,9 +110,15 @@ class WorkerExecutor(SmolagentsExecutor):
 
         return Variables(self)
 
+    @state.setter
+    def state(self, variables: Mapping[str, Any]) -> None:
+        replacement = dict(variables)
+        self.state.clear()
+        self._worker_client.send_variables(replacement)
+
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         self._worker_client.send_tools(options.tools(tools))
-        self.static_tools.update(tools)
+        self._list_tools(tools)
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
         self._worker_client.send_variables(variables)
@@ -131,6 +137,7 @@ class WorkerExecutor(SmolagentsExecutor):
         return f"{self._describe_directory(sent).strip()} {HANDING_OVER}"
 
     def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
+        self._worker_client.send_tools(options.tools(self._take_edited_tools()))
         return (yield from self._worker_client.execute(options.code(code), tape))
 
     def allow_any_import(self) -> None:
@@ -214,7 +221,8 @@ class WorkerExecutor(SmolagentsExecutor):
 
     def reset(self) -> None:
         self.cleanup()
-        self._opened_client, self.static_tools = None, {}
+        self._opened_client = None
+        self._forget_tools()
 
     def cleanup(self) -> None:
         if client := self._opened_client:

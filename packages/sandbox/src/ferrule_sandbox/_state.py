@@ -1,6 +1,6 @@
 """A worker's variables as a mapping."""
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +42,10 @@ class Variables(MutableMapping[str, Any]):
     def __len__(self) -> int:
         return len(self._executor.variable_names())
 
+    def clear(self) -> None:
+        for name in self:
+            del self[name]
+
     def copy(self) -> dict[str, Any]:
         """Those that can leave the sandbox: not functions, modules or objects of the code's own classes."""
         copied = {}
@@ -49,6 +53,13 @@ class Variables(MutableMapping[str, Any]):
             with suppress(SerializationError):
                 copied[name] = self[name]
         return copied
+
+    def items(self) -> ItemsView[str, Any]:
+        """Those of `copy`, so that one import does not make the rest unreadable."""
+        return self.copy().items()
+
+    def values(self) -> ValuesView[Any]:
+        return self.copy().values()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (self.copy(),)

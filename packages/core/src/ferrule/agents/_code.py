@@ -145,8 +145,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         return tool.to_code_prompt()
 
     def share_variables(self, run: Run, variables: Mapping[str, Any]) -> Flow[None]:
-        if variables:
-            yield from Call(self.python_executor.send_variables, variables)
+        yield from Call(self.python_executor.send_variables, variables)  # even none: a subclass may add its own
 
     def restore_step(self, run: Run, journal: Journal) -> Flow[None]:
         if provided := journal.find(ProvidedRecord, "tools"):  # their results are recorded, so their names are enough

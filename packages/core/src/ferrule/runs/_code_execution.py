@@ -35,7 +35,7 @@ from ferrule.runs._overlap import AbortBlock, CallQueue, QueuedCall
 from ferrule.runs._resume import calls_made, require_permission
 from ferrule.runs._review import Connections
 from ferrule.runs._sandbox import note_snapshot, save_snapshot
-from ferrule.runs._stubs import DirectCalls
+from ferrule.runs._stubs import DirectCalls, has_replaced_stubs
 from ferrule.runs._tool_call import Diverged, call_host_object, call_tool, digest_of, identify
 from ferrule.snapshots import Snapshot
 from ferrule.stores._records import RanRecord, ReplayRecord, ResultRecord, SnapshotRecord
@@ -137,8 +137,10 @@ class Block:
 
     def _run_code(self) -> Flow[CodeOutput]:
         self.run.stop.check()
+        sent = {name: tool for name, tool in self.tools.items() if name in self._sandbox.sent_tools}
+        makes_its_calls = has_replaced_stubs(self.executor, sent) or is_overridden(self.executor, "__call__")
         try:
-            output = yield from (self._in_one_call() if is_overridden(self.executor, "__call__") else self._stepwise())
+            output = yield from (self._in_one_call() if makes_its_calls else self._stepwise())
         except AbortBlock as error:
             message = f"The code was stopped and its variables were not kept. {error}{calls_made(self.journal)}"
             if isinstance(error, Diverged) and not self.earlier:

@@ -55,6 +55,17 @@ def stubs_of(tools: Mapping[str, Tool]) -> dict[str, Callable[..., Any]]:
     return {name: ToolStub(tool) for name, tool in tools.items()}
 
 
+def has_replaced_stubs(executor: object, tools: Mapping[str, Tool]) -> bool:
+    """Whether the program has wrapped or removed any of these in `static_tools`, so that the executor must call them.
+
+    A tool that was merely sent again gets its stub back, lest it go round the gate.
+    """
+    if not isinstance(listed := getattr(executor, "static_tools", None), dict):
+        return False
+    listed.update(stubs_of({name: tool for name, tool in tools.items() if listed.get(name) is tool}))
+    return any(type(listed.get(name)) is not ToolStub for name in tools)
+
+
 class DirectCalls:
     """One block's. Their `events` reach the stream afterwards, and `fatal` is what has ended the block."""
 
