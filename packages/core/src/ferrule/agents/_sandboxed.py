@@ -69,7 +69,8 @@ class SandboxedAgent(MultiStepAgent):
     @python_executor.setter
     def python_executor(self, executor: PythonExecutor) -> None:
         self._session.close()
-        self.executor = executor
+        if executor is not self.executor:  # it no longer takes turns with its copies
+            self.executor, self._executor_user = executor, []
 
     @overridable
     def create_python_executor(self) -> PythonExecutor:
