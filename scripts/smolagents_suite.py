@@ -2,8 +2,9 @@
 
     python scripts/smolagents_suite.py CHECKOUT [pytest's arguments]
 
-The tests are copied to a temporary folder, with the package's name changed. They need pytest-datadir. Many assert
-smolagents' wording or internals, so failures are expected: read them, for what docs/migrating.md does not list yet.
+The tests are copied to a temporary folder, with the package's name changed. They need pytest-datadir. Those that start
+MCP servers on fixed ports are left out. Many assert smolagents' wording or internals, so failures are expected: read
+them, for what docs/migrating.md does not list yet.
 """
 
 import ast
@@ -13,6 +14,7 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
+from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -64,8 +66,9 @@ def main(checkout: str, *options: str) -> int:
         files = [tests / f"test_{subject}.py" for subject in SUBJECTS]
         for path in files:
             stand_in_for_absent_names(path.read_text("utf-8"))
-        os.chdir(folder)
-        return pytest.main([*map(str, files), "-q", "--tb=short", "--timeout=60", *options], [Counts()])
+        with chdir(folder):
+            arguments = ["-q", "--tb=short", "--timeout=60", "-k", "not test_integration", *options]
+            return pytest.main([*map(str, files), *arguments], [Counts()])
 
 
 if __name__ == "__main__":

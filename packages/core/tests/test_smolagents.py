@@ -122,8 +122,8 @@ def test_handle_max_steps_reached_gives_the_answer(driver, calls_super, expected
 
 
 def test_an_override_that_is_never_called_warns_once_and_names_the_hook():
-    with pytest.warns(UserWarning, match="overrides _substitute_state_variables.*resolve_tool_call"):
-        own = type("Own", (ToolCallingAgent,), {"_substitute_state_variables": lambda self, arguments: arguments})
+    with pytest.warns(UserWarning, match="overrides tools_and_managed_agents.*provide_tools"):
+        own = type("Own", (ToolCallingAgent,), {"tools_and_managed_agents": property(lambda self: [])})
     with warnings.catch_warnings(action="error"):
         type("Child", (own,), {})
         type("Saver", (Tool,), {"_write_file": lambda self: None, "forward": lambda self: self._write_file()})
@@ -192,7 +192,12 @@ def test_a_copied_executor_has_the_options_tools_and_plain_variables(executor_ty
 def test_an_executor_its_state_and_steps_can_be_pickled_or_turned_into_json():
     agent = code_agent(["import math\nx = [1]", "final_answer(0)"], [])
     agent.run("task")
-    assert pickle.loads(pickle.dumps(agent.python_executor.state)) == {"x": [1]}
+    state = agent.python_executor.state
+    assert (pickle.loads(pickle.dumps(state)), dict(state.items()), [*state.values()]) == (
+        {"x": [1]},
+        {"x": [1]},
+        [[1]],
+    )
     with pickle.loads(pickle.dumps(agent.python_executor)) as twin:
         assert twin("x").output == [1]
     assert json.loads(json.dumps(dataclasses.asdict(actions(agent)[1])))["model_input_messages"][0]["role"] == "system"

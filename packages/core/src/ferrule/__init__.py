@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ferrule import base_agent, code_agent, multi_step_agent, tool_calling_agent  # noqa: F401  (released as attributes)
+from ferrule._smolagents.utils import RENAMED
 from ferrule.agent_types import AgentAudio, AgentText, AgentType, handle_agent_output_types
 from ferrule.agents import (
     AGENT_REGISTRY,
@@ -79,7 +80,7 @@ from ferrule.messages import (
     tool_role_conversions,
 )
 from ferrule.models import CODEAGENT_RESPONSE_FORMAT, MODEL_REGISTRY, REMOVE_PARAMETER, Model, ModelRequest, load_model
-from ferrule.monitoring import AgentLogger, LogLevel, Monitor
+from ferrule.monitoring import YELLOW_HEX, AgentLogger, LogLevel, Monitor
 from ferrule.registry._catalog import lazy_attributes
 from ferrule.tools import AUTHORIZED_TYPES, BaseTool, Tool, ToolCollection, tool, validate_tool_arguments
 from ferrule.usage import Budget, Timing, TokenUsage
@@ -98,6 +99,7 @@ __all__ = [
     "MODEL_REGISTRY",
     "REMOVE_PARAMETER",
     "TOOL_MAPPING",
+    "YELLOW_HEX",
     "ActionOutput",
     "ActionRequest",
     "ActionStep",
@@ -202,4 +204,4 @@ _NEED_A_LIBRARY = {
 def __getattr__(name: str) -> Any:
     if name in _NEED_A_LIBRARY:
         return getattr(import_module(_NEED_A_LIBRARY[name]), name)
-    return lazy_attributes(__name__)(name)
+    return lazy_attributes(__name__)(RENAMED.get(name, name))

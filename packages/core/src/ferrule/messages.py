@@ -133,7 +133,10 @@ class ChatMessage:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], raw: Any = None, token_usage: TokenUsage | None = None) -> ChatMessage:
         if token_usage is None and data.get("token_usage"):
-            token_usage = TokenUsage.from_dict(data["token_usage"])
+            # `make_json_serializable` adds "_type"
+            token_usage = TokenUsage.from_dict(
+                {key: each for key, each in data["token_usage"].items() if key != "_type"}
+            )
         optional = {name: data.get(name) for name in _OPTIONAL_FIELDS}
         return cls(data["role"], data.get("content"), data.get("tool_calls"), raw, token_usage, **optional)
 

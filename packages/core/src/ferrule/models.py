@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import os
 import random
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from ferrule._smolagents.overrides import warn_of_ignored_overrides
+from ferrule._smolagents.utils import parse_json_blob, remove_content_after_stop_sequences
 from ferrule._util.objects import overridable
 from ferrule._util.secrets import without_secrets
 from ferrule.errors import TransientModelError
@@ -49,9 +51,11 @@ __all__ = [
     "agglomerate_stream_deltas",
     "caller_retries",
     "get_clean_message_list",
+    "get_tool_call_from_text",
     "get_tool_json_schema",
     "load_model",
     "parse_json_if_needed",
+    "remove_content_after_stop_sequences",
     "tool_role_conversions",
 ]
 __getattr__ = lazy_attributes(__name__)
@@ -260,6 +264,15 @@ def get_tool_json_schema(tool: Tool) -> dict[str, Any]:
     """A tool as chat-completions APIs take it."""
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
+
+
+def get_tool_call_from_text(text: str, tool_name_key: str, tool_arguments_key: str) -> ChatMessageToolCall:
+    """The call in a text's first JSON object. Raises `ValueError` if there is none."""
+    written, _ = parse_json_blob(text)
+    if tool_name_key not in written:
+        raise ValueError(f"The call has no key {tool_name_key!r} for the tool's name, only {', '.join(written)}.")
+    arguments = parse_json_if_needed(written.get(tool_arguments_key))
+    return ChatMessageToolCall(ChatMessageToolCallFunction(arguments, written[tool_name_key]), os.urandom(8).hex())
 
 
 def load_model(spec: str, **options: Any) -> Model:

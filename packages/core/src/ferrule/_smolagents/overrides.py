@@ -1,6 +1,7 @@
 """Says so when a subclass overrides a method of smolagents' that Ferrule never calls."""
 
 import warnings
+from functools import lru_cache
 from types import FunctionType
 
 _SAVING = "_get_tool_code _get_gradio_app_code _get_requirements _prepare_hub_files _initialize_hub_repo _write_file"
@@ -16,10 +17,7 @@ IGNORED: dict[str, dict[str, str]] = {
         "_setup_managed_agents": "change self.managed_agents after super().__init__",
         "_setup_step_callbacks": "call self.step_callbacks.register after super().__init__",
     },
-    "ToolCallingAgent": {
-        "_substitute_state_variables": "use the resolve_tool_call hook",
-        "tools_and_managed_agents": "use the provide_tools and defer_tools hooks",
-    },
+    "ToolCallingAgent": {"tools_and_managed_agents": "use the provide_tools and defer_tools hooks"},
     "Tool": {_SAVING: "override to_dict or save"},
     "SearchTool": {f"{_SEARCHING} _create_duckduckgo_parser": "override forward"},
     "ServiceTool": {"_enforce_rate_limit": "pass rate_limit=, or use the wrap_tool_call hook"},
@@ -28,11 +26,16 @@ IGNORED: dict[str, dict[str, str]] = {
     "AnthropicModel": {"_prepare_completion_kwargs": _REQUEST},
     "LocalModel": {"_prepare_completion_kwargs _prepare_completion_args make_stopping_criteria": _REQUEST},
     "LocalPythonExecutor": {"_check_authorized_imports_are_installed": "remove it: a missing module only warns"},
-    "RemotePythonExecutor": {_REMOTE_CODE: "override __call__", _REMOTE_LIFE: "override start_worker and cleanup"},
+    "RemotePythonExecutor": {
+        _REMOTE_CODE: "override __call__",
+        _REMOTE_LIFE: "override start_worker and cleanup",
+        "install_packages": "pass packages=",
+    },
     "GradioUI": {
         "_save_uploaded_file _process_message _stream_response interact_with_agent log_user_message": (
             "override create_app, and show a run with stream_to_gradio"
-        )
+        ),
+        "upload_file": "pass allowed_file_types=, or override create_app",
     },
 }
 
@@ -42,16 +45,29 @@ def warn_of_ignored_overrides(cls: type) -> None:
     if _is_ours(cls):
         return
     functions = {name: each for name, each in vars(cls).items() if isinstance(each, FunctionType)}
-    for base in filter(_is_ours, cls.__mro__):
-        parents = [each for each in cls.__bases__ if issubclass(each, base)]
-        for names, instead in IGNORED.get(base.__name__, {}).items():
-            for name in names.split():
-                is_new = all(_found(cls, name) is not _found(parent, name) for parent in parents)
-                if is_new and not any(name in each.__code__.co_names for own, each in functions.items() if own != name):
-                    message = (
-                        f"{cls.__name__} overrides {name}, which smolagents calls and Ferrule does not: {instead}."
-                    )
-                    warnings.warn(message, stacklevel=3)
+    for name in _ignored_in(cls):
+        is_new = all(_found(cls, name) is not _found(base, name) for base in cls.__bases__ if name in _ignored_in(base))
+        if is_new and not any(name in each.__code__.co_names for own, each in functions.items() if own != name):
+            _warn(cls, name)
+
+
+def warn_of_ignored_patches(*instances: object) -> None:
+    """For the start of a run: the same of methods that were assigned to these objects."""
+    for instance in instances:
+        kind: type = type(instance)
+        for name in _ignored_in(kind).keys() & getattr(instance, "__dict__", {}):
+            _warn(kind, name)
+
+
+def _warn(cls: type, name: str) -> None:
+    message = f"{cls.__name__} overrides {name}, which smolagents calls and Ferrule does not: {_ignored_in(cls)[name]}."
+    warnings.warn(message, stacklevel=4)
+
+
+@lru_cache(maxsize=256)
+def _ignored_in(cls: type) -> dict[str, str]:
+    entries = (entry for base in cls.__mro__ if _is_ours(base) for entry in IGNORED.get(base.__name__, {}).items())
+    return {name: instead for names, instead in entries for name in names.split()}
 
 
 def _found(cls: type, name: str) -> object:

@@ -1,10 +1,15 @@
-"""Functions of `smolagents.utils` that other libraries import."""
+"""Small parts of smolagents that other libraries and programs rely on."""
 
 import json
+from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any
 
 from ferrule._util.values import to_jsonable
+
+# Keys of early smolagents' prompt files, of which many copies are about. It has ignored them since.
+RETIRED_PROMPTS = ("initial_facts", "update_facts_pre_messages", "update_facts_post_messages")
+RENAMED = {"HfApiModel": "InferenceClientModel"}
 
 
 def _is_package_available(package_name: str) -> bool:
@@ -23,6 +28,12 @@ def make_json_serializable(obj: Any) -> Any:
         return value if is_plain else {"_type": type(value).__name__, **vars(value)}
 
     return to_jsonable(obj, attributes)
+
+
+def remove_content_after_stop_sequences(content: str | None, stop_sequences: Iterable[str] | None) -> str | None:
+    for stop in filter(None, stop_sequences or ()):
+        content = content and content.partition(stop)[0]
+    return content
 
 
 def parse_json_blob(json_blob: str) -> tuple[dict[str, Any], str]:

@@ -11,7 +11,7 @@ from ferrule._util.objects import overridable
 from ferrule._util.text import truncate_content
 from ferrule.agents._base import StepCallbacks
 from ferrule.agents._fingerprint import fingerprint
-from ferrule.agents._smolagents import SmolagentsMethods, loop_for
+from ferrule.agents._smolagents import SmolagentsMethods, act_once, loop_for, with_assigned_parts
 from ferrule.default_tools import TOOL_MAPPING, FinalAnswerTool
 from ferrule.errors import ConfigurationError
 from ferrule.events import ActionOutput, Notice
@@ -187,7 +187,7 @@ class MultiStepAgent(SmolagentsMethods, SharedAgent):
 
         It fills in `memory_step`, and leaves it to you to add that to memory and to handle an `AgentError`.
         """
-        return self._complete(lambda run: self.act(run, memory_step), memory_step)
+        return self._complete(lambda run: act_once(self, run, memory_step), memory_step)
 
     def _complete(self, make_flow: Callable[[Run], Flow[T]], step: ActionStep | None = None) -> T:
         """Drive a piece of the loop for a public method, within the caller's run or apart from any."""
@@ -230,7 +230,8 @@ class MultiStepAgent(SmolagentsMethods, SharedAgent):
         return Run(self, RunOptions(self.task, run_id="detached"), self._session, Journal(), CancelToken())
 
     def _new_session(self) -> Session:
-        return Session(AgentMemory(self.system_prompt), Monitor(getattr(self, "model", None), self.logger))
+        session = Session(AgentMemory(self.system_prompt), Monitor(getattr(self, "model", None), self.logger))
+        return with_assigned_parts(self, session)
 
     def _write_report(self, answer: Any, memory: AgentMemory) -> str:
         variables = {"name": self.name, "final_answer": answer}

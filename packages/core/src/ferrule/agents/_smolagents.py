@@ -6,6 +6,7 @@ them is run by `Loop` alone.
 
 from __future__ import annotations
 
+import copy
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -13,17 +14,19 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ferrule._parsing.code import without_thinking
-from ferrule._smolagents.overrides import warn_of_ignored_overrides
+from ferrule._smolagents.overrides import warn_of_ignored_overrides, warn_of_ignored_patches
 from ferrule._smolagents.utils import _is_package_available
-from ferrule._util.objects import is_overridden, overridable
+from ferrule._util.objects import Forwarded, is_overridden, overridable
 from ferrule.agents._base import BaseAgent
 from ferrule.agents._loop import Loop, ask_for_best_answer
 from ferrule.errors import AgentMaxStepsError, AgentParsingError, ConfigurationError
 from ferrule.events import ActionOutput, Event
 from ferrule.flow import Branch, Call, Flow, _sync
-from ferrule.memory import ActionStep, FinalAnswerStep, MemoryStep, PlanningStep
+from ferrule.memory import ActionStep, AgentMemory, FinalAnswerStep, MemoryStep, PlanningStep
 from ferrule.messages import ChatMessage
+from ferrule.monitoring import Monitor
 from ferrule.runs import Run
+from ferrule.runs._session import Session
 from ferrule.usage import Timing
 
 if TYPE_CHECKING:
@@ -37,7 +40,25 @@ _OF_THE_LOOP = (
 )
 
 
+class _Remembered(Forwarded[T]):
+    """The agent also keeps what is assigned, for `with_assigned_parts`."""
+
+    def __set__(self, instance: object, value: T) -> None:
+        super().__set__(instance, value)
+        vars(instance)[f"_assigned_{self._name}"] = value
+
+
 class SmolagentsMethods(BaseAgent):
+    memory = _Remembered[AgentMemory]("_session.memory")
+    monitor = _Remembered[Monitor]("_session.monitor")
+    _assigned_memory: AgentMemory | None = None
+    _assigned_monitor: Monitor | None = None
+
+    def __init__(self, *, grammar: None = None, **kwargs: Any) -> None:
+        if grammar is not None:
+            raise ConfigurationError("There is no grammar=: use use_structured_outputs_internally or output_type.")
+        super().__init__(**kwargs)
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         warn_of_ignored_overrides(cls)
@@ -54,6 +75,12 @@ class SmolagentsMethods(BaseAgent):
             raise AgentParsingError(f"Your reply has no {split_token!r}: put it before the action.")
         rationale, action = model_output.split(split_token)[-2:]
         return rationale.strip(), action.strip()
+
+    @overridable
+    def _substitute_state_variables(self, arguments: Any) -> Any:
+        if not isinstance(arguments, dict):
+            return arguments
+        return {name: self.state.get(each, each) if isinstance(each, str) else each for name, each in arguments.items()}
 
     @overridable
     def _run_stream(self: Any, task: str, max_steps: int, images: list[Any] | None = None) -> Iterator[Event]:
@@ -98,8 +125,26 @@ class SmolagentsMethods(BaseAgent):
         return iter(Call(self._finalize_step, step)) if is_own else super()._call_back(run, step)
 
 
+def with_assigned_parts(agent: SmolagentsMethods, session: Session) -> Session:
+    """A memory or a monitor of the program's own class serves later runs too: as a reset copy, since runs overlap."""
+    if (memory := agent._assigned_memory) is not None and type(memory) is not AgentMemory:
+        fresh, session.memory = session.memory, copy.copy(memory)
+        vars(session.memory).update(vars(fresh), steps=list(memory.steps))
+        session.memory.reset()
+    if (monitor := agent._assigned_monitor) is not None and type(monitor) is not Monitor:
+        session.monitor = copy.copy(monitor)
+        session.monitor.reset()
+    return session
+
+
 def loop_for(agent: MultiStepAgent, run: Run) -> Loop:
+    warn_of_ignored_patches(agent, agent.model, *agent.tools.values())
     return (LoopWithOverrides if is_overridden(agent, *_OF_THE_LOOP) else Loop)(agent, run)
+
+
+def act_once(agent: MultiStepAgent, run: Run, step: ActionStep) -> Flow[ActionOutput]:
+    """What the built-in `step` does."""
+    return LoopWithOverrides(agent, run).act_in_stream(step)
 
 
 class LoopWithOverrides(Loop):
@@ -114,6 +159,9 @@ class LoopWithOverrides(Loop):
         if is_overridden(self.agent, "step"):
             answer = yield from Call(self.agent.step, step)
             return answer if isinstance(answer, ActionOutput) else ActionOutput(answer, answer is not None)
+        return (yield from self.act_in_stream(step))
+
+    def act_in_stream(self, step: ActionStep) -> Flow[ActionOutput]:
         if not is_overridden(self.agent, "_step_stream"):
             return (yield from super().act(step))
         outcome = yield from self._last_of(ActionOutput, partial(self.agent._step_stream, step))

@@ -157,6 +157,8 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
             listed = ", ".join(run.listed(tools))
             raise AgentToolCallError(f"There is no tool {name!r}.{did_you_mean(name, tools)} Tools: {listed}.")
         state = run.session.state
+        if is_overridden(self, "_substitute_state_variables"):
+            arguments, state = self._substitute_state_variables(arguments), {}
 
         def resolve(value: Any, parameter: str = "") -> Any:
             wants_text = tools[name].inputs.get(parameter, {}).get("type") == "string"

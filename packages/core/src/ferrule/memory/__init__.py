@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ferrule._util.objects import call_with_accepted
+from ferrule._util.objects import Fallback, call_with_accepted, is_overridden, overridable
+from ferrule._util.values import to_jsonable
 from ferrule.errors import AgentError
 from ferrule.events import Event, ToolCall
 from ferrule.memory._list_view import ListView
@@ -37,36 +38,42 @@ __all__ = [
 
 @dataclass
 class MemoryStep(Event):
-    """Rendered once, and again only after one of its fields is assigned to."""
+    """Rendered once, and again after one of its fields is assigned to. Your own `to_messages` is asked each time."""
 
+    messages = Fallback[list[ChatMessage]]("_rendered")  # a subclass may have a field of this name
     _revision: ClassVar[object] = object()  # replaced whenever any step that was rendered is edited
 
     def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
         """What the model sees of this step. A summary leaves out the model's own plans and thoughts."""
         raise NotImplementedError(f"{type(self).__name__} must implement to_messages.")
 
+    @overridable
     def dict(self) -> builtins.dict[str, Any]:
-        return _as_dict(self, {})
+        return _with_json_output(_as_dict(self, {}))
 
     def _details(self) -> builtins.dict[str, Any]:
         return _as_dict(self, {}, without="model_input_messages")
 
     @cached_property
-    def messages(self) -> list[ChatMessage]:
+    def _rendered(self) -> list[ChatMessage]:
         return self.to_messages()
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = self.__dict__
         state[name] = value
-        if "messages" in state:
-            del state["messages"]
-            MemoryStep._revision = object()
+        if "_rendered" in state:
+            self._forget_rendering()
+
+    def _forget_rendering(self) -> None:
+        vars(self).pop("_rendered", None)
+        MemoryStep._revision = object()
 
 
 @dataclass
 class SystemPromptStep(MemoryStep):
     system_prompt: str
 
+    @overridable
     def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
         return [] if summary_mode else [ChatMessage.of(MessageRole.SYSTEM, self.system_prompt)]
 
@@ -76,6 +83,7 @@ class TaskStep(MemoryStep):
     task: str
     task_images: list[Any] | None = None
 
+    @overridable
     def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
         return [ChatMessage.of(MessageRole.USER, f"Task: {self.task}", self.task_images)]
 
@@ -86,6 +94,7 @@ class NoteStep(MemoryStep):
 
     note: str
 
+    @overridable
     def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
         return [ChatMessage.of(MessageRole.USER, f"Note: {self.note}")]
 
@@ -98,6 +107,7 @@ class PlanningStep(MemoryStep):
     timing: Timing
     token_usage: TokenUsage | None = None
 
+    @overridable
     def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
         if summary_mode:
             return []
@@ -131,7 +141,11 @@ class ActionStep(MemoryStep):
         MemoryStep.__setattr__(self, name, value)
         if name in ("observations", "error"):
             self.__dict__["call_results"] = None
+        elif name == "model_input_messages":  # programs that save `vars(step)` expect a list or None under this name
+            is_shared = isinstance(value, ListView)
+            self.__dict__.update(_shared_input=value if is_shared else None, **{name: None if is_shared else value})
 
+    @overridable
     def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
         reply = self.model_output_message
         observed = f"Observation:\n{self.observations}" if self.observations else ""
@@ -177,8 +191,8 @@ class ActionStep(MemoryStep):
 
 
 def _input_messages(step: ActionStep) -> list[ChatMessage] | None:
-    messages = vars(step).get("model_input_messages")
-    return list(messages) if isinstance(messages, ListView) else messages
+    shared = vars(step).get("_shared_input")
+    return vars(step).get("model_input_messages") if shared is None else list(shared)
 
 
 # Steps share their storage, and each reader gets a list.
@@ -188,7 +202,9 @@ ActionStep.model_input_messages = property(_input_messages)  # type: ignore[assi
 @dataclass
 class FinalAnswerStep(MemoryStep):
     output: Any
+    final_answer = Fallback[Any]("output")  # its name in early smolagents
 
+    @overridable
     def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
         return []
 
@@ -213,11 +229,18 @@ class AgentMemory:
 
     def get_full_steps(self) -> list[dict[str, Any]]:
         seen: dict[int, Any] = {}
-        return [_as_dict(step, seen) for step in self.steps]
+        return [
+            step.dict() if is_overridden(step, "dict") else _with_json_output(_as_dict(step, seen))
+            for step in self.steps
+        ]
 
     def get_succinct_steps(self) -> list[dict[str, Any]]:
         """The steps without their input messages."""
-        return [_as_dict(step, {}, without="model_input_messages") for step in self.steps]
+        steps = (step.dict() if is_overridden(step, "dict") else step._details() for step in self.steps)
+        return [
+            _with_json_output({name: value for name, value in step.items() if name != "model_input_messages"})
+            for step in steps
+        ]
 
     def return_full_code(self) -> str:
         return "\n\n".join(step.code_action for step in self.steps if isinstance(step, ActionStep) and step.code_action)
@@ -236,15 +259,23 @@ class CallbackRegistry:
     def register(self, step_cls: type[MemoryStep], callback: Callable[..., Any]) -> None:
         self._callbacks.setdefault(step_cls, []).append(callback)
 
+    def append(self, callback: Callable[..., Any]) -> None:
+        """Register it for action steps, as when `step_callbacks` was a list in smolagents."""
+        self.register(ActionStep, callback)
+
     def __len__(self) -> int:
         return sum(map(len, self._callbacks.values()))
 
     def callbacks_for(self, memory_step: MemoryStep) -> list[Callable[..., Any]]:
-        return [callback for kind in type(memory_step).__mro__ for callback in self._callbacks.get(kind, ())]
+        return [self.callback] if is_overridden(self, "callback") else self._registered_for(memory_step)
 
+    @overridable
     def callback(self, memory_step: MemoryStep, **kwargs: Any) -> None:
-        for callback in self.callbacks_for(memory_step):
+        for callback in self._registered_for(memory_step):
             call_with_accepted(callback, memory_step, **kwargs)
+
+    def _registered_for(self, step: MemoryStep) -> list[Callable[..., Any]]:
+        return [callback for kind in type(step).__mro__ for callback in self._callbacks.get(kind, ())]
 
 
 class _Transcript:
@@ -255,13 +286,17 @@ class _Transcript:
         self._revision = MemoryStep._revision
         self._system_prompt: MemoryStep | None = None
         self._steps: list[MemoryStep] = []
-        self._with_images: list[tuple[ActionStep, list[int]]] = []
+        self._with_images: list[tuple[MemoryStep, list[int]]] = []
+        self._rendered_by_user: list[MemoryStep] = []
 
     def catch_up(self, system_prompt: MemoryStep, steps: list[MemoryStep]) -> bool:
         """Render the steps that were added, or return False if anything else has changed."""
         for step, images in self._with_images:  # a list of images can change without an assignment
-            if images != list(map(id, step.observations_images or ())):
-                step.observations_images = step.observations_images
+            if images != list(map(id, _images_of(step) or ())):
+                step._forget_rendering()
+        for step in self._rendered_by_user:  # which may depend on anything
+            if step.to_messages() != step._rendered:
+                step._forget_rendering()
         added = steps[len(self._steps) :]
         self._steps += added
         if self._system_prompt is None:
@@ -273,10 +308,20 @@ class _Transcript:
         ):
             return False
         for new in added:
-            self.messages += new.messages
-            if isinstance(new, ActionStep) and new.observations_images is not None:
-                self._with_images.append((new, list(map(id, new.observations_images))))
+            self.messages += new._rendered
+            if is_overridden(new, "to_messages"):
+                self._rendered_by_user.append(new)
+            elif (shown := _images_of(new)) is not None:
+                self._with_images.append((new, list(map(id, shown))))
         return True
+
+
+def _images_of(step: MemoryStep) -> list[Any] | None:
+    return step.task_images if isinstance(step, TaskStep) else getattr(step, "observations_images", None)
+
+
+def _with_json_output(step: dict[str, Any]) -> dict[str, Any]:
+    return {**step, "action_output": to_jsonable(step["action_output"])} if "action_output" in step else step
 
 
 def _as_dict(step: MemoryStep, seen: dict[int, Any], without: str = "") -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
+from ferrule._smolagents.utils import RETIRED_PROMPTS
 from ferrule._util.caching import cache_once
 from ferrule._util.modules import import_in_turn
 from ferrule._util.text import did_you_mean
@@ -64,6 +65,8 @@ def _overlay(defaults: Mapping[str, Any], custom: Any, where: str) -> dict[str, 
     if not isinstance(custom, Mapping):
         raise ConfigurationError(f"{where} must be a mapping with any of the keys {', '.join(defaults)}.")
     for key, value in custom.items():
+        if key in RETIRED_PROMPTS:
+            continue
         if key not in defaults:
             raise ConfigurationError(f"{where} has no key {key!r}.{did_you_mean(str(key), defaults)}")
         if isinstance(defaults[key], str) and not isinstance(value, str):

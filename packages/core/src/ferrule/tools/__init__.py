@@ -243,7 +243,8 @@ class Tool(BaseTool, SharedTool):
         return list(dict.fromkeys([*in_order, *self.inputs]))
 
     def _is_required(self, name: str) -> bool:
-        return not self.inputs[name].get("nullable")
+        schema = self.inputs[name]  # an adapted tool's may be a server's, which has defaults and no "nullable"
+        return not (schema.get("nullable") or (self.skip_forward_signature_validation and "default" in schema))
 
     def _schema_of(self, name: str) -> Schema:
         return {key: value for key, value in self.inputs[name].items() if key != "nullable"}
@@ -262,7 +263,11 @@ class FunctionTool(Tool):
 
         self.function = function
         self._described = described = describe(function, overrides.get("name"))
-        self.name, self.description, self.inputs = described.name, described.description, described.inputs
+        self.name, self.description, self.inputs = (
+            described.name,
+            described.description,
+            copy.deepcopy(described.inputs),
+        )
         self.output_type, self.output_schema = described.output_type, described.output_schema
         self.__doc__, self.__name__ = function.__doc__, described.name
         self.is_initialized = True
@@ -282,14 +287,25 @@ class FunctionTool(Tool):
         return list(self.inputs)
 
     def _is_required(self, name: str) -> bool:
-        return name in self._described.required
+        return super()._is_required(name) if self._is_edited(name) else name in self._described.required
 
     def _schema_of(self, name: str) -> Schema:
+        if self._is_edited(name):
+            return super()._schema_of(name)
         description = self.inputs[name]["description"]
         return {**self._described.shapes[name].schema, **({"description": description} if description else {})}
 
     def _convert(self, name: str, value: Any) -> Any:
-        return self._described.shapes[name].convert(value, name)
+        value = super()._convert(name, value) if self._is_edited(name) else value
+        shape = self._described.shapes.get(name)
+        if shape is None or self.inputs[name].get("type") != self._described.inputs[name]["type"]:
+            return value
+        return shape.convert(value, name)
+
+    def _is_edited(self, name: str) -> bool:
+        """Whether more than its description has been changed in `inputs`, which then outranks the annotation."""
+        blank = {"description": ""}
+        return self.inputs[name] | blank != self._described.inputs.get(name, {}) | blank
 
 
 @overload
