@@ -20,7 +20,7 @@ def unseen_network(executor: Any) -> str | None:
     """Why code can read from the network and write to it unseen, if it can."""
     if not getattr(executor, "confined", False):
         return f"{type(executor).__name__} does not confine code here"
-    if has_open_network(executor) or (has_network(executor) and not getattr(executor, "reviews_connections", False)):
+    if has_open_network(executor) or (has_network(executor) and not getattr(executor, "uses_proxy", False)):
         return f"{type(executor).__name__} does not report connections"
     return None
 
