@@ -7,6 +7,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from ferrule import ToolCallingAgent
+from ferrule.testing import ScriptedModel, tool_call
 from ferrule_cli import main
 from ferrule_executor_local import LocalPythonExecutor
 
@@ -48,7 +50,7 @@ def test_a_sound_installation_has_no_problem(site):
         "ferrule-store-sql 0.",
         "openai:some-model at api.openai.com",
         "OPENAI_API_KEY is set",
-        "holds 0 runs",
+        "runs.db does not exist yet",
     ):
         assert part in done.stdout
     assert done.stdout.endswith("No problems found.\n")
@@ -88,6 +90,15 @@ def test_each_problem_is_reported_and_stops_no_other_check(doctor, monkeypatch, 
         assert "start it, or set DOCKER_HOST" in said(report["docker"], "problem")
     else:
         assert 'the extra "docker" with `' in said(report["docker"], "note")
+
+
+def test_a_store_is_sound_only_if_it_can_take_a_run(doctor, tmp_path):
+    model = ScriptedModel([tool_call("final_answer", answer=1)])
+    ToolCallingAgent([], model, store="sqlite:///runs.db", verbosity_level=-1).run("Go.")
+    assert "holds 1 run." in said(doctor()["store"], "ok")
+    (tmp_path / "file").touch()
+    (finding,) = doctor("--store", "sqlite:///file/new/runs.db")["store"]
+    assert f"since {tmp_path / 'file'} cannot be written" in said([finding], "problem")
 
 
 def test_a_plugins_faults_are_told_as_text_and_its_model_is_not_loaded(site):

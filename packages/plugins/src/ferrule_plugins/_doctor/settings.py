@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -18,6 +19,7 @@ from ferrule_plugins._listing import survey
 from ferrule_providers import ApiModel
 
 _VARIABLE = re.compile(r"\b[A-Z]+(?:_[A-Z]+)+\b")
+_SQLITE = "sqlite:///"
 _SHOWN = ("api", "action_format", "temperature", "max_tokens")
 
 
@@ -64,4 +66,21 @@ def check_store(args: argparse.Namespace) -> Iterator[Finding]:
     url = store_url(args)
     with closing(open_store(url)) as store:
         runs = len(store.runs())
+    if url.startswith(_SQLITE):  # which is made only by the first run, and can be read where it cannot be written
+        path = Path(os.path.realpath(os.path.expanduser(url.removeprefix(_SQLITE))))
+        if obstacle := _unwritable_part(path):
+            text = f"No run can be stored in {url}, since {obstacle} cannot be written."
+            yield Finding("problem", text, "Change its rights, or name another file in --store or FERRULE_STORE.")
+            return
+        if not path.exists():
+            yield Finding("note", f"{url} does not exist yet. The first run will create it.")
+            return
     yield Finding("ok", f"{url} opens, and holds {runs:,} run{'' if runs == 1 else 's'}.")
+
+
+def _unwritable_part(database: Path) -> Path | None:
+    """SQLite also writes beside the file."""
+    directory = next(filter(os.path.exists, database.parents))
+    if not (directory.is_dir() and os.access(directory, os.W_OK | os.X_OK)):
+        return directory
+    return database if database.exists() and not os.access(database, os.W_OK) else None
