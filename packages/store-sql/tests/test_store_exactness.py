@@ -14,6 +14,7 @@ from ferrule import LocalPythonExecutor, SQLStore, Tool, tool
 from ferrule.errors import AgentInterrupted, InexactResume
 from ferrule.executors import SandboxCall
 from ferrule.runs import _live
+from ferrule.stores import snapshot_of
 
 # A thread makes a replay unreliable, so its block gets a checkpoint. The process id shows whether a block ran again.
 CHECKPOINTED = "import os, threading\nborn = os.getpid()\n(t := threading.Thread()).start()\nt.join()\n"
@@ -284,6 +285,29 @@ def test_a_database_that_changed_under_a_block_is_not_read_in_silence(bank, tmp_
 def test_a_value_that_no_record_holds_makes_a_checkpoint_due(bank):
     born = bank.code_agent("import os\nborn = os.getpid()\nfinal_answer(born)").run("Begin.", run_id="r")
     assert (bank.code_agent("final_answer(born)").run("Again.", run_id="r", reset=False), bank.notices) == (born, [])
+
+
+@pytest.mark.parametrize(
+    ("library", "draw"),
+    [("ctypes", "ctypes.CDLL(None).clock()"), ("pydantic_core", "pydantic_core.to_json(object(), fallback=repr)")],
+)
+def test_so_does_any_native_library_that_is_not_known(bank, library, draw):
+    pytest.importorskip(library)
+    first = bank.code_agent(f"import {library}\ndrawn = {draw}", "final_answer(drawn)")
+    drawn = first.run("Begin.", run_id="r")
+    assert any(snapshot.checkpoint for snapshot in filter(None, map(snapshot_of, SQLStore(bank.store).read("r"))))
+    assert bank.code_agent("final_answer(drawn)").run("Again.", run_id="r", reset=False) == drawn
+
+
+def test_an_input_that_unknown_native_code_may_have_read_is_not_read_anew_in_silence(bank, tmp_path):
+    (rate := tmp_path / "rate.bin").write_text("3")
+    options = {"executor_kwargs": {"read": [rate]}}
+    block = f"import ctypes\nlibc = ctypes.CDLL(None)\nrate = ctypes.c_char()\nfile = libc.open({bytes(rate)}, 0)\n"
+    block += "libc.read(file, ctypes.byref(rate), 1)\npay(100)\nfinal_answer(rate.value)"
+    paused(bank.code_agent(block, **options).run, "Go.", run_id="r")
+    rate.write_text("44")
+    with pytest.raises(InexactResume, match=r"rate\.bin"):
+        bank.code_agent(**options).resume("r", approve=True)
 
 
 def test_without_checkpoints_a_workspace_is_edited_again_by_the_replay(bank, tmp_path):

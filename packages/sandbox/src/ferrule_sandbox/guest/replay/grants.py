@@ -11,11 +11,13 @@ from contextlib import suppress
 from itertools import islice
 
 from ..blobs import HostBlobs
+from .native import has_unknown_native_code
 from .recorder import Recorder
 
 MAX_ENTRIES = 20_000
 
 _UNSEEN_WRITE = "unrepeatable write"
+_NATIVE_CODE = "unknown native code"
 _NATIVE_READERS = ("duckdb", "h5py", "pyarrow._csv", "pyarrow._feather", "pyarrow._parquet")
 _READS_UNSEEN = re.compile(
     r"duckdb|h5py|parquet|feather|polars|pyarrow|sqlite3(\.| import| as)|sqlalchemy|netCDF|xarray|cv2|torch|lxml"
@@ -31,16 +33,18 @@ _scandir, _stat = os.scandir, os.stat
 class UnseenAccess:
     """Which files such code reads cannot be seen, so any that it could have meant counts."""
 
-    def __init__(self, recorder: Recorder, inputs: list[str], outputs: list[str], blobs: HostBlobs) -> None:
+    def __init__(
+        self, recorder: Recorder, inputs: list[str], outputs: list[str], blobs: HostBlobs, imported: set[str]
+    ) -> None:
         self._recorder, self._inputs, self._outputs, self._blobs = recorder, inputs, outputs, blobs
-        self._source = ""
+        self._source, self._imported = "", imported
         self._written: dict[str, str] = {}
         self.has_written = False
 
     @property
     def may_have_read(self) -> bool:
         has_reader = sys.modules.keys() & _NATIVE_READERS or _READS_UNSEEN.search(self._source)
-        return bool((self._inputs or self._outputs) and has_reader)
+        return bool((self._inputs or self._outputs) and (has_reader or self._has_unknown_reader()))
 
     def begin(self, source: str) -> None:
         """`source` is all the code so far. A replay is stopped here, since it could write before anything is seen."""
@@ -64,6 +68,8 @@ class UnseenAccess:
 
     def note_writes(self, after_a_program: bool = False) -> None:
         """Before anything is made of what the block has done."""
+        if (self._inputs or self._outputs) and self._has_unknown_reader() and not self._recorder.recall(_NATIVE_CODE):
+            self._recorder.keep(_NATIVE_CODE, True)  # a replay has to know before the import
         if not (self._recorder.has_blobs and self._outputs):
             return
         before, self._written = self._written, _limited(self._outputs)
@@ -72,6 +78,9 @@ class UnseenAccess:
         if unseen and not self.has_written:
             self.has_written = True
             self._recorder.note("step", _UNSEEN_WRITE, unseen)
+
+    def _has_unknown_reader(self) -> bool:
+        return bool(self._recorder.recall(_NATIVE_CODE)) or has_unknown_native_code(self._imported)
 
     def _is_unseen(self, path: str) -> bool:
         """Someone else may have changed it, unless the code can write unseen."""

@@ -19,6 +19,7 @@ from .files import Files
 from .grants import UnseenAccess
 from .inputs import Inputs
 from .listings import Listings
+from .native import has_unknown_native_code
 from .programs import Programs
 from .randomness import Entropy
 from .recorder import MAX_READINGS, Recorder, inside_an_import
@@ -57,7 +58,7 @@ class Replayer:
         Listings(recorder, self._name_of)
         self._inputs = Inputs(recorder, settings, blobs, masks)
         self._files = Files(recorder, settings, interpreter.builtins, self._inputs) if self._grants else None
-        self._unseen = UnseenAccess(recorder, settings.get("read", []), outputs, blobs)
+        self._unseen = UnseenAccess(recorder, settings.get("read", []), outputs, blobs, interpreter.imported)
         self._programs = Programs(recorder, settings, tree, blobs, masks, self._around_program)
         _claim_support(real)
         self._announced: set[str] = set()  # by their reasons, since the host may void one kind
@@ -95,6 +96,7 @@ class Replayer:
         return not (
             self._was_unrepeatable
             or self._recorder.readings >= MAX_READINGS
+            or has_unknown_native_code(self._interpreter.imported)
             or self._inputs.missed_a_large_one
             or self._unseen.may_have_read
             or (self._files and self._files.has_written)
