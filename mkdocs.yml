@@ -95,4 +95,5 @@ nav:
       - api.md
       - architecture.md
       - compatibility.md
+      - support.md
       - benchmarks.md
