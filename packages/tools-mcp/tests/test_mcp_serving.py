@@ -115,10 +115,15 @@ def test_a_served_tool_meets_the_plugins_and_the_approver():
 
 
 def test_a_run_that_needs_approval_waits_in_the_store(tmp_path):
+    class Wary:
+        @hookimpl
+        def review_action(self):
+            return Verdict.ask("it costs money")
+
     replies = tool_call("pay", amount=5), tool_call("final_answer", answer="done")
-    with make_agent(*replies, store=f"sqlite:///{tmp_path}/runs.db") as agent:
+    with make_agent(*replies, store=f"sqlite:///{tmp_path}/runs.db", plugins=[Wary()]) as agent:
         message = error_of(call(agent_server(agent), "run_agent", {"task": "Pay."}))
-        assert paid == []
+        assert (paid, "pay(amount=5). Why: it costs money." in message) == ([], True)
         assert agent.resume(message.partition("ferrule resume ")[2].split()[0], approve=True) == "done"
     assert paid == [5]
 

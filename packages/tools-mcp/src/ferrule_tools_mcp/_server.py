@@ -151,7 +151,8 @@ def _how_to_decide(run_id: str, request: ActionRequest) -> str:
     command = shlex.join(["ferrule", "resume", run_id, "--request-id", request.id])
     if request.kind == "question":
         return f"The run waits for an answer to: {request} The user gives it with `{command} --answer TEXT`."
-    return f"The run waits for approval of {request}. The user decides with `{command} --approve` or `--deny`."
+    why = f" Why: {request.reason.rstrip('.')}." if request.reason else ""
+    return f"The run waits for approval of {request}.{why} The user decides with `{command} --approve` or `--deny`."
 
 
 def _failure(message: str) -> types.CallToolResult:
