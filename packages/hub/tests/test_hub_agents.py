@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import sys
 
 import hub_sample_tools as samples
@@ -103,8 +104,8 @@ def test_the_folder_has_its_documented_files_and_saving_again_changes_none(tmp_p
     crew(OpenAIModel("gpt-x")).save(tmp_path)
     files = everything_in(tmp_path)
     assert files.keys() == everything_in(DATA / "format-1").keys()
-    assert files["requirements.txt"].split() == [
-        "PyYAML",
+    assert re.findall(r"^[^#].*", files["requirements.txt"], re.MULTILINE) == ["PyYAML"]
+    assert re.findall(r"^# (\S+)$", files["requirements.txt"], re.MULTILINE) == [
         "ferrule",
         "ferrule-executor-local",
         "ferrule-hub",

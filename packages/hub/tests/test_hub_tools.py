@@ -267,7 +267,9 @@ def test_tools_share_a_folder_and_replace_no_file_of_the_users(tmp_path):
         samples.factorial.save(tmp_path, f"..{os.sep}up")
     files = everything_in(tmp_path)
     assert files.keys() == {"mine.py", "factorial.py", "requirements.txt"}
-    assert (files["mine.py"], files["requirements.txt"]) == ("precious = 1", "mine==1\nferrule\n")
+    assert files["mine.py"] == "precious = 1"
+    mine, note, example, ours = files["requirements.txt"].splitlines()
+    assert (mine, note[0], example[0], ours) == ("mine==1", "#", "#", "# ferrule")
     assert tool_from_folder(tmp_path, "factorial")(3) == 6
 
 

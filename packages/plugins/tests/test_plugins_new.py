@@ -77,6 +77,16 @@ def test_the_tutorial_gives_a_working_plugin(site):
     assert re.search(r"```text\n(.*?)```", page, re.DOTALL)[1] in site.ferrule("plugins").stdout
 
 
+def test_the_next_steps_ask_an_index_only_for_other_libraries(capsys, monkeypatch):
+    monkeypatch.setattr("ferrule_plugins._command.find_spec", lambda name: None)
+    assert main(["plugins", "new", "acme-demo", "--kind", "model"]) == 0
+    printed = capsys.readouterr().out
+    assert 'For its tests, install the extra "testing" with `' in printed
+    for text in (printed, Path("acme-demo/README.md").read_text()):
+        steps = re.findall(r"^ *pip install (.*)", text, re.MULTILINE)
+        assert steps == ["--no-deps -e .", '"httpx>=0.28" "httpx-sse>=0.4.3" "pillow>=10"']
+
+
 def test_the_prefix_ferrule_is_not_part_of_the_registered_name(capsys):
     os.mkdir("my folder")
     assert main(["plugins", "new", "ferrule-tide_2", "--kind", "model", "--folder", "my folder"]) == 0

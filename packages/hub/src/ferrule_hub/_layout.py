@@ -13,16 +13,16 @@ from ferrule.utils import is_valid_name
 from ferrule_hub._apps import APP_REQUIREMENTS, create_agent_gradio_app_template
 from ferrule_hub._folder import Folder
 from ferrule_hub._format import PartCounter, current_form
+from ferrule_hub._requirements import requirements_file
 
 MANIFEST, PROMPTS = "agent.json", "prompts.yaml"
 LOADED_FILES = [f"*{MANIFEST}", f"*{PROMPTS}", "tools/*.py", "managed_agents/*/tools/*.py"]
 
 
 def to_files(agent: dict[str, Any]) -> dict[str, str]:
-    requirements = sorted({*agent["requirements"], *APP_REQUIREMENTS})
     return {
         "app.py": create_agent_gradio_app_template().render(),
-        "requirements.txt": "".join(f"{line}\n" for line in requirements),
+        "requirements.txt": requirements_file([*agent["requirements"], *APP_REQUIREMENTS]),
         **_agent_files(agent, ""),
     }
 

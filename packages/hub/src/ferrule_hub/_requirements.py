@@ -1,5 +1,6 @@
 """Tells installed modules from the user's own, and names the distributions that supply them."""
 
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -7,7 +8,13 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+from ferrule.registry import ON_PYPI
+
 _FERRULE = ("ferrule", "smolagents")  # saved code that imports the second is given the first
+_UNPUBLISHED = """\
+# Ferrule is not on PyPI, so its packages are commented out. To install them, add a line with their extras, such as:
+#   ferrule[hub,ui] @ git+https://HOST/PATH
+"""
 
 
 def is_own(module: str) -> bool:
@@ -28,6 +35,14 @@ def distributions_for(modules: Iterable[str]) -> set[str]:
     """What to install for these modules. One that is not installed is taken to share its distribution's name."""
     tops = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names
     return {name for top in tops if top.isidentifier() and not is_own(top) for name in _suppliers(top)}
+
+
+def requirements_file(requirements: Iterable[str]) -> str:
+    """A Space hands this file to pip, which would take Ferrule's packages from whoever has their names on PyPI."""
+    names = sorted(set(requirements))
+    ours = [] if ON_PYPI else [name for name in names if re.fullmatch(r"ferrule(-[\w-]+)?(\[.*\])?", name)]
+    others = "".join(f"{name}\n" for name in names if name not in ours)
+    return others + (_UNPUBLISHED if ours else "") + "".join(f"# {name}\n" for name in ours)
 
 
 def _suppliers(top: str) -> list[str]:

@@ -14,7 +14,7 @@ from ferrule_hub._folder import GENERATED, Folder
 from ferrule_hub._format import FORMAT_VERSION, TOOL_BUILDER
 from ferrule_hub._module_writer import HoldsKey, ModuleWriter
 from ferrule_hub._omissions import Omission, Unsaveable, warn_of
-from ferrule_hub._requirements import distributions_for
+from ferrule_hub._requirements import distributions_for, requirements_file
 from ferrule_hub._secrets import refuse_keys_in_code
 
 _ATTRIBUTES = (
@@ -69,10 +69,9 @@ def tool_files(tool: Tool, file_name: str = "tool", with_app: bool = True) -> di
     if not is_valid_name(file_name) or (with_app and file_name == "app"):
         raise ConfigurationError(f"tool_file_name must be a module's name other than 'app', not {file_name!r}.")
     saved = tool_to_dict(tool)
-    requirements = sorted({*saved["requirements"], *(APP_REQUIREMENTS if with_app else ())})
     return {
         f"{file_name}.py": saved["code"],
-        "requirements.txt": "".join(f"{line}\n" for line in requirements),
+        "requirements.txt": requirements_file([*saved["requirements"], *(APP_REQUIREMENTS if with_app else ())]),
         **({"app.py": tool_app(file_name)} if with_app else {}),
     }
 

@@ -4,11 +4,13 @@ import argparse
 import json
 import shlex
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
+from ferrule.registry import install_hint
 from ferrule.utils import printable
 from ferrule_plugins._listing import as_text, survey
-from ferrule_plugins._scaffold import KINDS, write_package
+from ferrule_plugins._scaffold import KINDS, install_steps, write_package
 
 
 def plugins(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
@@ -32,7 +34,8 @@ def _list(args: argparse.Namespace) -> int:
 def _new(args: argparse.Namespace) -> int:
     folder = (args.folder or Path(args.name)).expanduser()
     written = write_package(args.name, args.kind, folder)
-    steps = [f"cd {shlex.quote(str(folder))}", 'pip install -e ".[test]"', "pytest"]
-    lines = ["Wrote:", *(f"  {path}" for path in written), "", "Next:", *(f"  {step}" for step in steps)]
+    steps = [f"cd {shlex.quote(str(folder))}", *install_steps(KINDS[args.kind]), "pytest"]
+    first = [] if find_spec("ferrule_conformance") else [f"For its tests, {install_hint('testing')}.", ""]
+    lines = ["Wrote:", *(f"  {path}" for path in written), "", *first, "Next:", *(f"  {step}" for step in steps)]
     print(printable("\n".join(lines)))
     return 0

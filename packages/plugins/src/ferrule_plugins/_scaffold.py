@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
+from ferrule import __version__
 from ferrule.errors import ConfigurationError
 from ferrule.registry import Registry
 from ferrule.utils import is_valid_name
@@ -28,15 +29,15 @@ KINDS = {
     "model": Kind(
         "model",
         "A model adapter",
-        ("ferrule-providers>=0.1", "httpx>=0.28", "httpx-sse>=0.4.3"),
+        (f"ferrule-providers>={__version__}", "httpx>=0.28", "httpx-sse>=0.4.3"),
         ("pillow>=10",),
         'model="{}:MODEL_ID"',
     ),
     "executor": Kind(
         "executor",
         "A place to run code",
-        ("ferrule-sandbox>=0.1",),
-        ("ferrule-store-sql>=0.1",),
+        (f"ferrule-sandbox>={__version__}",),
+        (f"ferrule-store-sql>={__version__}",),
         'model="local", executor_type="{}"',
     ),
     "tools": Kind("tool", "Tools", (), (), 'model="local", tools=["{}"]'),
@@ -60,6 +61,13 @@ def write_package(distribution: str, kind: str, folder: Path) -> list[Path]:
     return sorted(files)
 
 
+def install_steps(kind: Kind) -> list[str]:
+    """The commands that install a new package. Ferrule is not on PyPI, so pip is asked only for the other libraries."""
+    wanted = (*kind.requirements, *kind.test_requirements)
+    libraries = " ".join(f'"{each}"' for each in wanted if not each.startswith("ferrule-"))
+    return ["pip install --no-deps -e .", *([f"pip install {libraries}"] if libraries else [])]
+
+
 def _template_values(distribution: str, kind: Kind) -> dict[str, str]:
     module, name = distribution.replace("-", "_"), re.sub(r"^ferrule[-_](?=[a-z])", "", distribution)
     if len(distribution) > _LONGEST_NAME or not _NAME.fullmatch(distribution):
@@ -79,8 +87,9 @@ def _template_values(distribution: str, kind: Kind) -> dict[str, str]:
         "NAME": name.replace("-", "_").upper(),
         "summary": kind.summary,
         "usage": kind.usage.format(name),
-        "requirements": _as_toml("ferrule-core>=0.1", *kind.requirements),
-        "test_requirements": _as_toml("ferrule-conformance>=0.1", *kind.test_requirements),
+        "install": "\n".join(install_steps(kind)),
+        "requirements": _as_toml(f"ferrule-core>={__version__}", *kind.requirements),
+        "test_requirements": _as_toml(f"ferrule-conformance>={__version__}", *kind.test_requirements),
     }
 
 
