@@ -100,7 +100,8 @@ def test_a_round_trip_keeps_everything_and_sends_the_same_requests(through, tmp_
     assert [each.body for each in server.requests[:4]] == [each.body for each in server.requests[4:]]
 
 
-def test_the_folder_has_its_documented_files_and_saving_again_changes_none(tmp_path):
+def test_the_folder_has_its_documented_files_and_saving_again_changes_none(tmp_path, monkeypatch):
+    monkeypatch.setattr("ferrule_hub._requirements.ON_PYPI", False)
     crew(OpenAIModel("gpt-x")).save(tmp_path)
     files = everything_in(tmp_path)
     assert files.keys() == everything_in(DATA / "format-1").keys()

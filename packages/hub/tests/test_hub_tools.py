@@ -256,7 +256,14 @@ def test_requirements_are_distributions_not_modules(tmp_path):
     assert defined(source, tmp_path)["made"].to_dict()["requirements"] == ["PyYAML", "absent", "ferrule", "pillow"]
 
 
-def test_tools_share_a_folder_and_replace_no_file_of_the_users(tmp_path):
+def test_once_ferrule_is_published_it_is_a_requirement_like_any_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("ferrule_hub._requirements.ON_PYPI", True)
+    samples.factorial.save(tmp_path)
+    assert (tmp_path / "requirements.txt").read_text() == "ferrule\nferrule-hub\nferrule-ui-gradio\n"
+
+
+def test_tools_share_a_folder_and_replace_no_file_of_the_users(tmp_path, monkeypatch):
+    monkeypatch.setattr("ferrule_hub._requirements.ON_PYPI", False)
     (tmp_path / "requirements.txt").write_text("mine==1")
     (tmp_path / "mine.py").write_text("precious = 1")
     for _ in range(2):
