@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from ferrule._util.install import BUNDLE, ON_PYPI
 from ferrule_conformance.chat_server import ChatServer
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -50,14 +52,33 @@ def check_the_command(python, folder):
     assert result.stdout == "25\n"
 
 
+def add_teams_as_advised(python, folder):
+    """Run the command that the error gives, in a shell. It must work without asking an index for Ferrule."""
+    use = [python, "-c", "from ferrule import Pipeline"]
+    error = subprocess.run(use, cwd=folder, capture_output=True, text=True).stderr
+    command = re.search(r'install the extra "teams" with `(.*)`', error)[1]
+    log = run("sh", "-c", f"{command} -vv", cwd=folder)
+    assert not re.findall(r"/simple/ferrule\S*", log.stdout + log.stderr)
+    run(*use, cwd=folder)
+
+
 def test_pip_installs_from_git(python, tmp_path):
     run(python, "-m", "pip", "install", "--no-compile", FROM_GIT, cwd=tmp_path)
     check_the_command(python, tmp_path)
 
 
 def test_uv_installs_from_git(python, tmp_path):
+    run("uv", "pip", "uninstall", "--python", python, "pip", cwd=tmp_path)
     run("uv", "pip", "install", "--python", python, FROM_GIT, cwd=tmp_path)
     check_the_command(python, tmp_path)
+    add_teams_as_advised(python, tmp_path)
+
+
+def test_an_extra_is_added_to_an_editable_install(python, tmp_path):
+    run("uv", "pip", "install", "--python", python, "--editable", ROOT / "packages/core", cwd=tmp_path)
+    add_teams_as_advised(python, tmp_path)
+    where = run(python, "-c", "import ferrule, ferrule_teams; print(ferrule, ferrule_teams)", cwd=tmp_path).stdout
+    assert where.count(str(ROOT / "packages")) == 2
 
 
 def test_the_built_files_install_without_the_checkout(python, tmp_path):
@@ -69,6 +90,7 @@ def test_the_built_files_install_without_the_checkout(python, tmp_path):
 
     projects = 1 + len(list(ROOT.glob("packages/*/pyproject.toml")))
     assert len(list(dist.glob("*.whl"))) == len(list(dist.glob("*.tar.gz"))) == projects
+    run("twine", "check", "--strict", *dist.iterdir(), cwd=tmp_path)
     for wheel in dist.glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             names = archive.namelist()
@@ -77,12 +99,17 @@ def test_the_built_files_install_without_the_checkout(python, tmp_path):
     with tarfile.open(next(dist.glob("ferrule-*.tar.gz"))) as archive:
         assert not [each.name for each in archive if str(tmp_path).encode() in archive.extractfile(each).read()]
 
-    run(python, "-m", "pip", "install", "--no-compile", "--find-links", dist, "ferrule[openai]", cwd=tmp_path)
+    # Ferrule's own packages come from the folder alone, and only then the other libraries from the index.
+    install = [python, "-m", "pip", "install", "--no-compile"]
+    from_the_folder = [*install, "--no-index", "--no-deps", "--find-links", dist]
+    ours = [f"ferrule-{name}" for name in ("core", "models-openai", *BUNDLE.split())]
+    run(*from_the_folder, "ferrule", *ours, cwd=tmp_path)
+    run(*install, "ferrule[openai]", cwd=tmp_path)
     check_the_command(python, tmp_path)
+    if not ON_PYPI:
+        add_teams_as_advised(python, dist)
 
-    for wheel in dist.glob("ferrule-*.whl"):  # so that the root is built from its sdist
-        wheel.unlink()
-    run(python, "-m", "pip", "install", "--force-reinstall", "--no-deps", "--find-links", dist, "ferrule", cwd=tmp_path)
+    run(*install, "--force-reinstall", "--no-deps", *dist.glob("ferrule-*.tar.gz"), cwd=tmp_path)
 
 
 def test_the_core_alone_is_small_and_works(python, tmp_path):

@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
@@ -22,6 +23,18 @@ jobs:
       - name: Make room for torch and the models
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: .ci/run
+
+  lowest-versions:
+    name: The default bundle with the lowest versions that it declares
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install uv
+      - run: python scripts/check_lowest.py -q -n auto
 
   quick-tests:
     name: Quick tests (${{ matrix.os }}, Python ${{ matrix.python }})
