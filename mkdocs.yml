@@ -39,60 +39,63 @@ plugins:
               warn_unknown_params: false
 
 nav:
-  - Tutorial: index.md
-  - Guides:
-      - guide-workbook.md
-      - guide-failing-test.md
-  - Agents:
+  - Start:
+      - index.md
+      - migrating.md
       - agents.md
       - tools.md
       - approvals.md
-      - prompt-injection.md
       - context.md
       - stored-runs.md
-      - store-format.md
-      - teams.md
-      - graphs.md
-      - langgraph.md
-      - migrating.md
-  - Running code:
-      - sandbox.md
-      - workspace.md
-      - values.md
-      - network.md
-      - security.md
-      - executors.md
-      - platforms.md
+      - cli.md
+      - config.md
   - Models:
       - models.md
       - openai.md
       - anthropic.md
       - bedrock.md
       - local-models.md
-  - Tool packs:
+  - Analyse data:
+      - guide-workbook.md
+      - sandbox.md
+      - values.md
+      - llm-calls.md
+  - Fix code:
+      - guide-failing-test.md
+      - workspace.md
+      - skills.md
+  - Research:
+      - guide-research.md
       - web.md
       - mcp.md
       - tool-search.md
-      - skills.md
-      - llm-calls.md
       - recall.md
-      - sharing.md
-  - Using agents:
-      - cli.md
-      - config.md
+  - Serve:
+      - serving.md
+      - deploying.md
       - ui.md
       - tracing.md
       - evaluation.md
-  - Serving:
-      - serving.md
-      - http-api.md
-      - deploying.md
-  - Extending:
+  - Orchestrate:
+      - teams.md
+      - graphs.md
+      - langgraph.md
+  - Secure:
+      - security.md
+      - prompt-injection.md
+      - network.md
+      - executors.md
+  - Extend:
       - plugins.md
       - hooks.md
       - bundles.md
+      - sharing.md
   - Reference:
       - api.md
+      - docstrings.md
+      - http-api.md
+      - store-format.md
+      - platforms.md
       - architecture.md
       - compatibility.md
       - support.md

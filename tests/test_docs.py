@@ -58,3 +58,9 @@ def test_the_python_on_a_page_runs(page, tmp_path):
             [sys.executable, "page.py"], cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
     assert result.returncode == 0, result.stderr
+
+
+def test_the_map_of_the_manual_links_every_page():
+    linked = set(re.findall(r"\]\(([\w-]+\.md)", (ROOT / "docs/index.md").read_text(encoding="utf-8")))
+    pages = {page.name for page in ROOT.glob("docs/*.md")}
+    assert pages - linked == {"index.md", "docstrings.md"}
