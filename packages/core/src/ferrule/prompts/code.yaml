@@ -27,7 +27,7 @@ system_prompt: |-
   {{ function.to_code_prompt() }}
   {%- endfor %}
   {%- if calls_can_overlap %}
-  Each returns its result when called. Independent calls can overlap: make them from threads, or inside `await asyncio.gather(...)`.
+  Each returns its result when called. Independent calls can overlap: make them from threads, or write them directly in `await asyncio.gather(f(1), f(2))`.
   {%- endif %}
   {%- if custom_instructions %}
 

@@ -10,7 +10,7 @@ MAX_GUIDE_CHARACTERS = 32_000
 _GUIDE = "AGENTS.md"
 _INTRODUCTION = (
     "Your working directory is a private copy of the user's project. Edit its files in place, by relative paths: "
-    "the user reviews your changes as a diff afterwards."
+    "the user reviews your changes as a diff afterwards, and gets any new file that you save there."
 )
 
 
