@@ -19,6 +19,7 @@ from ferrule import (
     ToolCallingAgent,
     hookspec,
 )
+from ferrule.events import ActionOutput
 from ferrule.flow import Call
 from ferrule.stores import RecordData
 from ferrule.testing import ScriptedModel, tool_call
@@ -181,3 +182,16 @@ def test_the_async_methods_show_the_parameters_of_run(method):
 def test_a_misspelt_option_is_named():
     with pytest.raises(TypeError, match=r"no option 'max_step'\. Did you mean 'max_steps'"):
         json_agent([]).astream("task", max_step=3)
+
+
+def test_an_event_as_json_keeps_every_row_and_label_of_a_table():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"n": pd.array([*range(99), None], dtype="Int64")}, index=[f"r{n}" for n in range(100)])
+    whole, column = ActionOutput([frame, frame.n], True).to_dict()["output"]
+    assert whole == {"index": list(frame.index), "columns": ["n"], "data": [[n] for n in (*range(99), None)]}
+    assert column == {"name": "n", "index": list(frame.index), "data": [*range(99), None]}
+
+    pl = pytest.importorskip("polars")
+    whole, column = ActionOutput([frame := pl.DataFrame({"n": range(100)}), frame["n"]], True).to_dict()["output"]
+    assert whole == {"columns": ["n"], "data": [[n] for n in range(100)]}
+    assert column == {"name": "n", "data": list(range(100))}

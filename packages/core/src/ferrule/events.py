@@ -55,7 +55,7 @@ class Event:
         """The event as JSON values, with its `type`, `run_id` and `path`.
 
         An agent, a model or a tool is given by its name, an error by its type and message, and an image as a data URL.
-        A step's input messages and a provider's raw reply are left out.
+        A table is its `columns`, `index` and `data`. A step's input messages and a provider's raw reply are left out.
         """
         origin = {"type": type(self).__name__, "run_id": self.run_id, "path": self.path}
         return dict(to_jsonable(self._details() | origin, _for_json))
@@ -213,4 +213,15 @@ def _for_json(value: Any) -> Any:
         return {"type": type(value).__name__, "message": str(value)}
     if is_image(value):
         return f"data:image/png;base64,{encode_image_base64(value)}"
+    match type(value).__module__.partition(".")[0], type(value).__name__:  # their text leaves rows out
+        case "pandas", "DataFrame":
+            return value.to_dict("split")
+        case "pandas", "Series":
+            return {"name": value.name, "index": value.index.tolist(), "data": value.tolist()}
+        case "polars", "DataFrame":
+            return {"columns": value.columns, "data": value.rows()}
+        case "polars", "Series":
+            return {"name": value.name, "data": value.to_list()}
+        case "pandas", "NAType" | "NaTType":
+            return None
     return value
