@@ -14,6 +14,7 @@ from ferrule.testing import ScriptedModel, tool_call
 sys.path.append(str(Path(__file__).parents[2] / "store-sql/tests"))  # for its PostgreSQL server
 
 QUIET = {"verbosity_level": -1}
+TEAM_EVENTS = ("NodeUpdate",)
 
 
 def model_for(**scripts):
@@ -59,6 +60,14 @@ def parse_events(lines):
             yield json.loads(line[6:]) | ({} if number is None else {"event_id": number})
 
 
+def check_against_schema(line):
+    from ferrule_serve._event_schemas import RunEvent
+
+    if line.startswith("data: ") and (event := json.loads(line[6:]))["type"] not in TEAM_EVENTS:
+        assert RunEvent.model_validate(event).model_dump(exclude_unset=True) == event
+    return line
+
+
 def of_type(events, name):
     return [event for event in events if event["type"] == name]
 
@@ -82,7 +91,7 @@ class Client(httpx.Client):
 
     def events(self, run_id, after=0):
         response = self.get(f"/runs/{run_id}/events", headers={"Last-Event-ID": str(after)}).raise_for_status()
-        return list(parse_events(response.iter_lines()))
+        return list(parse_events(map(check_against_schema, response.iter_lines())))
 
     def wait(self, run_id):
         """The run, once it is at rest."""

@@ -185,5 +185,7 @@ def test_an_agent_that_would_mix_its_users_up_is_refused(sqlite_url, tmp_path):
         create_app(CodeAgent([], model, executor_type="inprocess", store=sqlite_url))
     with pytest.raises(ConfigurationError, match="Every user's code could read"):
         create_app(CodeAgent([], model, executor_kwargs={"read": [tmp_path]}, store=sqlite_url))
+    with pytest.raises(ConfigurationError, match="one output_dir"):
+        create_app(CodeAgent([], model, output_dir=tmp_path / "out", store=sqlite_url))
     with pytest.raises(ConfigurationError, match="PostgreSQL"):
         create_app(ToolCallingAgent([], model, store=sqlite_url), worker=False)

@@ -1,5 +1,6 @@
 """The guards in front of the routes, and mounting."""
 
+import re
 import socket
 
 import pytest
@@ -151,6 +152,15 @@ def test_a_run_outlives_the_event_loop_of_its_request(agent, gate):
     assert '"output": "done"' in client.get(f"/runs/{run_id}/events").text
     app.close()
     assert client.get("/ready").status_code == 503
+
+
+def test_openapi_describes_the_events_and_the_token(agent):
+    document = create_app(agent, authenticate=lambda request: None).openapi()
+    schemas = document["components"]["schemas"]
+    assert set(re.findall(r"#/components/schemas/([\w-]+)", str(document))) <= schemas.keys()
+    assert schemas["RunEvent"]["discriminator"]["mapping"]["ToolCall"] == "#/components/schemas/ToolCallEvent"
+    assert "arguments" in schemas["ToolCallEvent"]["properties"]
+    assert {"bearer": []} in document["security"]
 
 
 def test_wrong_settings_are_named(agent):

@@ -17,7 +17,6 @@ from ferrule_serve._ag_ui_events import Translator
 from ferrule_serve._attachments import Upload
 from ferrule_serve._errors import Refusal
 from ferrule_serve._http import EventStream, check_streams, guarded_router, runs_of, service_of, too_long, validated
-from ferrule_serve._routes import EVENT_STREAM
 from ferrule_serve._rows import Json
 from ferrule_serve._runs import Receipt, UserRuns
 from ferrule_serve._schemas import Decision
@@ -28,7 +27,7 @@ router = guarded_router()
 _encode = EventEncoder().encode
 
 
-@router.post("/ag-ui", response_class=Response, responses=EVENT_STREAM)
+@router.post("/ag-ui", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
 async def ag_ui(request: Request, given: RunAgentInput) -> Response:
     """Send a thread's new message, or resume its interrupts, and follow the run as AG-UI events."""
     check_streams(request)
@@ -109,6 +108,7 @@ def _resume(runs: UserRuns, given: RunAgentInput) -> Receipt:
 
 
 def _decision_of(entry: ResumeEntry) -> Json:
+    said: Json
     match entry.status, entry.payload:
         case "cancelled", _:
             said = {"approve": False}

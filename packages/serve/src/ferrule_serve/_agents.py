@@ -30,6 +30,15 @@ def check_sandboxes(agent: object) -> None:
             )
 
 
+def refuse_output_dir(agent: object) -> None:
+    if getattr(agent, "output_dir", None):
+        raise ConfigurationError(
+            "All users' result files would land in one output_dir: remove it, and download them from /runs/{id}/files."
+        )
+    for helper in getattr(agent, "managed_agents", {}).values():
+        refuse_output_dir(helper)
+
+
 def refuse_if_readable(path: Path, agent: object) -> None:
     """For a file that holds every user's runs or tokens."""
     for each in sandboxed_agents(agent):

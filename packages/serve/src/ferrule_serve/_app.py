@@ -18,6 +18,7 @@ from ferrule_serve import _ag_ui, _downloads, _routes
 from ferrule_serve._access import Access, Authenticate
 from ferrule_serve._background import Background
 from ferrule_serve._errors import DatabaseUnavailable, Refusal, logger
+from ferrule_serve._event_schemas import RunEvent
 from ferrule_serve._http import Json, describe_problems
 from ferrule_serve._limits import Limits
 from ferrule_serve._schemas import Error, Status
@@ -69,6 +70,18 @@ class AgentApp(FastAPI):
                 allow_credentials=True,
                 expose_headers=["Content-Disposition", "Retry-After"],
             )
+
+    def openapi(self) -> dict[str, Any]:
+        """With what no route's signature says: the events of a stream, and the token."""
+        if self.openapi_schema is None:
+            document = super().openapi()
+            events = RunEvent.model_json_schema(ref_template="#/components/schemas/{model}")
+            components = document["components"]
+            components["schemas"] = events.pop("$defs") | {"RunEvent": events} | components["schemas"]
+            if self.access.authenticate:  # which may read a cookie instead, so the token is optional
+                components["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+                document["security"] = [{"bearer": []}, {}]
+        return super().openapi()
 
     @asynccontextmanager
     async def lifespan(self, app: Any = None) -> AsyncIterator[None]:

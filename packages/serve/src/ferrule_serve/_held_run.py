@@ -1,6 +1,6 @@
 """A run that a worker has opened in the store before the agent does, so that it can look at it undisturbed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ferrule.flow import CancelToken
@@ -65,20 +65,23 @@ class HeldLog(RunLog):
 
 
 class HoldingStore(RunStore):
-    """Gives the agent the logs in `held`. All else is the real store's."""
+    """Gives the agent the `logs` that a worker holds. All else is the real store's."""
 
     def __init__(self, store: RunStore) -> None:
         self._store = store
-        self.held: dict[str, HeldLog] = {}
+        self.logs: dict[str, HeldLog] = {}
 
     def open(self, run_id: str) -> RunLog:
-        return self.held.get(run_id) or self._store.open(run_id)
+        return self.logs.get(run_id) or self._store.open(run_id)
 
     def read(self, run_id: str) -> list[Record]:
         return self._store.read(run_id)
 
     def runs(self, **filters: Any) -> list[RunSummary]:
         return self._store.runs(**filters)
+
+    def held(self, run_ids: Iterable[str]) -> set[str]:
+        return self._store.held(run_ids)
 
     def interrupt(self, run_id: str) -> bool:
         return self._store.interrupt(run_id)

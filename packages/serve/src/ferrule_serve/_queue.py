@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Protocol
 
 from ferrule_serve._database import Database, Transaction
@@ -40,7 +39,8 @@ class LocalQueue:
             tasks.add(task := asyncio.create_task(in_turn(run_id)))
             task.add_done_callback(tasks.discard)
 
-        self._start = partial(asyncio.get_running_loop().call_soon_threadsafe, start)
+        loop = asyncio.get_running_loop()
+        self._start = lambda run_id: loop.call_soon_threadsafe(start, run_id)
         try:
             unfinished = (
                 "SELECT run_id FROM ferrule_serve_runs WHERE agent = ? AND state IN ('queued', 'running') "

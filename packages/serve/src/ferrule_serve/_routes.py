@@ -26,8 +26,6 @@ Key = Annotated[
 ]
 EventId = Annotated[int | None, Header(alias="Last-Event-ID", ge=0)]
 
-EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
-
 _TASK = schemas.Task.model_json_schema()
 _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
 _FORM = _TASK | {"title": "TaskWithFiles", "properties": _TASK["properties"] | {"files": _FILES}}
@@ -69,7 +67,10 @@ async def get_run(request: Request, run_id: str) -> Response:
 @router.get(
     "/runs/{run_id}/events",
     response_class=Response,
-    responses=EVENT_STREAM | {204: {"description": "The run is at rest, and has no further event."}},
+    responses={
+        200: {"content": {"text/event-stream": {}}, "description": "The data of each event is a `RunEvent`."},
+        204: {"description": "The run is at rest, and has no further event."},
+    },
 )
 async def follow_run(
     request: Request, run_id: str, last_event_id: EventId = None, after: Annotated[int, Query(ge=0)] = 0

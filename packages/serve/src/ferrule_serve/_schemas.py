@@ -60,17 +60,20 @@ class PendingRequest(BaseModel):
     call_id: Annotated[str | None, Field(description="The `id` of its `ToolCall` event, if there was one.")]
 
 
-class Run(BaseModel):
-    run_id: str
-    task: Annotated[str, Field(description="The first 1,000 characters of the first one.")]
-    created: Annotated[float, Field(description="In seconds since 1970, like `updated`.")]
-    updated: float
+class Outcome(BaseModel):
     state: State
     output: Any
     error: str | None
     pending: Annotated[PendingRequest | None, Field(description="The first of `requests`.")]
     requests: list[PendingRequest]
     unknown_outcomes: Annotated[list[str], Field(description="Calls that were cut off, and may have taken effect.")]
+
+
+class Run(Outcome):
+    run_id: str
+    task: Annotated[str, Field(description="The first 1,000 characters of the first one.")]
+    created: Annotated[float, Field(description="In seconds since 1970, like `updated`.")]
+    updated: float
     last_event: int
 
 

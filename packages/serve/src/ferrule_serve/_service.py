@@ -11,7 +11,7 @@ from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError
 from ferrule.stores import open_store, store_from_environment
 from ferrule_cli import default_store
-from ferrule_serve._agents import check_sandboxes, refuse_if_readable, sandboxed_agents
+from ferrule_serve._agents import check_sandboxes, refuse_if_readable, refuse_output_dir, sandboxed_agents
 from ferrule_serve._attachments import Attachments
 from ferrule_serve._database import Database, SQLiteDatabase
 from ferrule_serve._event_log import EventLog
@@ -27,6 +27,7 @@ from ferrule_store_sql import SQLStore
 class Service:
     def __init__(self, agent: BaseAgent, limits: Limits, name: str | None, has_worker: bool) -> None:
         check_sandboxes(agent)
+        refuse_output_dir(agent)
         store = agent.store or open_store(store_from_environment() or default_store())
         if not isinstance(store, SQLStore):
             raise ConfigurationError(f"Serving needs a SQLite or PostgreSQL store, not a {type(store).__name__}.")

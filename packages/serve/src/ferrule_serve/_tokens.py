@@ -21,7 +21,7 @@ def bearer_tokens(token: str | None, path: str | None) -> Authenticate | None:
         if not (isinstance(each, str) and each and each.isascii() and each.isprintable() and " " not in each):
             raise ConfigurationError(f"The token of {user!r} must be one word of ASCII: use `openssl rand -hex 32`.")
     # By digest, so that the time of a look-up says nothing about a token.
-    users = {_digest(each): user for user, each in tokens.items()}
+    users = {_digest(str(each)): user for user, each in tokens.items()}
     if len(users) < len(tokens):
         raise ConfigurationError(f"Two users in {path} have the same token: give each their own.")
 

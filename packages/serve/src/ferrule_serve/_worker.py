@@ -102,11 +102,11 @@ class Worker:
         """Returns whether the job is done. `unwritten` carries events over to the next try."""
         if not (attempt := await in_thread(self._take, run_id, unwritten)):
             return True
-        self._attempts[run_id], self._holding.held[run_id] = attempt, attempt.log
+        self._attempts[run_id], self._holding.logs[run_id] = attempt, attempt.log
         try:
             outcome = await self._outcome(attempt)
         finally:
-            del self._attempts[run_id], self._holding.held[run_id]
+            del self._attempts[run_id], self._holding.logs[run_id]
             await in_thread(self._release, attempt, unwritten)
         return await in_thread(self._finish, attempt, outcome, unwritten)
 
@@ -201,7 +201,7 @@ class Worker:
             "return_full_result": False,
         }
         if row.message and row.message["id"] != _latest_message(log):
-            if log.records and await in_thread(give_up_requests, log):
+            if await in_thread(give_up_requests, log):
                 return _Outcome(_AGAIN)
             metadata = {"user": row.user, "message": row.message["id"]}
             output = await self.agent.arun(row.message["text"], reset=not log.records, metadata=metadata, **options)
