@@ -10,6 +10,7 @@ from ferrule.usage import TokenUsage
 from ferrule_inference import LocalModel, Reply, Request, context_overflow, loading_errors
 from ferrule_models_llamacpp._cache import cached_gguf
 from ferrule_models_llamacpp._engine import Engine, default_threads
+from ferrule_models_llamacpp._help import SmallModelHelp
 from ferrule_models_llamacpp._source import HubSource, parse_model_id
 
 DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -52,6 +53,8 @@ class LlamaCppModel(LocalModel):
     ) -> None:
         model_id = os.fspath(model_id or DEFAULT_MODEL_ID)
         super().__init__(model_id, {"model_kwargs": model_kwargs}, **kwargs)
+        if "smollm" in model_id.lower():
+            self.plugins = [*self.plugins, SmallModelHelp()]
         family = _SMOLLM3_SETTINGS if "smollm3" in model_id.lower() else {}
         self._engine_settings = {**_SETTINGS, **family, "n_threads": default_threads(), **(model_kwargs or {})}
         with loading_errors(model_id):
