@@ -108,7 +108,7 @@ def test_a_file_that_the_answer_names_outlasts_the_sandbox(sandbox, answer):
         ({"folder": __file__}, "is a file"),
         ({"memory_mb": "2G"}, "whole number"),
         ({"timeout_seconds": 0}, "positive number"),
-        ({"network": "false"}, "True or False"),
+        ({"network": "false"}, "True, False or a list of hosts"),
         ({"env": {"PORT": 80}}, "must be text"),
         ({"additional_authorized_imports": "numpy"}, "must be a list"),
     ],
