@@ -197,7 +197,6 @@ def test_other_processes_are_out_of_reach(confined, bystander):
     executor.send_variables({"pid": bystander.pid})
     attempts = [
         "os.kill(pid, signal.SIGTERM)",
-        "signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGTERM)",
         "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, pid)",
         "resource.prlimit(pid, resource.RLIMIT_NOFILE, (9, 9))",
         "os.setpriority(os.PRIO_PROCESS, pid, 19)",
@@ -210,6 +209,8 @@ def test_other_processes_are_out_of_reach(confined, bystander):
     ]
     assert [each for each in attempts if attempt(executor, each) == "done"] == []
     assert executor("ctypes.CDLL(None).ptrace(0x4206, pid, 0, 0)").output == -1
+    # pidfd_send_signal(pidfd_open(pid), SIGTERM), by number, since conda's Python has neither.
+    assert executor("call = ctypes.CDLL(None).syscall\ncall(424, call(434, pid, 0), 15, None, 0)").output == -1
     assert bystander.poll() is None
     assert executor("child = subprocess.Popen(['sleep', '60'])\nchild.terminate()\nchild.wait()").output == -15
 

@@ -77,6 +77,7 @@ def _search_path(entries: tuple[str, ...]) -> tuple[str, ...]:
 def _readable(entries: tuple[str, ...], network: bool) -> tuple[str, ...]:
     paths = [*_SYSTEM.split(), *(_NETWORK.split() if network else ()), *_search_path(entries), sys.executable]
     paths += [os.path.join(sys.base_prefix, name) for name in ("lib", "lib64", *(["ssl"] if network else []))]
+    paths += [os.path.join(sys.base_prefix, "share", name) for name in ("zoneinfo", "terminfo")]  # conda has its own
     paths.append(os.path.join(sys.prefix, "pyvenv.cfg"))
     if sys.platform == "darwin":  # a framework's bin/python starts the interpreter in Resources
         paths += [*_MACOS.split(), *(os.path.join(sys.base_prefix, name) for name in ("Python", "Resources"))]

@@ -1,4 +1,4 @@
-"""The numbers of the system calls that the filter names, on x86-64 and on ARM64."""
+"""The numbers of the system calls that the filter names or the broker makes, on x86-64 and on ARM64."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ fanotify_init:300:262 prlimit64:302:261 name_to_handle_at:303:264 open_by_handle
 process_vm_readv:310:270 process_vm_writev:311:271 kcmp:312:272 sched_setattr:314:274 seccomp:317:277 bpf:321:280
 userfaultfd:323:282 rseq:334:293 close_range:436:436 faccessat2:439:439 epoll_pwait2:441:441 futex_waitv:449:449
 connect:42:203 sendto:44:206 sendmsg:46:211 bind:49:200 listen:50:201 setsockopt:54:208 sendmmsg:307:269
+memfd_create:319:279
 """
 _MACHINES = {"x86_64": (1, 0xC000003E), "aarch64": (2, 0xC00000B7)}
 

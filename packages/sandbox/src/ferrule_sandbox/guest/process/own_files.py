@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ..confinement.kernel import system_call
+from ..confinement.syscalls import call_names
 from ..threads import THREAD_LIST, thread_names
 from .tree import ProcessTree, read_proc
 
@@ -23,6 +25,7 @@ _SHARED = re.compile(r"/dev/shm/([^/]+)")
 _REPORTS = "cgroup cmdline comm io limits maps smaps smaps_rollup stat statm status"
 _OF_A_PROCESS = re.compile(f"/proc/(self|[0-9]+)/({_REPORTS.replace(' ', '|')})")
 _PERIOD = 100_000
+_CLOSE_ON_EXEC = 1
 _SHARED_FLAGS = os.O_RDWR | os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_TRUNC
 
 
@@ -82,7 +85,8 @@ class OwnFiles:
 
 
 def _holding(lines: Iterable[bytes]) -> int:
-    """A file in memory, ready to be read."""
-    descriptor = os.memfd_create("report")
+    """A file in memory, ready to be read. Conda's Python is built for an old C library, and has no `os.memfd_create`."""
+    number = next(number for number, name in call_names().items() if name == "memfd_create")
+    descriptor = system_call(number, b"report", _CLOSE_ON_EXEC)
     os.pwrite(descriptor, b"".join(lines), 0)
     return descriptor
