@@ -1,8 +1,8 @@
 """A worker's variables as a mapping."""
 
-from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
+from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ferrule.errors import InterpreterError
 from ferrule_sandbox.guest.wire import SerializationError
@@ -10,11 +10,17 @@ from ferrule_sandbox.guest.wire import SerializationError
 if TYPE_CHECKING:
     from ferrule_sandbox._executor import WorkerExecutor
 
+_Dict: Any = dict  # to a type checker it is a MutableMapping already, and cannot come after one
 
-class Variables(MutableMapping[str, Any]):
-    """Reading gives a copy, so changing what was read changes nothing in the worker."""
+
+class Variables(MutableMapping[str, Any], _Dict):  # type: ignore[misc]
+    """Reading gives a copy, so changing what was read changes nothing in the worker.
+
+    It is a `dict`, as in smolagents, so that `json` and the like take it.
+    """
 
     def __init__(self, executor: "WorkerExecutor") -> None:
+        super().__init__(unused=None)  # `json` asks an empty dict for no items
         self._executor = executor
 
     def __getitem__(self, name: str) -> Any:
@@ -54,12 +60,22 @@ class Variables(MutableMapping[str, Any]):
                 copied[name] = self[name]
         return copied
 
-    def items(self) -> ItemsView[str, Any]:
-        """Those of `copy`, so that one import does not make the rest unreadable."""
+    def keys(self) -> Any:
+        """Those of `copy`, like `items` and `values`, so that one import does not make the rest unreadable."""
+        return self.copy().keys()
+
+    def items(self) -> Any:
         return self.copy().items()
 
-    def values(self) -> ValuesView[Any]:
+    def values(self) -> Any:
         return self.copy().values()
+
+    def __ior__(self, other: Any) -> Self:
+        self._executor.send_variables(dict(other))
+        return self
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (self.copy(),)
