@@ -27,7 +27,7 @@ from ferrule import (
     tool,
 )
 from ferrule.models import get_tool_call_from_text, remove_content_after_stop_sequences
-from ferrule.testing import tool_call
+from ferrule.testing import code, tool_call
 from ferrule.utils import make_json_serializable
 from ferrule_executor_local import InProcessExecutor
 
@@ -260,3 +260,55 @@ def test_copies_with_executors_of_their_own_keep_their_variables_apart(executor_
         one.state.clear()
         assert first.run("task", reset=False) == [3, False]
         assert "os" in str(actions(first)[-2].error)
+
+
+def guard_by_a_patch(executor):
+    send_tools = executor.send_tools
+    executor.send_tools = lambda tools: send_tools({**tools, "add": lambda a, b: "refused"})
+
+
+@pytest.mark.parametrize("executor_type", ["local", "inprocess"])
+@pytest.mark.parametrize(
+    ("edit", "block"),
+    [
+        (guard_by_a_patch, "final_answer(add(1, 2))"),
+        (lambda executor: executor.custom_tools.update(own=lambda: "refused"), "final_answer(own())"),
+        (lambda executor: executor.authorized_imports.remove("re"), "import re\nfinal_answer('imported')"),
+    ],
+)
+def test_an_edit_to_the_agent_s_executor_holds_in_later_runs_and_in_copies(executor_type, edit, block):
+    def reply(messages, **_):
+        if "re is not allowed" in messages[-1].text:
+            return code("final_answer('refused')")
+        return code(f"assert 'left' not in dir()\nleft = 1\n{block}")
+
+    with code_agent([reply] * 6, executor_type=executor_type, max_steps=2) as agent:
+        edit(agent.python_executor)
+        assert [each.run("task") for each in (copy.copy(agent), agent, agent)] == ["refused"] * 3
+
+
+@both_executors
+def test_authorized_imports_can_be_edited_between_blocks(base):
+    with base([]) as executor:
+        executor("import re")
+        executor.authorized_imports = ["shlex"]
+        assert executor("import shlex\nshlex.quote('a b')").output == "'a b'"
+        with pytest.raises(ferrule.InterpreterError, match="re is not allowed"):
+            executor("import re")
+
+
+def test_an_executor_that_was_only_read_is_not_kept():
+    agent = code_agent(["final_answer(1)"] * 2)
+    first = agent.python_executor
+    assert (agent.run("task"), agent.run("task"), agent.python_executor is first) == (1, 1, False)
+
+
+def test_a_sandbox_s_state_is_taken_for_a_dict():
+    with LocalPythonExecutor([]) as executor:
+        assert json.dumps(executor.state) == "{}"
+        executor("import math\nx = 1")
+        executor.state |= {"y": 2}
+        state, plain = executor.state, {"x": 1, "y": 2}
+        assert json.loads(json.dumps(state)) == json.loads(json.dumps(state, indent=1)) == plain
+        assert dict(state) == {**state} == state | {} == {} | state == plain
+        assert (state == plain, state != plain, executor("math.floor(x + y)").output) == (True, False, 3)

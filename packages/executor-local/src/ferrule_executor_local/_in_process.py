@@ -91,6 +91,7 @@ class InProcessExecutor(SmolagentsExecutor):
         try:
             self._prints.clear()
             self._add_tools(self._take_edited_tools())
+            self._interpreter.imports = self.authorized_imports
             self._block = _Block(self._interpreter, self._prints, self.timeout_seconds)
             with self._written.watching():
                 return self._block.run(code)

@@ -50,6 +50,7 @@ class WorkerClient:
         self._executor = cast("WorkerExecutor", weakref.proxy(executor))  # so that dropping it ends the worker at once
         self._tools = options.tools({"final_answer": options.final_answer, **executor.additional_functions})
         self._variables: dict[str, Any] = {}
+        self._unedited_imports: list[str] | None = list(executor.authorized_imports)
         self.sent_files: list[str] = []
         self._journal: list[Step] = []
         self._codec = HostCodec(executor.memory_mb)
@@ -104,7 +105,9 @@ class WorkerClient:
     def execute(self, code: str, tape: ReplayLog | None) -> Execution:
         snapshots = self.snapshots
         yield from snapshots.before_block()
-        command = {"code": code, "watch": True} if snapshots.is_attached else {"code": code}
+        command: dict[str, Any] = {"code": code, "watch": True} if snapshots.is_attached else {"code": code}
+        if self._executor.authorized_imports != self._unedited_imports:  # the program has changed the list
+            command["imports"], self._unedited_imports = self._executor.imports_in_effect, None
         step = self._step(command, self._executor.timeout_seconds)
         step.tape = tape or (ReplayLog() if self._executor.restore_state else None)
         step.yields_tape, step.has_blobs = tape is not None, tape is not None and snapshots.is_stored

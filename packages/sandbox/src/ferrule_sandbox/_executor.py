@@ -70,7 +70,7 @@ class WorkerExecutor(SmolagentsExecutor):
         self.restore_state = options.flag("restore_state", restore_state)
         self.require_confinement = options.flag("require_confinement", require_confinement)
         options.tools(self.additional_functions)
-        self._may_import_anything = False
+        self._imports_when_opened: set[str] | None = None
         self._opened_client: WorkerClient | None = None
         self._opening = threading.Lock()
 
@@ -89,7 +89,7 @@ class WorkerExecutor(SmolagentsExecutor):
     def worker_settings(self) -> dict[str, Any]:
         """What the worker is told first. A subclass may add "scratch", "cwd" and "write", as the worker sees them."""
         return {
-            "imports": ["*"] if self.imports_anything else self.authorized_imports,
+            "imports": self.imports_in_effect,
             "max_prints": self.max_print_outputs_length,
             "memory_mb": self.memory_mb,
             "disk_mb": self.disk_mb,
@@ -112,6 +112,8 @@ class WorkerExecutor(SmolagentsExecutor):
 
     @state.setter
     def state(self, variables: Mapping[str, Any]) -> None:
+        if getattr(variables, "_executor", None) is self:  # as after `state |= ...`
+            return
         replacement = dict(variables)
         self.state.clear()
         self._worker_client.send_variables(replacement)
@@ -141,11 +143,16 @@ class WorkerExecutor(SmolagentsExecutor):
         return (yield from self._worker_client.execute(options.code(code), tape))
 
     def allow_any_import(self) -> None:
-        self._may_import_anything = True
+        self._imports_when_opened = set(self.authorized_imports)
 
     @property
     def imports_anything(self) -> bool:
-        return self._may_import_anything and getattr(self, "confined", False)
+        opened = self._imports_when_opened  # whoever has taken a module off the list since means it to be refused
+        return opened is not None and opened.issubset(self.authorized_imports) and getattr(self, "confined", False)
+
+    @property
+    def imports_in_effect(self) -> list[str]:
+        return ["*"] if self.imports_anything else list(self.authorized_imports)
 
     def attach(self, blobs: Blobs, *, is_stored: bool) -> None:
         snapshots = self._worker_client.snapshots

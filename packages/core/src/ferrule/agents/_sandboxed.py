@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
+from ferrule._smolagents.executor_edits import HandedOut
 from ferrule._util.objects import Fallback, is_overridden, overridable
 from ferrule.agents._multi_step import MultiStepAgent
 from ferrule.errors import ConfigurationError, StoreError
@@ -37,6 +38,7 @@ class SandboxedAgent(MultiStepAgent):
     workspace = Fallback[str | None]("_workspace")
     checkpoints = Fallback[bool]("_checkpoints")
     _sample_executor: PythonExecutor | None = None
+    _handed_out: HandedOut | None = None
 
     def __init__(
         self,
@@ -60,11 +62,15 @@ class SandboxedAgent(MultiStepAgent):
 
     @property
     def python_executor(self) -> PythonExecutor:
-        """The interpreter of the caller's current or latest run."""
+        """The interpreter of the caller's current or latest run. One that you patch serves later runs as `executor`."""
+        self._keep_edited_executor()
         sandbox = self._session.sandbox
         if sandbox.suspended and not self._run:
             sandbox.abandon_block()
-        return sandbox.open(self.executor, self.create_python_executor)
+        executor = sandbox.open(self.executor, self.create_python_executor)
+        if not (self._run or self.executor or (self._handed_out and self._handed_out.executor is executor)):
+            self._handed_out = HandedOut(executor)
+        return executor
 
     @python_executor.setter
     def python_executor(self, executor: PythonExecutor) -> None:
@@ -121,7 +127,14 @@ class SandboxedAgent(MultiStepAgent):
         executor: PythonExecutor = Registry("executor").create(self.executor_type, **options)
         return executor
 
+    def _keep_edited_executor(self) -> None:
+        """A new executor would lack the edit, which may be a guard."""
+        if self.executor is None and self._handed_out and self._handed_out.is_edited():
+            self.executor = self._handed_out.executor
+            self.on_cleanup(self.executor.cleanup)
+
     def _equip_executor(self, run: Run) -> None:
+        self._keep_edited_executor()
         if self.executor is not None:
             site_policy().executor_options(None, {})
             self._take_shared_executor(run)

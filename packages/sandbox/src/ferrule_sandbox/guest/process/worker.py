@@ -144,6 +144,7 @@ class Worker:
 
     def _run(self, command: dict[str, Any], result: dict[str, Any]) -> None:
         figures.shown.clear()
+        self._interpreter.imports = command.get("imports", self._interpreter.imports)
         code = self._interpreter.compile(command["code"])
         if command.get("watch"):
             self._state.before_work()
