@@ -85,7 +85,7 @@ class OwnFiles:
 
 
 def _holding(lines: Iterable[bytes]) -> int:
-    """A file in memory, ready to be read. Conda's Python is built for an old C library, and has no `os.memfd_create`."""
+    """A file in memory, ready to be read. Conda's Python, built for an old C library, has no `os.memfd_create`."""
     number = next(number for number, name in call_names().items() if name == "memfd_create")
     descriptor = system_call(number, b"report", _CLOSE_ON_EXEC)
     os.pwrite(descriptor, b"".join(lines), 0)
