@@ -22,8 +22,10 @@ FIRST_PARTY_COMMANDS = {  # and their extras
     "export": "batch",
     "mcp": "mcp",
     "plugins": None,
+    "serve": "serve",
     "skills": "skills",
     "ui": "ui",
+    "worker": "serve",
 }
 
 

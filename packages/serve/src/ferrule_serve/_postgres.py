@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ferrule.errors import ConfigurationError, MissingPluginError
+from ferrule.registry import install_hint
 from ferrule_serve._database import Transaction, create_tables
 from ferrule_serve._errors import DatabaseUnavailable, logger, public_text
 from ferrule_serve._queue import Job
@@ -17,7 +18,7 @@ try:
     from procrastinate.exceptions import ConnectorException
     from psycopg_pool import ConnectionPool
 except ImportError as error:
-    raise MissingPluginError('Serving from PostgreSQL needs its driver: install "ferrule[postgres]".') from error
+    raise MissingPluginError(f"Serving from PostgreSQL needs its driver: {install_hint('postgres')}.") from error
 
 POOL_SIZE = 4
 WAIT_SECONDS = 5.0  # for a connection
