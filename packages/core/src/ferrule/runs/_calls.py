@@ -18,6 +18,7 @@ class CallKeys:
     def __init__(self, journal: Journal) -> None:
         self._unmatched: dict[tuple[str, str], deque[int]] = {}
         self._left: OrderedDict[int, None] = OrderedDict()  # their numbers, in order
+        self._claimed: dict[int, int] = {}  # by waiting calls: equal ones get their numbers in the order of arrival
         self._last_match = time.monotonic()
         ended = journal.call_numbers()
         self._finished = OrderedDict.fromkeys(each for each in ended if journal.get(ResultRecord.kind, f"call{each}"))
@@ -43,18 +44,18 @@ class CallKeys:
         """
         if not self._left:
             return f"call{next(self._new_numbers)}"
-        numbers = self._unmatched.get((call.name, digest), deque())
-        waited = time.monotonic() - max(self._last_match, arrival)
-        number = next(iter(self._finished if call.has_threads and self._finished else self._left))
-        if number not in numbers:
-            if not call.has_threads or (not numbers and waited > PATIENCE_SECONDS):
-                return f"call{number}"
-            finished = [each for each in numbers if each in self._finished]
-            if not numbers or (self._finished and waited < (ORDER_SECONDS if finished else PATIENCE_SECONDS)):
+        if id(call) not in self._claimed and (numbers := self._unmatched.get((call.name, digest))):
+            self._claimed[id(call)] = numbers.popleft()
+        own, waited = self._claimed.get(id(call)), time.monotonic() - max(self._last_match, arrival)
+        due = next(iter(self._finished if call.has_threads and self._finished else self._left))
+        if own != due:
+            if not call.has_threads or (own is None and waited > PATIENCE_SECONDS):
+                return f"call{due}"
+            patience = ORDER_SECONDS if own in self._finished else PATIENCE_SECONDS
+            if own is None or (self._finished and waited < patience):
                 return None
-            number = (finished or numbers)[0]
         self._last_match = time.monotonic()
-        numbers.remove(number)
+        number = self._claimed.pop(id(call))
         del self._left[number]
         self._finished.pop(number, None)
         return f"call{number}"
