@@ -10,6 +10,8 @@ from functools import partial
 from time import sleep
 from typing import Any, Callable
 
+from ..origins import as_job
+
 FINISHED_CALLS = "_finished_calls"
 MAX_THREADS = 64
 
@@ -113,7 +115,7 @@ class Tools:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(lambda: None if outcome.done() else outcome.set_result(result))
 
-        self._threads.submit(work)
+        self._threads.submit(as_job(work))
         value, error = await outcome
         if error:
             raise error

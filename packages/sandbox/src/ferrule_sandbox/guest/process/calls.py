@@ -7,10 +7,11 @@ outcomes that come back. When it has its own, the next takes over.
 from __future__ import annotations
 
 from _thread import allocate_lock
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any, Callable
 
-from ..wire import BATCH_BYTES, dump_json
+from ..wire import BATCH_BYTES
 
 
 class _Call:
@@ -48,13 +49,13 @@ class OpenCalls:
     def are_settled(self) -> bool:
         return not (self._sent or self._unsent)
 
-    def make(self, target: list[Any], arguments: Any) -> list[Any]:
-        """Waits for the outcome: a verb and its body."""
+    def make(self, text: str, queuing: AbstractContextManager[None] | None = None) -> list[Any]:
+        """Waits for the outcome: a verb and its body. `text` is a JSON list of the target and the arguments."""
         number = next(self._numbers)
-        call = _Call(number, dump_json([number, target, arguments]))
+        call = _Call(number, f"[{number},{text[1:]}")
         try:
             with call.is_in_make:
-                with self._lock:
+                with queuing or nullcontext(), self._lock:
                     self._unsent[number] = call
                     self._choose_speaker()
                 call.signal.acquire()

@@ -204,7 +204,9 @@ class Worker:
     def _call_host(self, target: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if os.getpid() != self._pid:
             raise RuntimeError("Tools cannot be called from a child process: use a thread.")
-        verb, body = self._calls.make(target, self._codec.encode([list(args), kwargs]))
+        text = dump_json([target, self._codec.encode([list(args), kwargs])])
+        may_race = self._recorder.active and get_ident() != self._interpreter.thread
+        verb, body = self._replayer.overlaps.make(text, self._calls.make) if may_race else self._calls.make(text)
         if verb == "finish":
             self._interpreter.end()
         if verb == "raise":

@@ -9,6 +9,7 @@ import sys
 from functools import wraps
 from typing import Any
 
+from .. import origins
 from ..blobs import HostBlobs
 from ..file_tree import FileTree
 from ..import_hooks import when_imported
@@ -20,6 +21,7 @@ from .grants import UnseenAccess
 from .inputs import Inputs
 from .listings import Listings
 from .native import has_unknown_native_code
+from .overlaps import Overlaps
 from .programs import Programs
 from .randomness import Entropy
 from .recorder import MAX_READINGS, Recorder, inside_an_import
@@ -50,7 +52,7 @@ class Replayer:
         self._recorder, self._interpreter, self._root = recorder, interpreter, settings["root"]
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=recorder.stop)
-        self._entropy = Entropy(recorder)
+        self._entropy, self.overlaps = Entropy(recorder), Overlaps(recorder)
         clocks.install(recorder, self._may_skip_sleep)
         outputs, network = settings["write"], settings["network"] or "allowed_hosts" in settings
         self._grants = [*settings.get("read", ()), *outputs]
@@ -78,6 +80,7 @@ class Replayer:
         self._inputs.begin()
         self._was_unrepeatable = bool(_thread._count() or _UNRECORDED.search(source))
         self._entropy.begin()
+        self.overlaps.begin()
         self._programs.begin()
         self._unseen.begin(self._interpreter.all_code() if self._grants else "")
         if self._files:
@@ -123,6 +126,7 @@ class Replayer:
         @wraps(real_start)
         def start(thread: Any) -> None:
             self._audit("Thread.start", ())
+            origins.name_thread(thread)
             real_start(thread)
 
         threading.Thread.start = start

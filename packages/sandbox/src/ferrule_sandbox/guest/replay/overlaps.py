@@ -1,0 +1,151 @@
+"""Records how the calls of a block's threads raced, so that a replay, whose calls take no time, sees the same.
+
+Two things are kept: the order in which equal calls were sent, by which the host tells them apart; and the order in
+which calls returned and the code's timeouts ran out.
+"""
+
+from __future__ import annotations
+
+import sys
+from _thread import allocate_lock
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import wraps
+from time import monotonic, sleep  # the real ones, since this is imported before the clocks are replaced
+from typing import Any, Callable
+
+from .. import origins
+from ..import_hooks import when_imported
+from .recorder import Recorder
+
+PATIENCE_SECONDS = 2  # after which the threads are taken to share their work otherwise than they did
+
+_POLL_SECONDS = 0.001
+_REACTION_SECONDS = 0.05  # for the code to act on a timeout, before the call that it waited for returns
+_TIMEOUT = "timeout"
+_WAITERS = ("__main__", "concurrent.futures._base")
+
+
+class Overlaps:
+    """An event is a name, and the seconds from the block's first such call that it may take to come again."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.begin()
+        when_imported("threading", self._watch_threads)
+        when_imported("concurrent.futures.thread", _name_jobs)
+        when_imported("asyncio.events", self._watch_timers)
+
+    def begin(self) -> None:
+        origins.begin_block()
+        self._lock = allocate_lock()
+        self._sent: Counter[str] = Counter()
+        self._open = self._events = 0
+        self._first_call = self._latest_news = self._latest_timeout = 0.0
+        self._given_up: set[str] = set()
+
+    def make(self, text: str, make_call: Callable[..., list[Any]]) -> list[Any]:
+        """`make_call` takes the call's text, and a context in which to queue it."""
+        from hashlib import blake2b
+
+        digest, names = blake2b(text.encode(errors="replace"), digest_size=8).hexdigest(), []
+
+        @contextmanager
+        def queuing() -> Iterator[None]:
+            key = f"sent {digest} {origins.next_origin('call')}"
+            place = self._recorder.recall(key) or 0
+            with self._when("sent", lambda: self._sent[digest] >= place):
+                if self._sent[digest] and not place:
+                    self._recorder.keep(key, self._sent[digest])
+                names.append(f"{digest} {self._sent[digest]}")
+                self._sent[digest] += 1
+                self._open += 1
+                self._first_call = self._first_call or monotonic()
+                yield
+
+        outcome = make_call(text, queuing())
+        if outcome[0] != "finish":
+            with self._when("event", lambda: self._may_return(names[0])):
+                self._open -= 1
+                self._pass(names[0], 0)
+        return outcome
+
+    def _may_return(self, name: str) -> bool:
+        has_reacted = monotonic() - self._latest_timeout > _REACTION_SECONDS
+        return has_reacted and (self._expected() or [name])[0] == name
+
+    def _note_timeout(self) -> None:
+        if self._recorder.active and self._open:
+            with self._lock:
+                if (expected := self._expected()) is None:
+                    self._pass(_TIMEOUT, monotonic() - self._first_call)
+                elif expected[0] == _TIMEOUT:
+                    self._pass(*expected)
+                    self._latest_news = self._latest_timeout = monotonic()
+
+    def _expected(self) -> Any:
+        return self._recorder.recall(f"event {self._events}")
+
+    def _pass(self, name: str, seconds: float) -> None:
+        if self._expected() is None:
+            self._recorder.keep(f"event {self._events}", [name, round(seconds, 3)])
+        self._events += 1
+
+    @contextmanager
+    def _when(self, kind: str, is_due: Callable[[], bool]) -> Iterator[None]:
+        """Holds the lock once it is this call's turn, or once such turns have been given up."""
+        arrival = monotonic()
+        while True:
+            with self._lock:
+                patience = PATIENCE_SECONDS + (self._expected() or ["", 0])[1]
+                if monotonic() - max(arrival, self._latest_news) > patience and not is_due():
+                    self._given_up.add(kind)
+                if kind in self._given_up or is_due():
+                    self._latest_news = monotonic()
+                    yield
+                    return
+            sleep(_POLL_SECONDS)
+
+    def _watch_threads(self, threading: Any) -> None:
+        real_wait, real_join = threading.Condition.wait, threading.Thread.join
+
+        @wraps(real_wait)
+        def wait(condition: Any, timeout: float | None = None) -> Any:
+            if not (was_woken := real_wait(condition, timeout)) and _code_is_waiting():
+                self._note_timeout()
+            return was_woken
+
+        @wraps(real_join)
+        def join(thread: Any, timeout: float | None = None) -> None:
+            real_join(thread, timeout)
+            if timeout is not None and thread.is_alive():
+                self._note_timeout()
+
+        threading.Condition.wait, threading.Thread.join = wait, join
+
+    def _watch_timers(self, events: Any) -> None:
+        def run(timer: Any) -> None:
+            is_a_sleep = getattr(timer._callback, "__module__", "") == "asyncio.futures"
+            events.Handle._run(timer)
+            if not is_a_sleep:
+                self._note_timeout()
+
+        events.TimerHandle._run = run
+
+
+def _code_is_waiting() -> bool:
+    """Directly, or through an event or a queue. A library's own thread wakes up as it likes."""
+    caller = sys._getframe(2)
+    return any(frame and frame.f_globals.get("__name__") in _WAITERS for frame in (caller, caller.f_back))
+
+
+def _name_jobs(module: Any) -> None:
+    real_submit = module.ThreadPoolExecutor.submit
+
+    @wraps(real_submit)
+    def submit(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        is_in_process = type(pool).__name__ != "InterpreterPoolExecutor"  # which pickles its jobs
+        return real_submit(pool, origins.as_job(function) if is_in_process else function, *args, **kwargs)
+
+    module.ThreadPoolExecutor.submit = submit

@@ -1,0 +1,65 @@
+"""Calls that raced in a block, which is then run again in another sandbox, where they take no time."""
+
+import itertools
+import threading
+
+import pytest
+from store_helpers import PATIENCE, paused
+
+from ferrule import tool
+
+IMPORTS = "import asyncio, threading\nfrom concurrent.futures import ThreadPoolExecutor, as_completed, wait\n"
+LATE = "try:\n    got = {}\nexcept Exception:\n    got = 'late'\n"
+RACES = {
+    "equal awaited calls": "got = await asyncio.gather(*[ticket() for _ in range(4)])",
+    "equal calls in a pool": "with ThreadPoolExecutor(4) as pool:\n"
+    "    got = list(pool.map(lambda _: ticket(), range(4)))",
+    "equal calls sent in another order": "import os, time\ngot = {}\n"
+    "def work(n):\n    time.sleep(0.05 * (n if os.environ['FIRST'] else 3 - n))\n    got[str(n)] = ticket()\n"
+    "threads = [threading.Thread(target=work, args=[n]) for n in range(4)]\n"
+    "[each.start() for each in threads], [each.join() for each in threads]",
+    "order of completion": "with ThreadPoolExecutor(12) as pool:\n"
+    "    got = [each.result() for each in as_completed([pool.submit(echo, n) for n in range(12)])]",
+    "wait_for": LATE.format("await asyncio.wait_for(stuck(), 0.3)"),
+    "Future.result": "pool = ThreadPoolExecutor()\n" + LATE.format("pool.submit(stuck).result(0.3)"),
+    "wait": "got = [len(each) for each in wait([ThreadPoolExecutor().submit(stuck)], timeout=0.3)]",
+}
+
+
+@pytest.mark.parametrize("race", RACES)
+def test_a_race_has_the_same_outcome_after_a_restart(bank, race):
+    numbers, returned, kept, is_kept = itertools.count(), [threading.Event() for _ in range(5)], [], threading.Event()
+    returned[4].set()
+
+    @tool(concurrent=True)
+    def ticket() -> int:
+        """Take a ticket. The last is handed out first."""
+        returned[(number := next(numbers)) + 1].wait(PATIENCE)
+        threading.Timer(0.02, returned[number].set).start()
+        return number
+
+    @tool(concurrent=True)
+    def echo(number: int) -> int:
+        """Give the number back."""
+        return number
+
+    @tool(concurrent=True)
+    def stuck() -> str:
+        """Return once the code has given up."""
+        is_kept.wait(PATIENCE)
+        return "in time"
+
+    @tool(concurrent=True)
+    def keep(value: object) -> None:
+        """Keep a value."""
+        kept.append(value)
+        is_kept.set()
+
+    def agent(*blocks, first=""):
+        options = {"additional_authorized_imports": ["*"], "executor_kwargs": {"env": {"FIRST": first}}}
+        return bank.code_agent(*blocks, tools=[ticket, echo, stuck, keep], **options)
+
+    with agent(f"{IMPORTS}{RACES[race]}\nkeep(got)\npay(100)\nfinal_answer(got)", first="yes") as first:
+        paused(first.run, "Go.", run_id="r")
+    with agent() as second:
+        assert ([second.resume("r", approve=True)], bank.paid) == (kept, [100])
