@@ -89,6 +89,47 @@ def test_reducers_are_found_however_the_key_is_annotated():
     assert state == {"a": [1, 1], "b": [1, 1], "c": [1, 1], "least": 7}
 
 
+@pytest.mark.parametrize(
+    ("kind", "reducer", "updates", "expected"),
+    [
+        (int, min, (5, 7), 5),
+        (float, max, (-2.5, -1.5), -1.5),
+        (int, operator.mul, (2, 3), 6),
+        (bool, operator.and_, (True, True), True),
+        (set, set.intersection, ({1, 2}, {2, 3}), {2}),
+    ],
+)
+def test_no_empty_value_takes_part_in_a_result(kind, reducer, updates, expected):
+    nodes = {name: Counted({"best": update}) for name, update in zip("ab", updates, strict=True)}
+    assert side_by_side(nodes, TypedDict("Best", {"best": Annotated[kind, reducer]})).run({}) == {"best": expected}
+
+
+def test_a_reducer_gets_the_input_as_the_model_has_read_it():
+    class Order(pytest.importorskip("pydantic").BaseModel):
+        total: Annotated[int, operator.add]
+        tags: Annotated[list[str], operator.add]
+
+    order = chain({"a": Counted({"total": 4, "tags": ["b"]})}, Order).run({"total": "3", "tags": ("a",)})
+    assert order == Order(total=7, tags=["a", "b"])
+
+
+def test_a_reducer_that_works_in_place_must_return_the_value():
+    class Kept(TypedDict):
+        items: Annotated[list, list.extend]
+
+    with pytest.raises(MemberError, match=r"reducer of 'items'.*return the new value"):
+        chain({"a": Counted({"items": [1]})}, Kept).run({})
+
+
+def test_an_inner_graph_without_the_reducer_cannot_double_a_list():
+    class Plain(TypedDict):
+        log: list
+
+    assert chain({"x": chain({"i": logs("i")}, Plain)}).run({"log": ["0"]}) == {"log": ["0", "i"]}
+    with pytest.raises(MemberError, match="'x' gave back 'log' with all that it was given"):
+        chain({"x": chain({"i": lambda state: {"log": [*state["log"], "i"]}}, Plain)}).run({"log": ["0"]})
+
+
 def test_parallel_nodes_overlap_and_merge_in_the_order_in_which_they_were_added(driver):
     second_has_finished = threading.Event()
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -85,8 +86,8 @@ class Node:
                 yield from run.emit(Notice("retry", f"{self.name} is tried again in {wait:.1f} s: {error}"), self.name)
                 yield from Call(run.stop.sleep, wait)
         result = yield from self.result_of(run, attempt, answer)
-        if "input" not in task and not self.schema.reducers.keys().isdisjoint(result["updates"][0]):
-            self._refuse_echo(state, answer, result, values)
+        if "input" not in task and not self.schema.reducers.keys().isdisjoint(result["updates"][-1]):
+            self.refuse_echo(state, answer, result["updates"][-1], values)
         result["updates"] = [checked_copy(each, f"The update of {self.name!r}") for each in result["updates"]]
         return result
 
@@ -159,9 +160,9 @@ class Node:
             return None
         return self.retry.wait_after(TransientModelError(str(error)), attempts)
 
-    def _refuse_echo(self, state: Any, answer: Any, result: Result, values: Values) -> None:
+    def refuse_echo(self, state: Any, answer: Any, update: Values, values: Values) -> None:
         given = self.fields_of(state)
-        for key, value in result["updates"][0].items():
+        for key, value in update.items():
             is_echo = value is given.get(key) and (answer is state or isinstance(value, list))
             if is_echo and self.schema.reducers.get(key) is operator.add and _is_filled(values.get(key)):
                 raise MemberError(
@@ -242,6 +243,14 @@ class GraphNode(AgentNode):
         updates = require_whole([each for each in updates if each] or [{}], f"The result of {self.name!r}")
         return {"updates": updates} if answer.state == "success" else {"updates": updates, "state": answer.state}
 
+    def refuse_echo(self, state: Any, answer: Any, update: Values, values: Values) -> None:
+        for key in () if self.task or self.update else update.keys() - self.inner.reducers.keys():
+            if self.schema.reducers.get(key) is operator.add and _extends(update[key], values.get(key)):
+                raise MemberError(
+                    f"The graph {self.name!r} gave back {key!r} with all that it was given, which would be added to "
+                    "itself: give the key the same reducer in both states, and return only what is new."
+                )
+
 
 def keys_of(output_type: Any) -> list[str]:
     """The fields of a TypedDict, a dataclass or a pydantic model."""
@@ -249,6 +258,14 @@ def keys_of(output_type: Any) -> list[str]:
         if names := getattr(output_type, attribute, None):
             return list(names)
     return []
+
+
+def _extends(new: Any, old: Any) -> bool:
+    if not (isinstance(old, list | tuple | str) and type(new) is type(old) and 0 < len(old) < len(new)):
+        return False
+    with suppress(ValueError):  # arrays have no plain equality
+        return bool(new[: len(old)] == old)
+    return False
 
 
 def _is_filled(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections import abc
+from collections import abc, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from types import UnionType
@@ -28,6 +28,8 @@ _IN_PLACE: dict[tuple[Any, type], Reducer] = {
     (operator.or_, dict): operator.ior,
     (operator.or_, set): operator.ior,
 }
+# An empty value would take part in their result: the least of 0 and 5 is 0.
+_WITHOUT_EMPTY_START = (min, max, operator.mul, operator.and_, set.intersection)
 
 
 class Schema:
@@ -64,6 +66,8 @@ class Schema:
             state = self.view(values)
         except MemberError as error:
             raise ConfigurationError(f"The input is not a valid {self.kind.__name__}: {error.__cause__}") from error
+        if not self.is_dict:  # a reducer must get the 3 that a model made of "3"
+            defaulted |= {key for key in self.reducers if type(values.get(key)) is not type(getattr(state, key))}
         return values | {key: copy_of(getattr(state, key)) for key in self.keys if key in defaulted}
 
     def view(self, values: Values, after: Iterable[str] = ()) -> Any:
@@ -118,7 +122,9 @@ class Schema:
         try:
             if type(old) is type(value) and inspect.isbuiltin(reducer) and (reducer, type(old)) in _IN_PLACE:
                 return _IN_PLACE[reducer, type(old)](old if is_own else old.copy(), value)
-            return reducer(copy_of(old), copy_of(value))
+            if (new := reducer(own := copy_of(old), copy_of(value))) is None and _has_grown(old, own):
+                raise TypeError("it changed the value in place and returned None: return the new value")
+            return new
         except Exception as error:
             source = "the input" if node == START else f"the update of {shown(node)}"
             raise MemberError(
@@ -159,7 +165,8 @@ class Schema:
             inner = get_args(inner)[0] if _is_qualifier(get_origin(inner)) else inner
             kind = get_origin(inner) or inner
             kind = _CONCRETE.get(kind, kind)
-            if isinstance(kind, type) and kind is not object and kind.__module__ in ("builtins", "collections"):
+            is_plain = isinstance(kind, type) and kind is not object and kind.__module__ in ("builtins", "collections")
+            if is_plain and reducers[-1] not in _WITHOUT_EMPTY_START:
                 self._empty[key] = kind
         elif origin in (Union, UnionType, Annotated) or _is_qualifier(origin):
             for argument in arguments:
@@ -172,6 +179,10 @@ def _is_left_at_default(state: Any, key: str) -> bool:
         return False
     default = type(state).model_fields[key].get_default(call_default_factory=True, validated_data=vars(state))
     return is_unchanged(default, getattr(state, key))
+
+
+def _has_grown(old: Any, new: Any) -> bool:
+    return isinstance(old, list | dict | set | deque) and len(new) > len(old)
 
 
 def _is_qualifier(origin: Any) -> bool:
