@@ -15,6 +15,7 @@ IMPORTS = "import asyncio, threading\nfrom asyncio import gather\nfrom concurren
 POOL = "with ThreadPoolExecutor(4) as pool:\n    result = list(pool.map(f, range(4)))"
 
 STYLES = {
+    "list, then gather": "calls = [f(n) for n in range(4)]\nresult = await asyncio.gather(*calls)",
     "pool": POOL,
     "gather": "result = await asyncio.gather(f(0), f(1), f(2), f(n=3))",
     "list comprehension": "result = await gather(*[f(n) for n in range(4)])",
@@ -157,6 +158,14 @@ def test_one_failure_does_not_lose_the_other_results(driver, build, block):
     agent = build([block, reading], [logging(log := [], concurrent=True)])
     assert (driver.run(agent), sorted(log)) == ({1: 2, 2: 4}, [-1, 1, 2])
     assert "2 succeeded" in seen(agent)
+
+
+def test_a_list_that_is_gathered_next_keeps_its_values_and_its_failures(build):
+    block = "calls = [f(1), f(-1), f(2)]\nresult = await asyncio.gather(*calls, return_exceptions=True)\n"
+    agent = build(
+        [block + "final_answer([calls == result, result[::2], type(result[1]).__name__])"], [logging(log := [])]
+    )
+    assert (agent.run("task"), sorted(log)) == ([True, [2, 4], "ValueError"], [-1, 1, 2])
 
 
 def test_a_failed_block_s_tasks_make_no_call_in_a_later_one(build):

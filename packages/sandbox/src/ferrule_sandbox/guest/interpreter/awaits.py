@@ -6,12 +6,37 @@ await gather(f(1), x)   becomes about   await gather(awaitable(deferred(f)(1)), 
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection
 from copy import deepcopy
+from typing import Any
 
 TOOLS = "__ferrule_tools__"
 
 _TAKE_ONE = ("create_task", "ensure_future", "run", "run_until_complete", "shield", "wait_for")
 _TAKE_MANY = {"as_completed": "awaitables", "wait": "tasks"}
+
+
+def gather_early(tree: ast.Module, tools: Collection[str]) -> None:
+    """A list of calls that the next statement gathers is gathered where it is made, and so still holds their values."""
+    suites = (getattr(node, field, None) for node in list(ast.walk(tree)) for field in ("body", "orelse"))
+    for suite in (each for each in suites if isinstance(each, list)):
+        for first, second in zip(suite, suite[1:]):
+            if isinstance(first, ast.Assign) and _lists_calls(first.value, tools):
+                awaited: Any = getattr(second, "value", None)
+                if isinstance(awaited, ast.Await) and _gathers(awaited.value, ast.unparse(first.targets[0])):
+                    early: Any = deepcopy(awaited)
+                    early.value.args[0].value = first.value
+                    first.value = early
+
+
+def _lists_calls(node: ast.expr, tools: Collection[str]) -> bool:
+    elements = [node.elt] if isinstance(node, ast.ListComp) else node.elts if isinstance(node, ast.List) else []
+    return bool(elements) and all(isinstance(each, ast.Call) and ast.unparse(each.func) in tools for each in elements)
+
+
+def _gathers(node: ast.expr, name: str) -> bool:
+    options = ("", ", return_exceptions=True", ", return_exceptions=False")
+    return ast.unparse(node) in [f"asyncio.gather(*{name}{each})" for each in options]
 
 
 def rewrite_awaits(tree: ast.Module, source: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from types import CodeType
 from typing import Any
 
-from .awaits import rewrite_awaits
+from .awaits import gather_early, rewrite_awaits
 
 ENDING = "__ferrule_ending__"
 CALLEE = "__ferrule_callee__"
@@ -16,6 +16,8 @@ CALLEE = "__ferrule_callee__"
 def compile_block(source: str, filename: str, tools: Collection[str]) -> tuple[CodeType | None, CodeType | None]:
     """The block's statements and its final expression; either may be missing."""
     tree = ast.parse(source, filename)
+    if "asyncio.gather" in source:
+        gather_early(tree, tools)
     if "try" in source or "with" in source or any(name in source for name in tools):
         _rewrite(tree, tools)
     rewrite_awaits(tree, source)
