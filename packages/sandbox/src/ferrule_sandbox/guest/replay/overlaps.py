@@ -1,7 +1,7 @@
 """Records how the calls of a block's threads raced, so that a replay, whose calls take no time, sees the same.
 
-Two things are kept: the order in which equal calls were sent, by which the host tells them apart; and the order in
-which calls returned and the code's timeouts ran out.
+Three orders are kept: that in which equal calls were sent, by which the host tells them apart; that in which calls
+returned and the code's timeouts ran out; and that of `as_completed`.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from _thread import allocate_lock
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from time import monotonic, sleep  # the real ones, since this is imported before the clocks are replaced
@@ -35,6 +35,7 @@ class Overlaps:
         self.begin()
         when_imported("threading", self._watch_threads)
         when_imported("concurrent.futures.thread", _name_jobs)
+        when_imported("concurrent.futures", self._watch_completions)
         when_imported("asyncio.events", self._watch_timers)
 
     def begin(self) -> None:
@@ -123,6 +124,24 @@ class Overlaps:
                 self._note_timeout()
 
         threading.Condition.wait, threading.Thread.join = wait, join
+
+    def _watch_completions(self, module: Any) -> None:
+        """`as_completed` gives the futures that are done already, as most are in a replay, in the order of a set."""
+        real, recorder = module.as_completed, self._recorder
+
+        @wraps(real)
+        def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[Any]:
+            left, key = dict(enumerate(dict.fromkeys(fs))), f"completed {origins.next_origin('wait')}"
+            while recorder.active and (place := recorder.recall(f"{key} {len(left)}")) in left:
+                yield from real([left.pop(place)])
+            places = {left.pop(place): place for place in list(left)}
+            for future in real(places, timeout):
+                if recorder.active:
+                    recorder.keep(f"{key} {len(places)}", places[future])
+                del places[future]
+                yield future
+
+        module.as_completed = module._base.as_completed = as_completed
 
     def _watch_timers(self, events: Any) -> None:
         def run(timer: Any) -> None:
