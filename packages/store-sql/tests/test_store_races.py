@@ -1,12 +1,15 @@
 """Calls that raced in a block, which is then run again in another sandbox, where they take no time."""
 
+import asyncio
 import itertools
+import re
 import threading
 
 import pytest
-from store_helpers import PATIENCE, paused
+from store_helpers import PATIENCE, eventually, paused, seen
 
 from ferrule import tool
+from ferrule.errors import AgentInterrupted
 
 IMPORTS = "import asyncio, threading\nfrom concurrent.futures import ThreadPoolExecutor, as_completed, wait\n"
 LATE = "try:\n    got = {}\nexcept Exception:\n    got = 'late'\n"
@@ -63,3 +66,32 @@ def test_a_race_has_the_same_outcome_after_a_restart(bank, race):
         paused(first.run, "Go.", run_id="r")
     with agent() as second:
         assert ([second.resume("r", approve=True)], bank.paid) == (kept, [100])
+
+
+def test_a_call_that_began_beside_one_with_an_unknown_outcome_is_listed(bank):
+    @tool(concurrent=True)
+    async def cut_off() -> None:
+        """Be under way when the run stops."""
+        await asyncio.to_thread(eventually, lambda: 3 in bank.paid)
+        first.interrupt()
+        await asyncio.sleep(PATIENCE)
+
+    block = f"""
+import asyncio, os
+async def pay_twice(amount, seconds, later):
+    await asyncio.sleep(seconds)
+    await pay(amount)
+    await asyncio.sleep({PATIENCE} if os.environ['FIRST'] and later != 3 else 0)
+    await pay(later)
+await asyncio.gather(cut_off(), pay_twice(1, 0, 50), pay_twice(2, 0.3, 3))
+"""
+
+    def agent(block, first=""):
+        options = {"additional_authorized_imports": ["*"], "executor_kwargs": {"env": {"FIRST": first}}}
+        return bank.code_agent(block, tools=[cut_off], max_tool_threads=4, **options)
+
+    with pytest.raises(AgentInterrupted), agent(block, "yes") as first:
+        first.run("Go.", run_id="r")
+    with agent("final_answer('told')") as second:
+        assert second.resume("r") == "told"
+    assert sorted(map(int, re.findall(r"pay\(\{'amount': (\d+)", seen(second)))) == sorted(bank.paid)

@@ -13,7 +13,15 @@ from ferrule.flow import Call, Flow
 from ferrule.runs._plugin_state import PluginState
 from ferrule.snapshots import Snapshot
 from ferrule.stores import Record, RunLog
-from ferrule.stores._records import DecisionRecord, PauseRecord, RecordData, ReplyRecord, StepRecord, TaskRecord
+from ferrule.stores._records import (
+    DecisionRecord,
+    PauseRecord,
+    RecordData,
+    ReplyRecord,
+    StartRecord,
+    StepRecord,
+    TaskRecord,
+)
 
 R = TypeVar("R", bound=RecordData)
 
@@ -53,6 +61,7 @@ class Journal:
         self._call_numbers: dict[str, dict[int, int]] = {}
         for index, call in enumerate(filter(None, (_CALL.fullmatch(record.key) for record in self.records))):
             self._call_numbers.setdefault(call[1], {})[int(call[2])] = index
+        self._new_starts: dict[str, list[Record]] = {}  # of the steps that are under way, by their keys
         self._writing = threading.Lock()
         self.scope = ""
         self.position = after.position if after else len(self.history())
@@ -102,6 +111,12 @@ class Journal:
         last_records = self._call_numbers.get(self.key(), {})
         return sorted(last_records, key=last_records.__getitem__)
 
+    def starts(self) -> list[StartRecord]:
+        """Of the calls that this step has begun, before a restart and since."""
+        own = (each for each in self.records if each.kind == StartRecord.kind and each.key.startswith(f"{self.key()}."))
+        records = {each.key: each for each in (*own, *self._new_starts.get(self.key(), ()))}
+        return [StartRecord.load(each.data) for each in records.values()]
+
     def write(self, record: RecordData, name: str = "") -> Flow[None]:
         if self.log:
             yield from self.put(record.kind, name, **record.dump())
@@ -110,6 +125,7 @@ class Journal:
         """Record a task or a finished step, and move on to the next position."""
         if self.log:
             yield from self.write(make_record())
+        self._new_starts.pop(self.key(), None)
         self.position += 1
 
     def decide(self, key: str, verdict: Verdict) -> None:
@@ -162,6 +178,8 @@ class Journal:
             with self._writing, self.plugin_state.saved_in(record):  # in one turn, or older state could land later
                 log.append(record)
                 self._marks.append((record.key, record.time))
+                if record.kind == StartRecord.kind:
+                    self._new_starts.setdefault(self.key(), []).append(record)
 
         if self.log:
             # With `cancel`, the driver waits for the write even when stopped: the log is closed right afterwards.

@@ -20,7 +20,7 @@ from ferrule.runs._provided import restore_announcements
 from ferrule.runs._setup import Setup
 from ferrule.snapshots import FileState
 from ferrule.stores import Record, Unstored, snapshots_among, step_of, usage_of
-from ferrule.stores._records import CompactionRecord, EndRecord, ReplyRecord, ResultRecord, StartRecord, TaskRecord
+from ferrule.stores._records import CompactionRecord, EndRecord, ReplyRecord, ResultRecord, TaskRecord
 
 if TYPE_CHECKING:
     from ferrule.agents import BaseAgent
@@ -133,9 +133,7 @@ def _fitting(request: ActionRequest, verdict: Verdict) -> Verdict:
 
 def calls_made(journal: Journal) -> str:
     """The tool calls of a step that a restart or an interrupt cut short, so that the model does not repeat them."""
-    own = (record for record in journal.records if record.key.startswith(journal.key() + "."))
-    starts = (StartRecord.load(record.data) for record in own if record.kind == StartRecord.kind)
-    calls = [f"{start.tool}({text_of(start.arguments, 200)})" for start in starts]
+    calls = [f"{start.tool}({text_of(start.arguments, 200)})" for start in journal.starts()]
     return f" These calls had already been made: {truncate_content(', '.join(calls), 4000)}." if calls else ""
 
 
