@@ -215,6 +215,14 @@ def test_a_conversation_that_began_without_the_guard_is_not_trusted(world, store
     assert "without the guard" in world.asked[0].reason
 
 
+@pytest.mark.parametrize(("plugins", "sent"), [([], 0), (["injection_guard"], 1)])
+def test_nor_is_one_that_went_on_without_it_for_a_while(world, store, plugins, sent):
+    world.agent(store=store).run("Begin.", run_id="r")
+    world.agent(plugins=plugins, store=store).run("Go on.", run_id="r", reset=False)
+    world.agent(SEND, store=store).run("Send.", run_id="r", reset=False)
+    assert (len(world.sent), ["without the guard" in each.reason for each in world.asked]) == (sent, [True][sent:])
+
+
 def test_it_outlasts_a_resume_that_replays_the_result(world, store):
     block = f"fetch({PAGE!r})\nsend('a')\nsend('b')\nsend('c')"
     with world.coder(block, store=store, approver=None) as agent, pytest.raises(RunPaused, match=r"news.example"):

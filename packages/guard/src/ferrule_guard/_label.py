@@ -30,8 +30,10 @@ def callers(run: Run) -> Iterator[Run]:
 
 def begin(run: Run) -> None:
     """A conversation is clean only if the guard has seen all of it."""
-    if not (run.manager or run.has_history):
-        run.plugin_state(_STATE)["watched"] = True
+    if not run.manager:
+        state = run.plugin_state(_STATE)
+        has_seen_all = state.get("watched", False) and state["start"] >= run.start_number - 1
+        state.update(watched=has_seen_all or not run.has_history, start=run.start_number)
     for source in sources(run):
         add(run, source)
 

@@ -142,6 +142,8 @@ def _traced(run: Run) -> Flow[FinalAnswerStep]:
     def finished(span: str, _: object, error: BaseException | None) -> RunFinished:
         return RunFinished(span, run.state, run.output, run.token_usage, error)
 
+    if not run.manager:
+        run._plugin_state.note_start()
     started = RunStarted(run.parent_span, run.journal.scope.removesuffix("/") or None, run.agent, run.task)
     with run.agent._sessions.tracking(run), run.session.running(run.id, run.options.additional_args or {}):
         return (yield from run.in_context(run.span(started, _run_or_resume(run), finished)))

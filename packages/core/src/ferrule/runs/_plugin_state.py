@@ -11,6 +11,7 @@ from ferrule.stores import Record
 
 MAX_CHARACTERS = 1_000_000
 _FIELD = "plugin_state"
+_STARTS = "ferrule.starts"
 
 # Only for the flow that looks back: sub-agents that run beside it must see and change the present state.
 _earlier: ContextVar["tuple[PluginState, PluginState] | None"] = ContextVar("earlier_plugin_state", default=None)
@@ -24,6 +25,15 @@ class PluginState:
     def of(self, name: str) -> dict[str, Any]:
         owner, earlier = _earlier.get() or (None, self)
         return (earlier if owner is self else self)._states.setdefault(name, {})
+
+    @property
+    def starts(self) -> int:
+        """Counted only once a plugin has asked, so that other runs store nothing for it."""
+        return int(self._states.setdefault(_STARTS, {"count": 1})["count"])
+
+    def note_start(self) -> None:
+        if _STARTS in self._states:
+            self._states[_STARTS]["count"] += 1
 
     @contextmanager
     def as_of(self, records: Iterable[Record]) -> Iterator[None]:

@@ -27,6 +27,7 @@ from ferrule.runs._journal import Journal
 from ferrule.runs._meter import Meter
 from ferrule.runs._model_call import call_model
 from ferrule.runs._options import RunOptions, RunResult
+from ferrule.runs._plugin_state import PluginState
 from ferrule.runs._review import request_approval
 from ferrule.runs._session import Session
 from ferrule.runs._tool_call import call_tool
@@ -194,9 +195,18 @@ class Run:
 
     def plugin_state(self, name: str) -> dict[str, Any]:
         """A plugin's own JSON values for this run and its sub-agents. They are stored with the run's records."""
+        return self._plugin_state.of(name)
+
+    @property
+    def start_number(self) -> int:
+        """One more with each task and each resume of the conversation, so a plugin can tell that it has missed one."""
+        return self._plugin_state.starts
+
+    @property
+    def _plugin_state(self) -> PluginState:
         if self.manager:
-            return self.manager.plugin_state(name)
-        return (self.journal if self.journal.log else self.session).plugin_state.of(name)
+            return self.manager._plugin_state
+        return (self.journal if self.journal.log else self.session).plugin_state
 
     def call_hook(self, hook: str, **arguments: Any) -> Flow[list[Any]]:
         """Call a hook that a plugin has defined with `register_hookspecs`. Gives the results that are not None."""
