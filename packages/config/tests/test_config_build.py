@@ -124,7 +124,7 @@ class TestPrecedence:
         ("store: sqlight:///runs.db", 2, "Did you mean 'sqlite'?"),
         ("mcp_servers: absent.json", 2, "absent.json cannot be read"),
         ("managed_agents:\n- {name: a b, description: c}", 3, "The name 'a b' must be one that code could call"),
-        ("tools: [user_input, user_input]", None, "Two tools or managed agents are named 'user_input'"),
+        ("tools: [user_input, user_input]", None, "Two tools or sub-agents are named 'user_input'"),
     ],
     ids=lambda value: str(value)[:24],
 )

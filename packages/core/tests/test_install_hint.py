@@ -89,7 +89,7 @@ def test_without_a_clone_one_is_asked_for(advice, core):
 
 
 def test_wheels_are_named_one_by_one(advice, clone):
-    assert advice("browser", BY_NAME) == ([f"./{wheel}" for wheel in WHEELS], " in the folder of Ferrule's wheels")
+    assert advice("browser", BY_NAME) == ([f"./{wheel}" for wheel in WHEELS], " in the directory of Ferrule's wheels")
     core = {"url": (clone / WHEELS[0]).as_uri(), "archive_info": {}}
     assert advice("browser", core) == ([f"{clone}/{wheel}" for wheel in WHEELS], "")
 

@@ -312,7 +312,7 @@ def test_a_route_s_annotation_says_what_it_can_reach():
         (lambda: graph_of("a\x1b[2J"), "printable text"),
         (lambda: graph_of().add_node("a"), "must be an agent, a team or a function"),
         (lambda: graph_of().add_node("a", len, update="txt"), "update of 'a' has the key 'txt'"),
-        (lambda: graph_of().add_node("a", len, retry=0), "retry must be a whole number"),
+        (lambda: graph_of().add_node("a", len, retry=0), "retry must be an integer"),
         (lambda: graph_of().add_node("a", len, handoffs=["b"]), "must be an agent"),
         (lambda: graph_of().add_edge(END, "a"), "leads from START or from nodes"),
         (lambda: graph_of().add_edge("a", ["b", "c"]), "must be the name of a node"),

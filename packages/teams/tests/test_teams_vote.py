@@ -123,7 +123,7 @@ def test_a_resumed_vote_keeps_its_samples_and_their_type(driver, store):
 @pytest.mark.parametrize(
     ("member", "options", "message"),
     [
-        (str, {"samples": 0}, "samples must be a whole number"),
+        (str, {"samples": 0}, "samples must be an integer"),
         (str, {"samples": 101}, "at most 100 samples"),
         (str, {"key": "points"}, "key must be a function"),
         ([str, repr], {}, "must be an agent, a team or a function"),

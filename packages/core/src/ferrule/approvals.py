@@ -12,9 +12,11 @@ __all__ = ["ActionRequest", "Approver", "Verdict"]
 
 @dataclass(frozen=True)
 class ActionRequest:
-    """A tool call, or a block of code: then `tool_name` is "python_interpreter" and the one argument is `code`. Or
-    a `question`, which wants `Verdict.reply`. Or a `connection` from code to a `host` and `port`. Or an
-    operation on a `handle`, such as "Connection.execute", with `args` and `kwargs`; reading an attribute has neither.
+    """An action that needs review or human approval.
+
+    Its `kind` is a tool call; a code block, whose `tool_name` is "python_interpreter" and whose one argument is `code`;
+    a `question`, which is answered with `Verdict.reply`; a `connection` from code to a `host` and `port`; or an
+    operation on a `handle`, such as "Connection.execute", with `args` and `kwargs` unless it reads an attribute.
 
     Attributes:
         path: The sub-agents that lead to the one that asks.
@@ -45,7 +47,7 @@ class ActionRequest:
 
 @dataclass(frozen=True)
 class Verdict:
-    """An answer to an `ActionRequest`. Only a verdict that allows is true."""
+    """The decision on an `ActionRequest`. Only a verdict that allows the action is truthy."""
 
     decision: Literal["allow", "ask", "deny"]
     reason: str = ""
@@ -68,7 +70,7 @@ class Verdict:
 
     @classmethod
     def ask(cls, reason: str = "") -> Self:
-        """Leave it to the approver; from the approver, pause the run."""
+        """Pass the decision to the approver. If the approver returns this, the run pauses."""
         return cls("ask", reason)
 
     @classmethod

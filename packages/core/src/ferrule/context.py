@@ -52,7 +52,10 @@ class Turn:
 
 @dataclass
 class History:
-    """`summarize(turns)` is a flow that asks the agent's model for a summary."""
+    """The conversation that a compaction strategy has to shorten.
+
+    `summarize(turns)` is a flow that asks the agent's model for a summary.
+    """
 
     turns: list[Turn]
     target: int

@@ -13,6 +13,8 @@ __getattr__ = lazy_attributes(__name__)
 
 
 class FinalAnswerTool(Tool):
+    """The tool that the model calls to end the run with its answer."""
+
     name = "final_answer"
     description = "Give the answer to the task, which ends it."
     inputs = {"answer": {"type": "any", "description": "The answer."}}
@@ -33,6 +35,8 @@ class CodeActionTool(Tool):
 
 
 class UserInputTool(Tool):
+    """Asks the user a question on the terminal."""
+
     name = "user_input"
     description = "Ask the user a question and wait for the reply."
     inputs = {"question": {"type": "string", "description": "What to ask."}}
@@ -44,7 +48,7 @@ class UserInputTool(Tool):
 
 
 class AskUserTool(UserInputTool):
-    """In a run the question goes to the approver, and failing that the run pauses until `resume(answer=...)`."""
+    """Asks the user a question through the approver. Without one, the run pauses until `resume(answer=...)`."""
 
     name = "ask_user"
 

@@ -137,7 +137,7 @@ class ContextOverflowError(ModelError):
 
 
 class ExecutorError(AgentError):
-    """The place where code runs cannot be started or reached."""
+    """The sandbox cannot be started or reached."""
 
 
 class StoreError(AgentError):
@@ -149,7 +149,7 @@ class RunNotFound(StoreError):
 
 
 class RunBusy(StoreError):
-    """Another process or thread holds the run."""
+    """The run is locked by another process or thread."""
 
 
 class RunWaiting(StoreError):
@@ -157,11 +157,11 @@ class RunWaiting(StoreError):
 
 
 class StaleDecision(StoreError):
-    """The run does not wait for the request that a decision names, so nothing was changed."""
+    """A decision names a request that is no longer pending, so nothing was changed."""
 
 
 class InexactResume(StoreError):
-    """What is `lost` cannot be brought back. Nothing has run: pass `allow_inexact=True` to go on without it."""
+    """The state named in `lost` cannot be restored. Nothing has run: pass `allow_inexact=True` to continue anyway."""
 
     def __init__(self, message: str, lost: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -208,8 +208,8 @@ class InterpreterError(ValueError):
 
 
 class ExecutionTimeoutError(InterpreterError):
-    """A block ran past its deadline."""
+    """A code block exceeded its timeout."""
 
 
 class ReplayStopped(InterpreterError):
-    """A block that was run again could not do as it did before, and was stopped before it acted on that."""
+    """A replayed code block diverged from the original, and was stopped before it acted on the difference."""

@@ -41,7 +41,7 @@ __all__ = [
 
 
 class Event:
-    """Stamped with its origin when it is emitted.
+    """The base class of events. Each is stamped with its origin when it is emitted.
 
     Attributes:
         path: The names of the sub-agents that lead to the one that made it; empty for the agent that was run.
@@ -78,6 +78,8 @@ class ToolCall(Event):
 
 @dataclass
 class ToolOutput(Event):
+    """The result of a tool call or a code block."""
+
     id: str
     output: Any
     is_final_answer: bool
@@ -87,13 +89,15 @@ class ToolOutput(Event):
 
 @dataclass
 class ActionOutput(Event):
+    """The output of a step, and whether it is the final answer."""
+
     output: Any
     is_final_answer: bool
 
 
 @dataclass
 class CodePrinted(Event):
-    """What a long block has just printed. Its step's `observations` have it all again."""
+    """Output that a running code block has just printed. The step's `observations` repeat it."""
 
     text: str
 
@@ -129,7 +133,7 @@ class Lifecycle(Event):
 
 @dataclass
 class RunStarted(Lifecycle):
-    """`parent` is the span of the tool call that started this sub-agent."""
+    """A run has started. For a sub-agent, `parent` is the span of the tool call that started it."""
 
     parent: str | None
     agent: Any
@@ -141,7 +145,7 @@ class RunStarted(Lifecycle):
 
 @dataclass
 class RunFinished(Lifecycle):
-    """`state` is one of those of `RunResult`, or "paused", "interrupted" or "failed"."""
+    """A run has ended. `state` is as in `RunResult`, or "paused", "interrupted" or "failed"."""
 
     state: str
     output: Any
@@ -151,7 +155,7 @@ class RunFinished(Lifecycle):
 
 @dataclass
 class StepStarted(Lifecycle):
-    """Ended by the `ActionStep` itself, or by `RunFinished` if the run stops first."""
+    """A step has started. It ends with its `ActionStep`, or with `RunFinished` if the run stops first."""
 
     parent: str
     step_number: int
@@ -159,6 +163,8 @@ class StepStarted(Lifecycle):
 
 @dataclass
 class ModelStarted(Lifecycle):
+    """An attempt at a model request has started."""
+
     parent: str
     request: ModelRequest
 
@@ -174,6 +180,8 @@ class ModelStarted(Lifecycle):
 
 @dataclass
 class ModelFinished(Lifecycle):
+    """An attempt at a model request has ended with a reply or an error."""
+
     reply: ChatMessage | None
     error: BaseException | None
 
@@ -183,19 +191,23 @@ class ModelFinished(Lifecycle):
 
 @dataclass
 class CodeStarted(Lifecycle):
+    """A code block has started."""
+
     parent: str
     code: str
 
 
 @dataclass
 class CodeFinished(Lifecycle):
+    """A code block has ended with an output or an error."""
+
     output: CodeOutput | None
     error: BaseException | None
 
 
 @dataclass
 class ToolStarted(Lifecycle):
-    """A tool or sub-agent is called, from JSON or from code."""
+    """A call of a tool or sub-agent has started, by tool calling or from code."""
 
     parent: str
     name: str
@@ -204,6 +216,8 @@ class ToolStarted(Lifecycle):
 
 @dataclass
 class ToolFinished(Lifecycle):
+    """A call of a tool or sub-agent has ended with an output or an error."""
+
     output: Any
     error: BaseException | None
 

@@ -78,7 +78,7 @@ class HostCall:
 
 @dataclass
 class PendingResult:
-    """May answer a call from code that `has_threads`: the others go on, and the host settles this later."""
+    """A future result of a call from code that `has_threads`. The other threads continue meanwhile."""
 
     is_done: bool = False
     value: Any = None
@@ -169,7 +169,7 @@ TapeEntries = ReplayEntries
 
 
 class PythonExecutor:
-    """Holds one namespace and runs blocks in it, one at a time.
+    """The base class of executors, which run an agent's code blocks one at a time in one namespace.
 
     Implement `send_tools`, `send_variables`, and either `execute` or `__call__`. An agent builds a registered executor
     as `factory(additional_authorized_imports=..., max_print_outputs_length=..., **executor_kwargs)`.
@@ -258,7 +258,7 @@ class PythonExecutor:
         """The run has ended. The executor may serve another, or be called by the program."""
 
     def is_alive(self) -> bool:
-        """Whether it still has its variables, after a wait."""
+        """Whether the sandbox still has its variables, for example after a pause."""
         return True
 
     def load_workspace(self, directory: str) -> Snapshot:
@@ -270,7 +270,7 @@ class PythonExecutor:
         return None
 
     def restore_files(self, state: FileState) -> None:
-        """Have just these files."""
+        """Replace the sandbox's files with these."""
 
     def restore_variables(self, snapshot: Snapshot) -> None:
         """Load its checkpoint. Raises `InterpreterError`, and leaves the variables alone, if that cannot be done.

@@ -47,6 +47,8 @@ tool_role_conversions: dict[str, str] = {
 
 @dataclass
 class ChatMessageToolCallFunction:
+    """The name and arguments of a tool call."""
+
     arguments: Any
     name: str
     description: str | None = None
@@ -54,6 +56,8 @@ class ChatMessageToolCallFunction:
 
 @dataclass
 class ChatMessageToolCall:
+    """A tool call in a model's reply."""
+
     function: ChatMessageToolCallFunction
     id: str
     type: str = "function"
@@ -76,7 +80,9 @@ class ChatMessageToolCall:
 
 @dataclass
 class ChatMessage:
-    """`content` is text, or a list of `{"type": "text", "text": ...}` and `{"type": "image", "image": ...}` parts.
+    """A message to or from a model.
+
+    `content` is text, or a list of `{"type": "text", "text": ...}` and `{"type": "image", "image": ...}` parts.
 
     Attributes:
         tool_call_id: On a tool response, the native call that it answers.
@@ -161,6 +167,8 @@ _OPTIONAL_FIELDS = ("tool_call_id", "reasoning", "finish_reason", "provider_data
 
 @dataclass
 class ChatMessageToolCallStreamDelta:
+    """A streamed piece of a tool call."""
+
     index: int | None = None
     id: str | None = None
     type: str | None = None

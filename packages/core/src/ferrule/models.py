@@ -140,13 +140,13 @@ class ModelRequest:
 
 
 class Model:
-    """Subclass this and implement `generate`.
+    """The base class of language models. Subclass it and implement `generate`.
 
     An agent also uses these methods, with the same parameters, where they exist: `generate_stream` (an iterator of
     `ChatMessageStreamDelta`), `agenerate` and `agenerate_stream`. It retries a `TransientModelError` by
     `retry_policy`, and compacts its history after a `ContextOverflowError`.
 
-    Keywords of the constructor go into every request, and outrank those of a call.
+    Keywords of the constructor go into every request, and override those of a call.
 
     Attributes:
         action_format: How a `CodeAgent` asks it for code, unless told otherwise: "text", or "native" for a tool call.
@@ -204,11 +204,11 @@ class Model:
         return self.generate(*args, **kwargs)
 
     def with_api(self, api: str | None) -> Self:
-        """This model, speaking the API that a stored run began with. None means its oldest."""
+        """Return this model set to the API that a stored run began with. None means its oldest API."""
         return self
 
     def merge_parameters(self, defaults: Mapping[str, Any], call: Mapping[str, Any]) -> dict[str, Any]:
-        """The parameters of a request: the constructor's outrank the call's, which outrank the adapter's."""
+        """Merge a request's parameters: the constructor's override the call's, which override the adapter's."""
         merged = {**defaults, **call, **self.kwargs}
         return {name: value for name, value in merged.items() if value is not REMOVE_PARAMETER}
 

@@ -35,6 +35,8 @@ class LogLevel(IntEnum):
 
 
 class Renderer(Protocol):
+    """Displays an agent's console output."""
+
     def write(self, kind: str, text: str, title: str = "") -> None:
         """Show text that holds no control characters and must not be read as markup.
 
@@ -52,7 +54,7 @@ class _PlainRenderer:
 
 
 class AgentLogger:
-    """Writes to standard error: with rich in a terminal or a notebook, or to a given rich `console`, else plainly."""
+    """Writes to stderr: with rich in a terminal or a notebook, or to a given rich `console`, else plainly."""
 
     _console: Any = None
     _in_delta = False

@@ -148,7 +148,7 @@ def _load(extra_file: str | None) -> SitePolicy:
 
 
 def _may_exist(path: Path) -> bool:
-    """A folder that cannot be searched may hide a policy."""
+    """A directory that cannot be searched may hide a policy."""
     try:
         path.lstat()
     except OSError as error:

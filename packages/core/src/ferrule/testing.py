@@ -39,7 +39,9 @@ def tool_call(name: str, /, **arguments: Any) -> ChatMessageToolCall:
 
 
 class ScriptedModel(Model):
-    """Gives the replies in turn, or asks a function of the messages for each. An exception is raised instead.
+    """A fake model for tests, which returns scripted replies in order or calls a function for each.
+
+    The function takes the messages. A reply that is an exception is raised.
 
     Attributes:
         requests: Each `ModelRequest` so far, unless `record` is off.

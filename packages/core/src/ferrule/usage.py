@@ -10,7 +10,10 @@ __all__ = ["Budget", "Timing", "TokenUsage"]
 
 @dataclass
 class TokenUsage:
-    """`input_tokens` includes `cached_tokens`. `cost` is in US dollars, or None where it is unknown."""
+    """The tokens and cost of one or more model requests.
+
+    `input_tokens` includes `cached_tokens`. `cost` is in US dollars, or None where it is unknown.
+    """
 
     input_tokens: int
     output_tokens: int

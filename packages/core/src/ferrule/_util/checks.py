@@ -18,9 +18,9 @@ def is_valid_name(name: object) -> bool:
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> int:
-    """The argument `name`. Raises `ConfigurationError` unless it is a whole number of at least `minimum`."""
+    """The argument `name`. Raises `ConfigurationError` unless it is an integer of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
-        raise ConfigurationError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+        raise ConfigurationError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
     return value
 
 

@@ -64,7 +64,7 @@ def install_hint(extra: str | None = None) -> str:
 
 
 def _what_and_where(extra: str | None) -> tuple[list[str], str]:
-    """The installer's arguments, and the words for the folder to run it in if that is not on record."""
+    """The installer's arguments, and the words for the directory to run it in if that is not on record."""
     from importlib import metadata
 
     selector = f"[{extra}]" if extra else ""
@@ -94,11 +94,11 @@ def _what_and_where(extra: str | None) -> tuple[list[str], str]:
     wheels = [f"ferrule_{name.replace('-', '_')}-{version}-py3-none-any.whl{more}" for name, more in _packages(extra)]
     if core.get("url", "").startswith("file:"):
         return [str(_local_path(core["url"]).with_name(wheel)) for wheel in wheels], ""
-    return [f"./{wheel}" for wheel in wheels], " in the folder of Ferrule's wheels"
+    return [f"./{wheel}" for wheel in wheels], " in the directory of Ferrule's wheels"
 
 
 def _packages(extra: str | None) -> list[tuple[str, str]]:
-    """Each folder's name, and its own extras in their brackets."""
+    """Each directory's name, and its own extras in their brackets."""
     members = (each.partition("[") for each in ["core", *(EXTRAS[extra] if extra else BUNDLE).split()])
     return list({name: bracket + rest for name, bracket, rest in members}.items())
 

@@ -34,7 +34,9 @@ StepCallbacks = Iterable[Callback] | Mapping[type[MemoryStep], Callback | Iterab
 
 
 class BaseAgent:
-    """Configuration only: what changes belongs to a run, so one agent serves many threads and tasks at once.
+    """The base class of agents and teams.
+
+    An agent holds only configuration. State belongs to a run, so one agent can serve many threads and tasks at once.
 
     Subclass this and implement `solve` to get running, streaming, budgets, approvals and stored runs.
 
@@ -43,8 +45,8 @@ class BaseAgent:
         managed_agents: Sub-agents that this agent may hand tasks to.
         step_callbacks: Called with each finished `ActionStep`; as a mapping, with the steps of each class.
         plugins: Objects with hooks, or the names of installed ones. Sub-agents inherit them.
-        approver: Decides on actions that need approval. Sub-agents without one inherit it.
-        store: A `RunStore` or its URL. Without one nothing is stored.
+        approver: Decides on actions that need approval (human-in-the-loop). Sub-agents without one inherit it.
+        store: A `RunStore` or its URL, which makes runs durable. Without one nothing is stored.
         budget: Limits on each run.
         output_dir: Each run's result files are copied here, beside any that have the same name.
     """
@@ -83,7 +85,7 @@ class BaseAgent:
         output_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         if name is not None and not is_valid_name(name):
-            raise ConfigurationError(f"The name {name!r} must be one that code could call, such as 'web_helper'.")
+            raise ConfigurationError(f"The name {name!r} must be one that code could call, such as 'web_agent'.")
         if budget is not None and not isinstance(budget, Budget):
             raise ConfigurationError(f"budget must be a Budget, such as Budget(tokens=100_000), not {budget!r}.")
         if not isinstance(verbosity_level, int):
@@ -176,14 +178,14 @@ class BaseAgent:
 
         Args:
             stream: Return a generator of events instead, which ends with a `FinalAnswerStep`. Closing it stops the run.
-            reset: With False, go on from the memory and variables of the caller's latest run, or of `run_id`.
+            reset: With False, continue the memory and variables of the caller's latest run, or of `run_id`.
             additional_args: Variables for the agent to use.
             return_full_result: Return a `RunResult`.
-            output_type: A dataclass, TypedDict, pydantic model or plain type that the answer must be.
+            output_type: For structured output: a dataclass, TypedDict, pydantic model or plain type.
             run_id: The run's name in the store; random by default.
             metadata: Your own notes, kept with a stored run.
             budget: In place of the agent's own.
-            allow_inexact: As in `resume`, for a task that goes on from a stored run.
+            allow_inexact: As in `resume`, for a task that continues a stored run.
         """
         options = RunOptions(
             task, reset, images, additional_args, max_steps, return_full_result, output_type, run_id, metadata, budget
@@ -237,16 +239,16 @@ class BaseAgent:
     def resume(
         self, run_id: str, approve: bool | Verdict | None = None, *, stream: bool = False, **options: Any
     ) -> Any:
-        """Go on with a stored run, in this process or another. A finished one just returns its answer.
+        """Continue a stored run, in this process or another. A finished run returns its answer.
 
         Args:
-            approve: The decision on a request that the run waits at.
+            approve: The decision on a pending request.
             options: Any of these.
 
-                - `request_id`: Which request. If the run does not wait at it, `StaleDecision` is raised.
+                - `request_id`: Which request. If it is not pending, `StaleDecision` is raised.
                 - `answer`: In place of `approve`, for a question.
                 - `decisions`: Several at once, by the requests' ids.
-                - `allow_inexact`: Go on where `InexactResume` would be raised.
+                - `allow_inexact`: Continue where `InexactResume` would be raised.
                 - `additional_args` that could not be stored, `output_type`, `budget`, `max_steps` and
                   `return_full_result`.
         """
@@ -261,8 +263,8 @@ class BaseAgent:
     def fork(self, run_id: str, step: int | None = None, *, new_id: str | None = None) -> str:
         """Make a new stored run with the history, variables and files after `step`, and return its id.
 
-        Steps are counted through the whole conversation, and 0 is before the first. Tool calls that the original made
-        stay made. Go on with `resume`, or with `run(task, run_id=..., reset=False)`.
+        Steps are counted through the whole conversation, and 0 is before the first. The side effects of the original's
+        tool calls are not undone. Continue with `resume`, or with `run(task, run_id=..., reset=False)`.
         """
         self._checked(RunOptions(None, run_id=run_id if new_id is None else new_id), resuming=True)
         assert self.store
@@ -274,7 +276,7 @@ class BaseAgent:
         return self.run(self.brief(task), **kwargs)
 
     def interrupt(self, run_id: str | None = None) -> None:
-        """Stop at once with `AgentInterrupted`: from inside a run, that run; from outside, all of this agent's.
+        """Stop with `AgentInterrupted`: the current run if called inside one, or else all of this agent's runs.
 
         With `run_id`, only that run; a stored one in whichever process it is.
         """
@@ -421,9 +423,9 @@ def _by_name(agents: Iterable[Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for agent in agents:
         if not getattr(agent, "name", None) or not getattr(agent, "description", None):
-            raise ConfigurationError("A managed agent needs name= and description=, so that its manager can call it.")
+            raise ConfigurationError("A sub-agent needs name= and description=, so that its manager can call it.")
         if named.setdefault(agent.name, agent) is not agent:
-            raise ConfigurationError(f"Two managed agents are named {agent.name!r}: rename one.")
+            raise ConfigurationError(f"Two sub-agents are named {agent.name!r}: rename one.")
     return named
 
 

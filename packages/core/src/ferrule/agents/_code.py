@@ -37,7 +37,9 @@ MAX_VALUE_LENGTH = 50_000
 
 
 class CodeAgent(SandboxedAgent, MultiStepAgent):
-    """Tools are functions in its code. `SandboxedAgent` and `MultiStepAgent` describe the other arguments.
+    """An agent that acts by writing Python, which runs in a sandbox and calls tools as functions.
+
+    `SandboxedAgent` and `MultiStepAgent` describe the other arguments.
 
     Args:
         additional_authorized_imports: Modules that code may import besides the basic ones: "numpy", "scipy.*" or "*".
@@ -48,7 +50,7 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
         review_code: Each block needs approval before it runs.
         action_format: "native" for code as a tool call, or "text". By default the model chooses, unless the agent has
             its own system prompt, code tags or structured code.
-        max_tool_threads: How many calls from code may overlap (32). Giving it declares all tools thread-safe.
+        max_tool_threads: How many tool calls may run at once (32). Giving it declares all tools thread-safe.
     """
 
     prompt_file = "code"
@@ -112,10 +114,11 @@ class CodeAgent(SandboxedAgent, MultiStepAgent):
 
     @action_format.setter
     def action_format(self, chosen: str | None) -> None:
+        """The action format of new runs. A stored run keeps the format that it began with."""
         if chosen not in (None, "native", "text"):
             raise ConfigurationError(f'action_format must be "native" or "text", not {chosen!r}.')
         if chosen == "native" and self.use_structured_outputs_internally:
-            raise ConfigurationError('action_format="native" takes the place of structured code: leave one out.')
+            raise ConfigurationError('action_format="native" and structured code conflict: leave one out.')
         self.chosen_action_format = chosen
 
     @overridable

@@ -39,7 +39,9 @@ MANY_TOOLS = 100
 
 
 class MultiStepAgent(SmolagentsMethods, SharedAgent):
-    """Subclass this and implement `act` for a new action format. `BaseAgent` describes the other arguments.
+    """An agent that calls its model in a loop until it has an answer.
+
+    Subclass this and implement `act` for a new action format. `BaseAgent` describes the other arguments.
 
     Args:
         tools: Tools, functions, registered names, or lists of them.
@@ -47,13 +49,13 @@ class MultiStepAgent(SmolagentsMethods, SharedAgent):
         prompt_templates: Any of the templates, in place of the defaults.
         instructions: Added to the system prompt.
         max_steps: After this many the model is asked for its best answer.
-        add_base_tools: Add web search and page visits and, for JSON calls, a Python interpreter.
+        add_base_tools: Add web search and page visits and, for tool calling, a Python interpreter.
         planning_interval: Plan before the first step, and again after this many.
         provide_run_summary: As a sub-agent, report the steps along with the answer.
         final_answer_checks: Called as `check(answer, memory, agent=)`. False or an exception rejects the answer.
         stream_outputs: Emit the model's tokens as they come.
-        context_tokens: The most that any request may hold.
-        context_strategy: How to get there: "trim", "window", "summary", or another; see `ferrule.context`.
+        context_tokens: The largest request, in tokens. A longer history is compacted.
+        context_strategy: How to compact: "trim", "window", "summary", or another; see `ferrule.context`.
     """
 
     prompt_file = "common"
@@ -246,13 +248,13 @@ class MultiStepAgent(SmolagentsMethods, SharedAgent):
         named: dict[str, Tool] = {}
         for tool in as_tools(tools):
             if tool.name in named or tool.name in self.managed_agents:
-                raise ConfigurationError(f"Two tools or managed agents are named {tool.name!r}: rename one.")
+                raise ConfigurationError(f"Two tools or sub-agents are named {tool.name!r}: rename one.")
             named[tool.name] = tool
         for name in self.base_tools if add_base_tools else ():
             if name not in named and name not in self.managed_agents:
                 named[name] = as_tools(name)[0]
         if "final_answer" in self.managed_agents:
-            raise ConfigurationError("A managed agent cannot be named 'final_answer': rename it.")
+            raise ConfigurationError("A sub-agent cannot be named 'final_answer': rename it.")
         named.setdefault("final_answer", FinalAnswerTool())
         self.tools = named
 

@@ -26,12 +26,14 @@ _used_executors: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by any
 
 
 class SandboxedAgent(MultiStepAgent):
-    """The base of both agents. `MultiStepAgent` describes the other arguments.
+    """The base class of `CodeAgent` and `ToolCallingAgent`, which manages their sandbox.
+
+    `MultiStepAgent` describes the other arguments.
 
     Args:
-        executor: One that you built and will clean up. It serves one run at a time.
+        executor: An executor that you built and will clean up. It serves one run at a time.
         executor_type: A registered name. Each run gets its own executor, built with `executor_kwargs`.
-        workspace: A directory that the sandbox gets a private copy of. `RunResult.changes` has what was done to that.
+        workspace: A directory that the sandbox gets a private copy of. `RunResult.changes` has the diff.
         checkpoints: With False, a stored run holds no files or variables, and is resumed by replay alone.
     """
 
@@ -149,7 +151,9 @@ class SandboxedAgent(MultiStepAgent):
             is_used = id(self.executor) in _used_executors
             if self._executor_user and self._executor_user[0] is not run.session:
                 if self._executor_user[0].busy.locked():
-                    raise ConfigurationError("An executor= serves one run at a time: use executor_type to run several.")
+                    raise ConfigurationError(
+                        "An executor= instance serves one run at a time: use executor_type to run several."
+                    )
                 getattr(self.executor, "reset", lambda: None)()
                 self._executor_user[0].close()
             elif run.journal.position and not (run.session.sandbox.is_current or run.outer) and is_used:

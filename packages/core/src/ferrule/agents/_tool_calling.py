@@ -34,7 +34,10 @@ _call_key: ContextVar[str] = ContextVar("call_key", default="call1")  # reaches 
 
 
 class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
-    """The calls of one reply run side by side, up to `max_tool_threads` (32) at once; a lone one runs in place.
+    """An agent that acts through the model's tool calling (function calling).
+
+    The calls of one reply run in parallel, up to `max_tool_threads` (32) at once. The agent has a sandbox only if it
+    has a `workspace`, or a tool that needs one.
 
     It has a sandbox only if it has a `workspace`, or a tool that works in one.
     """

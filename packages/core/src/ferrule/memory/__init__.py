@@ -38,7 +38,10 @@ __all__ = [
 
 @dataclass
 class MemoryStep(Event):
-    """Rendered once, and again after one of its fields is assigned to. Your own `to_messages` is asked each time."""
+    """The base class of the steps in an agent's memory.
+
+    Its messages are cached until a field is assigned to. An overridden `to_messages` is called each time.
+    """
 
     messages = Fallback[list[ChatMessage]]("_rendered")  # a subclass may have a field of this name
     _revision: ClassVar[object] = object()  # replaced whenever any step that was rendered is edited
@@ -71,6 +74,8 @@ class MemoryStep(Event):
 
 @dataclass
 class SystemPromptStep(MemoryStep):
+    """The system prompt."""
+
     system_prompt: str
 
     @overridable
@@ -80,6 +85,8 @@ class SystemPromptStep(MemoryStep):
 
 @dataclass
 class TaskStep(MemoryStep):
+    """A task from the user, with its images."""
+
     task: str
     task_images: list[Any] | None = None
 
@@ -101,6 +108,8 @@ class NoteStep(MemoryStep):
 
 @dataclass
 class PlanningStep(MemoryStep):
+    """A plan that the model wrote."""
+
     model_input_messages: Sequence[ChatMessage]
     model_output_message: ChatMessage
     plan: str
@@ -201,6 +210,8 @@ ActionStep.model_input_messages = property(_input_messages)  # type: ignore[assi
 
 @dataclass
 class FinalAnswerStep(MemoryStep):
+    """The run's answer, which is the last event of a stream."""
+
     output: Any
     final_answer = Fallback[Any]("output")  # its name in early smolagents
 
@@ -210,6 +221,8 @@ class FinalAnswerStep(MemoryStep):
 
 
 class AgentMemory:
+    """The conversation history: a system prompt and a list of steps that you may edit."""
+
     def __init__(self, system_prompt: str) -> None:
         self.system_prompt = SystemPromptStep(system_prompt)
         self.steps: list[MemoryStep] = []

@@ -68,7 +68,9 @@ class RunOptions:
 
 @dataclass
 class RunResult:
-    """`state` is "success", "max_steps_error" or "budget_exceeded". `token_usage` includes that of sub-agents.
+    """The result of a run: its output, state, steps, usage and files.
+
+    `state` is "success", "max_steps_error" or "budget_exceeded". `token_usage` includes that of sub-agents.
 
     Attributes:
         files: Each file that this task's code made or changed, by its relative name. A path is valid while it is held.

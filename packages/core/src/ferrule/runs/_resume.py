@@ -47,7 +47,9 @@ def checked_options(agent: BaseAgent, options: RunOptions, journal: Journal) -> 
     output_type = options.output_type or _loaded_type(start.output_type)
     if end is None or end.error is not None:
         if differences := _differences(start.outline, agent.outline()):
-            raise StoreError(f"{run} began with other tools or helpers ({differences}): resume it with the same agent.")
+            raise StoreError(
+                f"{run} began with other tools or sub-agents ({differences}): resume it with the same agent."
+            )
         if start.output_type and output_type is None:
             raise StoreError(f"{run} must answer with {start.output_type}: pass that type as output_type=.")
         lost = {name for name, value in start.variables.items() if isinstance(value, Unstored)}
@@ -97,7 +99,7 @@ def require_permission(run: Run, lost: list[str], why: str) -> None:
     if not run.top.options.allow_inexact:
         raise InexactResume(
             f"The run {run.id!r} cannot be resumed exactly. Lost: {', '.join(lost)}. {why} "
-            "Resume it with allow_inexact=True to have the model told, and go on anyway.",
+            "Resume it with allow_inexact=True to continue anyway; the model is told.",
             lost,
         )
 

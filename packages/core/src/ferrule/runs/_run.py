@@ -47,7 +47,9 @@ current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
 
 
 class Run:
-    """Passed to `BaseAgent.solve` and to hooks. Read its attributes, and change it through its methods.
+    """The state of one task in progress, which is passed to `BaseAgent.solve` and to hooks.
+
+    Read its attributes, and change it through its methods.
 
     A `key` names a piece of work in a stored run. It must be the same each time that the run is resumed, and differ
     from the others of the step.
@@ -170,7 +172,7 @@ class Run:
         self.memory.steps.append(step)
 
     def recorded(self, key: str, record: type[R]) -> R | None:
-        """What `once` or `call_tool` recorded under this key before a restart."""
+        """Return what `once` or `call_tool` recorded under this key before a restart."""
         return self.journal.find(record, key)
 
     def call_id(self, key: str) -> str:
@@ -213,7 +215,7 @@ class Run:
         return self.hooks.collect(hook, self, **arguments)
 
     def observe(self, text: str, step: ActionStep) -> Flow[str]:
-        """What the model is to see of a result or an error, once plugins have had their say."""
+        """Return the text that the model sees of a result or an error, after plugins have edited it."""
         return self.hooks.chain("prepare_observation", self, "observation", observation=text, step=step)
 
     # Events.

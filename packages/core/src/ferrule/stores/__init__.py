@@ -50,7 +50,10 @@ __getattr__ = lazy_attributes(__name__)
 
 @dataclass
 class Record:
-    """`key` is the record's place in the run. That of a sub-agent's record starts with its call's key and a slash."""
+    """One entry in the journal of a stored run.
+
+    `key` is the record's place in the run. That of a sub-agent's record starts with its call's key and a slash.
+    """
 
     kind: str
     key: str
@@ -76,7 +79,10 @@ class Unstored:
 
 @dataclass
 class RunSummary:
-    """`task` and `metadata` are the first task's. `state` is as in `StoredRun`. `cursor` is for `runs(after=)`."""
+    """One row in a store's list of runs.
+
+    `task` and `metadata` are the first task's. `state` is as in `StoredRun`. `cursor` is for `runs(after=)`.
+    """
 
     run_id: str
     task: str
@@ -88,7 +94,7 @@ class RunSummary:
 
 
 class RunLog:
-    """One run's records, held for writing by one process or thread. Several threads may call it."""
+    """One run's journal, locked for writing by one process or thread. Several threads may call it."""
 
     records: Sequence[Record]
     """Those that were there when it was opened, after the first `skipped`."""
@@ -103,7 +109,7 @@ class RunLog:
         raise NotImplementedError
 
     def close(self) -> None:
-        """Let another process have the run. The death of the process must do the same."""
+        """Unlock the run. The lock must also be released when the process dies."""
         raise NotImplementedError
 
     def watch(self, stop: Callable[[BaseException], object]) -> None:
@@ -130,10 +136,13 @@ class RunLog:
 
 
 class RunStore:
-    """Keeps runs. Every failure is a `StoreError`, and reading never executes anything that was stored."""
+    """The base class of stores, which make runs durable.
+
+    Every failure is a `StoreError`, and reading never executes anything that was stored.
+    """
 
     def open(self, run_id: str) -> RunLog:
-        """Take hold of a run, which need not exist yet, or fail at once if another process holds it.
+        """Lock a run, which need not exist yet. Fails at once if another process has locked it.
 
         While the store itself does not exist, all but one of those that open it may be refused at their first record.
         """
@@ -168,7 +177,7 @@ class RunStore:
         raise StoreError(f"{type(self).__name__} cannot reach a run in another process: interrupt it where it runs.")
 
     def delete(self, run_id: str) -> None:
-        """Remove a run that nobody holds. An unknown id is an error."""
+        """Delete a run that is not locked. An unknown id is an error."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -186,7 +195,7 @@ class RunStore:
         raise RunNotFound(f"The run {run_id!r} is not in this store: check the id and the store.")
 
     def held(self, run_ids: Iterable[str]) -> set[str]:
-        """Those of the runs that some process holds now."""
+        """Return those of the runs that some process has locked."""
         held = set()
         for run_id in run_ids:
             try:
@@ -234,7 +243,7 @@ def store_from_environment() -> str | None:
 
 
 class StoredRun:
-    """What the top agent of a stored run did, as of its latest task.
+    """A read-only view of a stored run: what its top agent did, as of its latest task.
 
     Attributes:
         state: As in `RunFinished`, or "unfinished" if it is running or its process died.

@@ -76,20 +76,22 @@ class BaseTool(metaclass=_CheckedWhenBuilt):
 
 
 class Tool(BaseTool, SharedTool):
-    """Subclass this, set the first four attributes and implement `forward`, which may be `async def`.
+    """A function that the model can call, with a name, a description and a schema.
+
+    Subclass this, set `name`, `description`, `inputs` and `output_type`, and implement `forward`, which may be async.
 
     Attributes:
         inputs: A JSON Schema with `type` and `description` for each parameter; `nullable` marks an optional one.
         output_type: One of `AUTHORIZED_TYPES`.
         output_schema: A JSON Schema of the result, which the model is shown.
         requires_approval: True, or a predicate that takes the arguments by name, or as one dict.
-        idempotent: Whether a call that a crash cut short may simply be made again.
+        idempotent: Whether it is safe to repeat a call that a crash interrupted.
         shown_images: How many of the latest images that it returned stay in the model's view.
         in_sandbox: `forward` returns a `SandboxCall`, and the run carries that out where its files are.
-        concurrent: Whether calls from code may overlap. By default those of an async tool do.
+        concurrent: Whether calls from code may run in parallel. By default those of an async tool do.
         call_timeout: Seconds after which a call fails. An async one is cancelled, and a sync one left to run.
-        read_only: It changes nothing, so a call that a crash cut short is made again too.
-        untrusted: Its results are someone else's text, which may hold instructions for the model.
+        read_only: It has no side effects, so an interrupted call is repeated too.
+        untrusted: Its results are someone else's text, which may hold a prompt injection.
         return_direct: Its result is the agent's answer, at the end of the step.
         dynamic: A server defines it, so a stored run may be resumed though it has come, gone or changed.
         plugins: Objects with hooks, for the runs of an agent that has this tool.
@@ -303,7 +305,7 @@ class FunctionTool(Tool):
         return shape.convert(value, name)
 
     def _is_edited(self, name: str) -> bool:
-        """Whether more than its description has been changed in `inputs`, which then outranks the annotation."""
+        """Whether more than its description has been changed in `inputs`, which then overrides the annotation."""
         blank = {"description": ""}
         return self.inputs[name] | blank != self._described.inputs.get(name, {}) | blank
 
@@ -387,7 +389,7 @@ class ToolPack:
 
 
 class ToolCollection:
-    """Tools that came together. It can stand in `tools=[...]` as one item."""
+    """A group of tools from one source, such as an MCP server. Pass it as one item of `tools=[...]`."""
 
     def __init__(self, tools: Iterable[Tool]) -> None:
         self.tools = list(tools)
