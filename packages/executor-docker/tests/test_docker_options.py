@@ -21,7 +21,7 @@ from ferrule_executor_docker._grants import Grants
         ({"cpus": float("nan")}, "cpus must be a number"),
         ({"read": "data"}, "put it in brackets"),
         ({"write": ["/no/such/folder"]}, "does not exist: create it"),
-        ({"read": ["/"]}, "root folder of its own"),
+        ({"read": ["/"]}, "root directory of its own"),
         ({"container_run_kwargs": {"mem_limt": "1g"}}, "Did you mean 'mem_limit'"),
         ({"container_run_kwargs": {"command": "sh"}}, "cannot set 'command'"),
         ({"container_run_kwargs": {"labels": "mine"}}, r"\['labels'\] must be a list or a dict"),

@@ -106,7 +106,7 @@ def test_a_file_that_the_answer_names_outlasts_the_sandbox(sandbox, answer):
         ({"read": [3]}, "takes paths"),
         ({"read": ["a\0b"]}, "does not exist"),
         ({"folder": __file__}, "is a file"),
-        ({"memory_mb": "2G"}, "whole number"),
+        ({"memory_mb": "2G"}, "an integer"),
         ({"timeout_seconds": 0}, "positive number"),
         ({"network": "false"}, "True, False or a list of hosts"),
         ({"env": {"PORT": 80}}, "must be text"),

@@ -269,7 +269,7 @@ def test_no_port_is_open_to_other_users_and_cleanup_leaves_nothing(listing, site
 
 @pytest.mark.parametrize("features", [{"broker": False}, {"seccomp": False}, {"landlock": 0}, {"linux": False}])
 def test_a_system_that_cannot_enforce_a_list_refuses_it(sandbox, features):
-    with pytest.raises(ExecutorError, match="cannot keep code to a list of hosts"):
+    with pytest.raises(ExecutorError, match="cannot enforce a network allow-list"):
         sandbox(lacking(**features), network=["api.test"])("1")
 
 

@@ -332,7 +332,7 @@ def test_the_host_holds_no_more_than_the_limit_and_takes_only_whole_uploads():
         (["end", second, 0], "does not know"),
         (["begin", [-1]], "does not know"),
         (["read", 99, 0, None], "does not have"),
-        (["write", second, 1], "shares no folder"),
+        (["write", second, 1], "shares no directory"),
     ):
         with pytest.raises(SerializationError, match=told):
             codec.answer(question)

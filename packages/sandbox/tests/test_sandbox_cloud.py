@@ -127,7 +127,7 @@ def test_failed_renewals_and_deletions_are_logged_without_the_key(caplog):
 @pytest.mark.parametrize(
     ("options", "told"),
     [
-        ({"lease_seconds": None}, "lease_seconds must be a whole number"),
+        ({"lease_seconds": None}, "lease_seconds must be an integer"),
         ({"idle_seconds": 0}, "idle_seconds must be a positive"),
         ({"create_kwargs": ["api_key"]}, "create_kwargs must be a dict"),
         ({"create_kwargs": {"apikey": ""}}, "Did you mean 'api_key'"),
@@ -136,8 +136,8 @@ def test_failed_renewals_and_deletions_are_logged_without_the_key(caplog):
         ({"packages": ["a\nRUN b"]}, "one line of text"),
         ({"files": [3]}, "files must list paths"),
         ({"files": ["no-such-file"]}, "does not exist"),
-        ({"files": [os.devnull]}, "neither a file nor a folder"),
-        ({"write": ["."]}, "cannot write this one's folders"),
+        ({"files": [os.devnull]}, "neither a file nor a directory"),
+        ({"write": ["."]}, "cannot write this one's directories"),
     ],
 )
 def test_wrong_options_are_refused(options, told):

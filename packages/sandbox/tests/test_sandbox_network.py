@@ -110,5 +110,5 @@ def test_an_entry_is_refused_or_means_the_same_when_it_is_written_out(entry):
 
 
 def test_an_executor_refuses_a_list_unless_it_says_that_it_enforces_one():
-    with pytest.raises(ConfigurationError, match="cannot keep code to a list of hosts"):
+    with pytest.raises(ConfigurationError, match="cannot enforce a network allow-list"):
         RemotePythonExecutor(network=["api.example.com"])

@@ -13,7 +13,7 @@ _LIMITS = {"MemoryLimit": "memory", "CpuCfsQuota": "CPU", "PidsLimit": "processe
 
 @dataclass(frozen=True)
 class Engine:
-    """A container engine, by its own account.
+    """What a container engine reports about itself.
 
     Attributes:
         system: That of its containers: "linux" or "windows".

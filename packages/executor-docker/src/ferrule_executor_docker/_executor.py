@@ -30,7 +30,7 @@ class DockerExecutor(ProvisionedExecutor):
         image_name: Without `dockerfile_content`, an image to use if the engine has it. It is never pulled.
         build_new_image: If false, `dockerfile_content` is built only when there is no image of that name.
         container_run_kwargs: Options for the SDK's `containers.run`, which take the place of Ferrule's.
-        read: Host files and folders that code may read, at their own paths.
+        read: Host files and directories that code may read, at their own paths.
         write: Those that it may also change.
         cpus: The most cores that code may keep busy.
     """

@@ -41,7 +41,9 @@ class Grants:
             for name in (path, path.resolve())
         }
         if self.covers("/"):
-            raise ConfigurationError("A container has a root folder of its own: grant the folders that code needs.")
+            raise ConfigurationError(
+                "A container has a root directory of its own: grant the directories that code needs."
+            )
 
     def covers(self, target: str) -> bool:
         return target in map(_target, self._is_writable)
@@ -77,7 +79,7 @@ class Grants:
 
 
 def _target(path: Path) -> str:
-    """The same path; a drive such as C: becomes the folder /C."""
+    """The same path; a drive such as C: becomes the directory /C."""
     return "/" + path.as_posix().replace(path.drive, path.drive.rstrip(":"), 1).lstrip("/")
 
 

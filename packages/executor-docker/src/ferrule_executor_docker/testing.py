@@ -25,7 +25,7 @@ def import_python_image(
 ) -> None:
     """Import this machine's Python, its standard library, `sh` and `env` as the image `name`.
 
-    `extra` maps paths in the image to further files and folders. `changes` are Dockerfile instructions, such as ENV.
+    `extra` maps paths in the image to more files and directories. `changes` are Dockerfile instructions, such as ENV.
     """
     python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     library = Path(sysconfig.get_path("stdlib"))

@@ -32,16 +32,16 @@ class LocalPythonExecutor(WorkerExecutor):
 
     Args:
         timeout_seconds: The time that one block may take, without that of its tools.
-        read: Files and folders that code may read. A relative path, here or in `write`, works in code too.
-        write: Files and folders that code may read and change.
+        read: Files and directories that code may read. A relative path, here or in `write`, works in code too.
+        write: Files and directories that code may read and change.
         folder: Its files, except hidden ones, can be read by relative paths. If it is also in `write`, it is the
-            working folder.
+            working directory.
         network: A list of the hosts that code may reach. True allows all TCP and UDP, and from Linux 7.1 the Unix
-            sockets in the scratch folder, `read` and `write`.
+            sockets in the scratch directory, `read` and `write`.
         env: The code's environment variables. It gets none of the host's.
         packages: pip requirements that have wheels. The host installs them on first use, into a cached environment.
         memory_mb: For all of the code's processes together. By default, half of what the machine or its cgroup has.
-        disk_mb: For the scratch folder, and for any one file elsewhere.
+        disk_mb: For the scratch directory, and for any one file elsewhere.
         max_processes: Processes and threads at one time.
         require_confinement: Refuse to start where the system cannot enforce everything, instead of warning.
     """
@@ -112,13 +112,13 @@ class LocalPythonExecutor(WorkerExecutor):
 
     @property
     def scratch(self) -> Path:
-        """The code's own folder. Kept until `cleanup`; outside a run, for good if an answer names a path in it."""
+        """The code's own directory. Kept until `cleanup`; outside a run, for good if an answer names a path in it."""
         return Path(self._open_launcher().workspace.scratch)
 
     def check_allow_list(self, hosts: list[str]) -> None:
         if sys.platform != "linux" or not self.forks:
             raise ConfigurationError(
-                'Only on Linux can "local" keep code to a list of hosts: use executor_type="docker", or pass '
+                'Only on Linux can "local" enforce a network allow-list: use executor_type="docker", or pass '
                 "network=False or network=True."
             )
 
@@ -185,7 +185,7 @@ class LocalPythonExecutor(WorkerExecutor):
         self._gaps = greeting["gaps"]
         report = self.check_confinement()
         if report.gaps and isinstance(self.network, list):
-            raise ExecutorError(f"{report.problem}, so it cannot keep code to a list of hosts: {report.remedy}.")
+            raise ExecutorError(f"{report.problem}, so it cannot enforce a network allow-list: {report.remedy}.")
         self._open_launcher().report_gaps(report, self.require_confinement)
 
     def cleanup(self) -> None:

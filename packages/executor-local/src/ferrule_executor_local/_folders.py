@@ -1,4 +1,4 @@
-"""Grants one of the caller's folders without its hidden files."""
+"""Grants one of the caller's directories without its hidden files."""
 
 import os
 import re
@@ -24,7 +24,7 @@ def is_within(path: str, folders: Iterable[str]) -> bool:
 
 @dataclass
 class Survey:
-    """What is visible of a folder. `listable` holds the folders with nothing hidden anywhere below them."""
+    """What is visible of a directory. `listable` holds the directories with nothing hidden anywhere below them."""
 
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)

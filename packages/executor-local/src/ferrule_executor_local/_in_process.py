@@ -25,7 +25,9 @@ from ferrule_sandbox.description import HANDING_OVER, describe_libraries, descri
 
 
 class InProcessExecutor(SmolagentsExecutor):
-    """For trusted code that needs live objects. It runs on the caller's thread and can do whatever the host can.
+    """Runs trusted code in your own process, without a sandbox, so that it can use live objects.
+
+    The code runs on the caller's thread and can do whatever the host can.
 
     Nothing is undone when a block is stopped, and a block that is inside one long C call stops only after it.
     """

@@ -53,7 +53,7 @@ def program_path() -> str:
 
 
 def search_path() -> list[str]:
-    """The host's `sys.path`, without the folders of the application and of editable projects."""
+    """The host's `sys.path`, without the directories of the application and of editable projects."""
     return list(_search_path(tuple(sys.path)))
 
 

@@ -29,7 +29,7 @@ class Launcher:
     """One workspace, and the workers that follow each other in it.
 
     Args:
-        base: The caller's folder that the code's relative paths start from, if there is one.
+        base: The caller's directory that the code's relative paths start from, if there is one.
     """
 
     def __init__(self, writable: list[str], base: str | None, earlier_name: object) -> None:
@@ -40,7 +40,7 @@ class Launcher:
             self.workspace = Workspace(writable, earlier_name)
         except OSError as error:
             raise ExecutorError(
-                f"The scratch folder cannot be made ({error}): point TMPDIR at another place."
+                f"The scratch directory cannot be made ({error}): point TMPDIR at another place."
             ) from error
 
     def prepare(self, executor: LocalPythonExecutor) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class Launcher:
         return list(filter(os.path.isfile, originals.values()))
 
     def _project_path(self) -> list[str]:
-        """Where the copy has the folders that the host imports the project from, as after an editable install."""
+        """Where the copy has the directories that the host imports the project from, as after an editable install."""
         if not (project := self.project):
             return []
         entries = (os.path.realpath(entry) for entry in sys.path if entry and entry not in _installation.search_path())
@@ -133,14 +133,14 @@ class Launcher:
         if not visible.complete:
             _warn_once(
                 f"{executor.folder} has over {MAX_ENTRIES:,} entries, and code sees only those nearest its top: "
-                "choose a smaller folder, or name the rest in read."
+                "choose a smaller directory, or name the rest in read."
             )
         try:
             if self._base and not self.workspace.is_used:  # or code may have planted links there
                 mirror(self._base, visible, self.workspace.scratch, executor.read, executor.write)
         except OSError as error:
             raise ExecutorError(
-                f"{self._base} cannot be linked into the sandbox ({error}): check its rights."
+                f"{self._base} cannot be linked into the sandbox ({error}): check its permissions."
             ) from error
         return visible
 

@@ -1,6 +1,6 @@
 """Installs `packages` into cached virtual environments, which lie over the host's and never change it.
 
-Each attempt builds in a folder of its own, and a finished one is published by a single link. So processes need no lock,
+Each attempt builds in its own directory, and a finished one is published by a single link. So processes need no lock,
 and what a crash leaves is never used.
 """
 
@@ -69,7 +69,7 @@ def environment_with(requirements: list[str]) -> Environment:
             return _published(attempts) or _build(attempts, requirements)
     except OSError as error:
         raise ExecutorError(
-            f"packages cannot be installed in {cache} ({error}): make room, or set XDG_CACHE_HOME to another folder."
+            f"packages cannot be installed in {cache} ({error}): make room, or set XDG_CACHE_HOME to another directory."
         ) from error
 
 

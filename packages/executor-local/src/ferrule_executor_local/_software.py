@@ -35,7 +35,7 @@ class Software:
         self._granted.append(str(environment.root))
 
     def follow_links(self, folder: str) -> None:
-        """Have programs that walk folders take a link for the file that it leads to. Wrappers go in `folder`."""
+        """Have programs that walk directories take a link for the file that it leads to. Wrappers go in `folder`."""
         if sys.platform != "linux":  # other systems' programs have other options
             return
         os.makedirs(folder, exist_ok=True)
@@ -56,7 +56,7 @@ class Software:
 
 
 def _environment_scripts() -> list[str]:
-    """Only the programs, and not their folder: people keep keys in `activate` and in files beside it."""
+    """Only the programs, and not their directory: people keep keys in `activate` and in files beside it."""
     folder = _scripts_folder()
     try:
         return _programs_in(folder, os.stat(folder).st_mtime_ns)

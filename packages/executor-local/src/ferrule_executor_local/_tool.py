@@ -11,7 +11,7 @@ from ferrule_sandbox import options
 
 
 class PythonInterpreterTool(Tool):
-    """Each call gets a fresh confined process. `authorized_imports` adds to the basic modules."""
+    """A tool that runs Python in a new sandbox for each call. `authorized_imports` adds to the basic modules."""
 
     name = "python_interpreter"
     description = "Run Python and return what it prints and the value of its last line. Nothing is kept between calls."

@@ -1,4 +1,4 @@
-"""The temporary folder of one sandbox."""
+"""The temporary directory of one sandbox."""
 
 import dataclasses
 import os
@@ -13,7 +13,7 @@ from ferrule_sandbox import remove_tree
 
 
 class Workspace:
-    """Holds the scratch folder and the home folder. It is removed when it is closed or collected, unless it is kept.
+    """Holds the scratch and home directories. It is removed when it is closed or collected, unless it is kept.
 
     Args:
         writable: Code could replace the workspace if it were in one of these, so it goes elsewhere.
@@ -25,7 +25,7 @@ class Workspace:
         parents = map(os.path.realpath, (tempfile.gettempdir(), "/var/tmp", os.path.expanduser("~/.cache")))
         parent = next((each for each in parents if os.path.isdir(each) and not is_within(each, writable)), None)
         if parent is None:
-            raise OSError("every temporary folder is inside one that the code may write to")
+            raise OSError("every temporary directory is inside one that the code may write to")
         self.name = earlier if isinstance(earlier, str) and WORKSPACE_NAME.fullmatch(earlier) else ""
         if not (self.name and _reclaim(os.path.join(parent, self.name))):
             self.name = f"ferrule-{os.urandom(10).hex()}"

@@ -82,7 +82,7 @@ class WorkerExecutor(SmolagentsExecutor):
         """Raise `ConfigurationError` unless code can be kept to these hosts. The constructor calls it."""
         if not self.uses_proxy:
             raise ConfigurationError(
-                f"{type(self).__name__} cannot keep code to a list of hosts: pass network=False or network=True, or "
+                f"{type(self).__name__} cannot enforce a network allow-list: pass network=False or network=True, or "
                 'use the executor "docker", or "local" on Linux.'
             )
 
@@ -101,7 +101,7 @@ class WorkerExecutor(SmolagentsExecutor):
         }
 
     def worker_started(self, greeting: dict[str, Any]) -> None:
-        """Called before any code reaches a new worker, with its "scratch" folder and its confinement's "gaps"."""
+        """Called before any code reaches a new worker, with its "scratch" directory and its confinement's "gaps"."""
 
     @property
     def state(self) -> Variables:

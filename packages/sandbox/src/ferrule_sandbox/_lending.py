@@ -11,11 +11,11 @@ SPECIAL_METHODS = frozenset(f"__{name}__" for name in _PROTOCOLS.split())
 
 
 class HandleWarning(UserWarning):
-    """An object that cannot be copied reached code as a handle, which nobody had asked for."""
+    """An object could not be copied into the sandbox, so the code got a handle (a proxy) instead."""
 
 
 def handle(obj: T) -> T:
-    """Has code use `obj` where it is, on the host, instead of a copy. Pass the result as a variable, or return it.
+    """Give code a proxy for `obj`, which stays on the host. Pass the result as a variable, or return it from a tool.
 
     Code can then use the object's public methods and attributes, and the objects that those lead to, with your rights
     and without approval. On the host the result stands in for `obj`; a tool that code passes it to gets `obj` itself.

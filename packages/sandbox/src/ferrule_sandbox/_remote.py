@@ -86,7 +86,7 @@ class RemotePythonExecutor(WorkerExecutor):
         self._remote_scratch = PurePosixPath(str(greeting.get("scratch")))
 
     def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
-        """As usual; an answer that is the `Path` of a file in the scratch folder is fetched to the host."""
+        """As usual; an answer that is the `Path` of a file in the scratch directory is fetched to the host."""
         result = yield from super().execute(code, tape)
         if result.is_final_answer and isinstance(result.output, Path) and self._remote_scratch:
             remote = PurePosixPath(result.output.as_posix())
@@ -113,7 +113,7 @@ class RemotePythonExecutor(WorkerExecutor):
 
 
 def _moved(path: PurePosixPath, scratch: PurePosixPath) -> PurePosixPath:
-    """Where a file of an earlier sandbox's scratch folder is in this one's. Any other path stays as it is."""
+    """Where a file of an earlier sandbox's scratch directory is in this one's. Any other path stays as it is."""
     earlier = SCRATCH_FOLDER.search(str(path))
     if path.is_relative_to(scratch) or not earlier:
         return path

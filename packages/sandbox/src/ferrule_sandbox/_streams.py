@@ -12,7 +12,7 @@ from ferrule_sandbox.guest.wire import CHUNK_BYTES
 
 
 class WorkerStream(Protocol):
-    """A worker's standard input and output. An exception from `read` or `write` means that the worker is lost."""
+    """A worker's stdin and stdout. An exception from `read` or `write` means that the worker is lost."""
 
     def read(self, timeout: float) -> bytes | None:
         """Some bytes; None if none came in time; empty at the end."""

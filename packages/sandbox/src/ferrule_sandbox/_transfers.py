@@ -132,7 +132,7 @@ class Transfers:
     def _window(self, thread: int) -> Iterator[Any]:
         """The code may have put a link or a pipe in its place. It is never mapped, since the code may shorten it."""
         if not self._settings.get("shares_home"):
-            raise SerializationError("The host shares no folder with this sandbox.")
+            raise SerializationError("The host shares no directory with this sandbox.")
         descriptor = os.open(window_path(self._settings, thread), os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
         with open(descriptor, "r+b", buffering=0) as file:
             status = os.fstat(descriptor)

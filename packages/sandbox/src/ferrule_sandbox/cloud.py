@@ -44,7 +44,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class Process:
-    """A running command: its standard output, cut anywhere; its standard input; and, after the output, its status."""
+    """A running command: its stdout, cut anywhere; its stdin; and, after the output, its status."""
 
     output: Iterable[bytes | str]
     write: Callable[[bytes], object]
@@ -132,7 +132,7 @@ class CloudExecutor(ProvisionedExecutor):
         for option in ("read", "write"):
             if options.pop(option, None):
                 raise ConfigurationError(
-                    f"{name} runs on another machine, which cannot {option} this one's folders: send files with "
+                    f"{name} runs on another machine, which cannot {option} this one's directories: send files with "
                     "files=[...], and get them back as a final answer or with fetch_file."
                 )
         self.lease_seconds = whole_number("lease_seconds", lease_seconds, 1, 3600)

@@ -58,7 +58,7 @@ def requirements(packages: Iterable[str] | None) -> list[str]:
 
 def whole_number(option: str, value: Any, least: int, most: int = 1 << 30) -> int:
     if type(value) is not int or not least <= value <= most:
-        raise ConfigurationError(f"{option} must be a whole number from {least} to {most:,}, not {value!r}.")
+        raise ConfigurationError(f"{option} must be an integer from {least} to {most:,}, not {value!r}.")
     return value
 
 

@@ -43,7 +43,7 @@ class ProvisionedExecutor(RemotePythonExecutor):
 
     Args:
         packages: pip requirements to install. By default, those of the authorized imports that the image lacks.
-        files: Host files and folders to copy into the working folder, under their own names.
+        files: Host files and directories to copy into the working directory, under their own names.
         python: The interpreter's name or path in the sandbox.
     """
 
@@ -147,13 +147,13 @@ def existing_paths(option: str, names: Iterable[PathName] | None) -> list[Path]:
         if not os.path.exists(path):
             raise ConfigurationError(f"{option} names {path}, which does not exist: create it, or correct the path.")
         if not (path.is_file() or path.is_dir()):  # a pipe would block, and a socket is a way out
-            raise ConfigurationError(f"{option} names {path}, which is neither a file nor a folder: leave it out.")
+            raise ConfigurationError(f"{option} names {path}, which is neither a file nor a directory: leave it out.")
         paths.append(path)
     return paths
 
 
 def _named_files(path: Path) -> Iterator[tuple[str, Path]]:
-    """Hidden files hold keys and history, and links lead out of a folder, so a folder is sent without either."""
+    """Hidden files hold keys and history, and links lead out of a directory, so a directory is sent without either."""
     if not path.is_dir():
         yield path.name, path
         return

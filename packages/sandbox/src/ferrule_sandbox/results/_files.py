@@ -142,7 +142,7 @@ class Files(Mapping[str, Path]):
         except (OSError, KeyError) as error:
             reason = getattr(error, "strerror", None) or "its content is missing"
             raise ExecutorError(
-                f"The result {target} cannot be written: {reason}. Put that right, or choose another directory; "
+                f"The result {target} cannot be written: {reason}. Fix that, or choose another directory; "
                 "the run's `files` still has it."
             ) from error
 

@@ -28,7 +28,7 @@ from .tunnel import Tunnel
 
 _RUBBISH = "The code wrote something to the sandbox's wire that is not a valid frame, or is too large."
 _NO_ALLOW_LIST = (
-    "this system cannot keep code to a list of hosts, which needs Linux with Landlock, and seccomp that no container "
+    "this system cannot enforce a network allow-list, which needs Linux with Landlock, and seccomp that no container "
     'runtime is supervising. Pass network=False or network=True, or use executor_type="docker"'
 )
 _NO_SNAPSHOT_NEEDED = -1
