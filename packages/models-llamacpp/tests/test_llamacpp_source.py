@@ -65,7 +65,7 @@ def test_a_name_that_chooses_nothing_says_what_there_is(model_id, files, message
         ("models/old/missing.gguf", "is not a file"),
         ("../o/r", "is not a file"),
         ("llama3", "OWNER/REPOSITORY"),
-        ("models/old", "is a folder"),
+        ("models/old", "is a directory"),
         ("page.gguf", "is not a GGUF file"),
     ],
 )

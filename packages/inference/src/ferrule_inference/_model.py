@@ -38,7 +38,7 @@ class LocalModel(Model):
         settings: The subclass's own constructor arguments, for `to_dict`.
 
     Attributes:
-        default_parameters: What the constructor's and the call's keywords outrank.
+        default_parameters: What the constructor's and the call's keywords override.
         control_tokens: Matches the text of the model's control tokens, which messages must not be able to forge.
     """
 

@@ -1,4 +1,4 @@
-"""Downloaded models. Each is built in a folder of its own, which gets its final name only when it is complete."""
+"""Downloaded models. Each is built in a directory of its own, which gets its final name only when it is complete."""
 
 import errno
 import os
@@ -58,7 +58,7 @@ def _fetch_once(source: HubSource, folder: Path, token: str | None) -> Path:
         lock.acquire()
     except OSError as error:
         raise ModelError(
-            f"Models cannot be stored in {folder.parent} ({error.strerror}): set XDG_CACHE_HOME to another folder."
+            f"Models cannot be stored in {folder.parent} ({error.strerror}): set XDG_CACHE_HOME to another directory."
         ) from error
     try:
         if not _first_gguf(folder):
@@ -93,7 +93,7 @@ def _fetch(source: HubSource, folder: Path, token: str | None) -> None:
     if needed + _RESERVE > free:
         raise ModelError(
             f"{source.repository} needs {size_in_words(needed)} in {folder.parent}, and the disk has "
-            f"{size_in_words(free)} free: make room, or set XDG_CACHE_HOME to a folder on another disk."
+            f"{size_in_words(free)} free: make room, or set XDG_CACHE_HOME to a directory on another disk."
         )
     kept = f"; it is kept as a {quantisation} file of {size_in_words(converted_size)}" if quantisation else ""
     say(f"Downloading {source.repository} ({size_in_words(total)}), once, to {folder.parent}{kept}.")

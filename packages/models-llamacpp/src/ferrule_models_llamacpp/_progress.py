@@ -1,4 +1,4 @@
-"""What the user sees, on standard error, while a model is fetched."""
+"""What the user sees, on stderr, while a model is fetched."""
 
 import sys
 from typing import Any

@@ -73,7 +73,7 @@ def parse_model_id(model_id: str) -> Path | HubSource:
     meant_as_path = path.is_dir() or (path.suffix == ".gguf" and ":" not in model_id and path.parent.is_dir())
     if name and not meant_as_path and not name["repository"].endswith(".gguf"):
         return HubSource(name["repository"], name["selector"])
-    problem = "is a folder" if path.is_dir() else "is not a file"
+    problem = "is a directory" if path.is_dir() else "is not a file"
     raise ConfigurationError(
         f"The model {model_id!r} {problem}: give the path of a GGUF file, or a Hub name like OWNER/REPOSITORY, "
         "OWNER/REPOSITORY:Q4_K_M or OWNER/REPOSITORY:FILE.gguf."

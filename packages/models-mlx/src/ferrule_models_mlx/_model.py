@@ -28,7 +28,7 @@ class MLXModel(LocalModel):
     """A model that runs in this process, on Apple silicon or, slowly, on a Linux CPU.
 
     Args:
-        model_id: A Hub repository or a folder.
+        model_id: A Hub repository or a directory.
         trust_remote_code: Whether the repository's own Python code may run.
         load_kwargs: Further keywords for `mlx_lm.load`.
         **kwargs: `max_tokens`, `temperature`, `seed`, and the keywords of mlx-lm's `make_sampler`,

@@ -25,7 +25,7 @@ class TransformersModel(LocalModel):
     """A model that runs in this process. Images are passed on if it is a vision model.
 
     Args:
-        model_id: A Hub repository or a folder.
+        model_id: A Hub repository or a directory.
         device_map: Where the weights go. By default, on the best devices that there are.
         torch_dtype: Such as "bfloat16". By default, as the weights were saved.
         trust_remote_code: Whether the repository's own Python code may run.

@@ -19,7 +19,7 @@ class VLLMModel(LocalModel):
     """A model that vLLM runs for this process alone. To share one, start `vllm serve` and use `OpenAIModel`.
 
     Args:
-        model_id: A Hub repository or a folder.
+        model_id: A Hub repository or a directory.
         model_kwargs: Keywords for `vllm.LLM`, such as `max_model_len`.
         **kwargs: Keywords for `vllm.SamplingParams`.
     """

@@ -30,7 +30,7 @@ class ApiModel(Model):
 
     Attributes:
         endpoint: The server's address, for error messages and to find its prices.
-        prices: The user's, in US dollars per million tokens. They outrank any other source.
+        prices: The user's, in US dollars per million tokens. They override any other source.
         key_advice: What to do about rejected credentials.
     """
 

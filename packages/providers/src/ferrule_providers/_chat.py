@@ -40,7 +40,7 @@ class ChatCompletionsModel(SdkAdapter):
         return super().reports_cost or (None if prices_by_itself else False)
 
     def default_parameters(self, prompt: Prompt) -> dict[str, Any]:
-        """More parameters for each request, which the user's keywords outrank."""
+        """More parameters for each request, which the user's keywords override."""
         return {}
 
     def build_request(self, prompt: Prompt) -> dict[str, Any]:

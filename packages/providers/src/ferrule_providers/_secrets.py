@@ -19,7 +19,7 @@ def find_key(given: str | None, *variables: str) -> str | None:
             raise ConfigurationError(f"{source} must be a string, not {type(key).__name__}.")
         if key and (key := key.strip()):
             if not (key.isascii() and key.isprintable()):
-                raise ConfigurationError(f"{source} holds a character that no key has: copy the key again.")
+                raise ConfigurationError(f"{source} holds a character that is not valid in a key: copy the key again.")
             return key
     return None
 
