@@ -120,8 +120,8 @@ plugins:
     [
         ({"allow": "send"}, "must be a list"),
         ({"allow": {"send": {}}}, "must be a list"),
-        ({"allow": [{"send": None}]}, "is no rule"),
-        ({"allow": [{"tool": "send", "to": "a"}]}, "is no rule"),
+        ({"allow": [{"send": None}]}, "is not a rule"),
+        ({"allow": [{"tool": "send", "to": "a"}]}, "is not a rule"),
         ({"allow": [{"send": {"n": {"most": 1}}}]}, "send.n has the condition"),
         ({"allow": [{"send": {"n": {"max": "1"}}}]}, "send.n has the condition"),
         ({"allow": [{"fetch": {"url": "https://example.com**"}}]}, "only at the end"),

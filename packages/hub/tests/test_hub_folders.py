@@ -42,9 +42,9 @@ def test_edited_prompts_are_used_and_missing_ones_are_the_defaults(folder):
     ("changes", "message"),
     [
         ({"format_version": 3}, "format version 3.*upgrade Ferrule"),
-        ({"format_version": "1"}, "format_version must be a whole number"),
+        ({"format_version": "1"}, "format_version must be an integer"),
         ({"max_step": 3}, "no key 'max_step'. Did you mean 'max_steps'"),
-        ({"max_steps": "3"}, r"agent\.json is damaged: max_steps must be a whole number, not str"),
+        ({"max_steps": "3"}, r"agent\.json is damaged: max_steps must be an integer, not str"),
         ({"review_code": "no"}, "review_code must be true or false"),
         ({"budget": {"dollars": 1}}, "only tokens, cost and seconds"),
         ({"plugins": [{}]}, "list of names"),
@@ -118,7 +118,7 @@ def test_a_missing_folder_is_named(tmp_path):
 def test_a_link_cannot_lead_out_of_the_folder(folder, tmp_path, name):
     outside = shutil.move(folder / name, tmp_path / "outside")
     (folder / name).symlink_to(outside)
-    with pytest.raises(ConfigurationError, match="leads out of its folder"):
+    with pytest.raises(ConfigurationError, match="leads out of its directory"):
         CodeAgent.from_folder(folder)
 
 
@@ -127,7 +127,7 @@ def test_saving_does_not_follow_a_link_out_either(folder, tmp_path):
     shutil.rmtree(folder / "tools")
     (tmp_path / "outside").mkdir()
     (folder / "tools").symlink_to(tmp_path / "outside")
-    with pytest.raises(ConfigurationError, match="leads out of its folder"):
+    with pytest.raises(ConfigurationError, match="leads out of its directory"):
         agent.save(folder)
     assert os.listdir(tmp_path / "outside") == []
 

@@ -101,7 +101,7 @@ def test_failures_say_what_to_do(hub):
     with pytest.raises(ConfigurationError, match=r"has no tool\.py.*Tool\.from_space"):
         load_tool("me/app", trust_remote_code=True)
     hub.stop()
-    with pytest.raises(ConfigurationError, match="out of reach"):
+    with pytest.raises(ConfigurationError, match="is unreachable"):
         samples.factorial.push_to_hub("me/tool", token=TOKEN)
-    with pytest.raises(ConfigurationError, match="out of reach"):
+    with pytest.raises(ConfigurationError, match="is unreachable"):
         load_tool("me/other", trust_remote_code=True)

@@ -86,7 +86,7 @@ def test_bad_input_is_refused_before_any_weights_load(folder, tmp_path):
     for audio, message in [
         (folder / "notes.wav", "convert it to WAV"),
         (folder / "gone.wav", "There is no file"),
-        (tmp_path / "said.wav", "outside the folders"),
+        (tmp_path / "said.wav", "outside the directories"),
         (folder / "long.wav", "over 60 minutes"),
         ([], "is empty"),
         ({"a": 1}, "must be a file's path"),

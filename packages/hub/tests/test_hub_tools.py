@@ -140,7 +140,7 @@ def test_postponed_annotations_may_name_what_is_not_there(tmp_path):
         ("@tool\ndef made() -> int:\n    from hub_sample_units import X", "imports your module hub_sample_units"),
         ("def build_tool(): return 7\n@tool\ndef made() -> int: return build_tool()", "needs the name build_tool"),
         ("H = {}\nH['a'] = os.environ['PATH']\n@tool\ndef made() -> int: return H", "H may hold a key"),
-        ("@tool\ndef made() -> str: return __file__", "pass their folder as an argument"),
+        ("@tool\ndef made() -> str: return __file__", "pass their directory as an argument"),
         ("@tool\ndef made() -> str: return undefined", "the value of undefined is gone"),
         ("class C:\n    def m(self) -> int: return 1\nmade = tool(C().m)", "bound method"),
         ("exec('def f() -> int: return 1')\nmade = tool(f)", "source of f cannot be found"),

@@ -140,7 +140,7 @@ def test_many_threads_share_a_new_file(path):
         (lambda memories: memories.recall("x" * 4001), "at most 4,000"),
         (lambda memories: memories.recall("x", 0), "from 1 to 50, not 0"),
         (lambda memories: memories.recall("x", 51), "from 1 to 50, not 51"),
-        (lambda memories: memories.forget(1, "2"), "whole number"),
+        (lambda memories: memories.forget(1, "2"), "an integer"),
     ],
 )
 def test_bad_input_changes_nothing(memories, call, message):

@@ -24,7 +24,9 @@ MAX_SOURCE_LENGTH = 200
 
 
 class InjectionGuard:
-    """Once a run has read untrusted text, asks before each action that could change something or carry data out.
+    """A plugin that limits the damage of prompt injection.
+
+    Once a run has read untrusted text, asks before each action that could change something or carry data out.
 
     `"injection_guard"` is the same, without options. Names may be patterns, such as "github_*".
 

@@ -56,7 +56,7 @@ def read_rules(entries: Iterable[Any]) -> Iterator[Rule]:
             continue
         if not (isinstance(entry, Mapping) and entry and all(map(_is_rule, entry.items()))):
             raise ConfigurationError(
-                f"{entry!r:.80} is no rule for allow: give a tool's name, or map it to conditions on its arguments, as "
+                f"{entry!r:.80} is not a rule: give allow a tool's name, or map it to conditions on its arguments, as "
                 f"in {_EXAMPLE}."
             )
         for tool, wanted in entry.items():

@@ -31,13 +31,16 @@ def agent_from_dict(
     tool_arguments: ToolArguments | None = None,
     **overrides: Any,
 ) -> MultiStepAgent:
-    """`overrides` are constructor arguments. `tool_arguments` are those of the tools, by the name of each."""
+    """Rebuild an agent from the result of `to_dict`.
+
+    `overrides` are constructor arguments. `tool_arguments` are those of the tools, by the name of each.
+    """
     saved = _checked(agent_dict, PartCounter(), depth=0)
     known = _tool_names(saved)
     for name in tool_arguments or ():
         if name not in known:
             raise ConfigurationError(
-                f"tool_arguments names {name!r}, which is no saved tool.{did_you_mean(name, known)}"
+                f"tool_arguments names {name!r}, which is not a saved tool.{did_you_mean(name, known)}"
             )
     if isinstance(overrides.get("model"), str):
         overrides["model"] = load_model(overrides["model"])
@@ -52,7 +55,7 @@ def agent_from_dict(
 
 def _checked(agent_dict: Any, counter: PartCounter, depth: int) -> Saved:
     """The whole tree is checked before any of its code runs."""
-    saved = current_form(agent_dict, "A managed agent's dict" if depth else "The dict")
+    saved = current_form(agent_dict, "A sub-agent's dict" if depth else "The dict")
     counter.count(len(saved["tools"]), depth)
     for tool in saved["tools"]:
         if not (isinstance(tool, Mapping) and all(isinstance(tool.get(key), str) for key in ("name", "code"))):
@@ -157,7 +160,7 @@ class _Loader:
 
 
 def _executor_for(helper: Saved, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Whoever moves an agent's code to another executor means that of its helpers too."""
+    """Whoever moves an agent's code to another executor means that of its sub-agents too."""
     moved = "executor_type" in overrides and "executor_type" in helper
     return {key: overrides[key] for key in ("executor_type", "executor_kwargs") if moved and key in overrides}
 

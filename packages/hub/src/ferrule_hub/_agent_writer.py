@@ -44,7 +44,7 @@ def agent_to_dict(agent: MultiStepAgent) -> dict[str, Any]:
 
 
 def save_agent(agent: MultiStepAgent, output_dir: str | Path, relative_path: str | None = None) -> None:
-    """`relative_path` is accepted and unused: nothing in the folder depends on where it is."""
+    """Save an agent's configuration and tools to a directory. `relative_path` is accepted and unused."""
     folder, files = Folder(output_dir), to_files(agent_to_dict(agent))
     folder.write(files, replaceable=_of_earlier_save(folder, list(files)))
 

@@ -1,4 +1,4 @@
-"""The `app.py` of a saved folder, which a Space runs."""
+"""The `app.py` of a saved directory, which a Space runs."""
 
 from typing import TYPE_CHECKING
 
@@ -36,7 +36,7 @@ if __name__ == "__main__":
 
 
 def create_agent_gradio_app_template() -> "jinja2.Template":
-    """The template of a saved agent's `app.py`. It needs no variables, since the app loads the folder that it is in."""
+    """The template of a saved agent's `app.py`. It needs no variables, since the app loads its own directory."""
     import jinja2
 
     return jinja2.Environment(keep_trailing_newline=True).from_string(_AGENT_APP)

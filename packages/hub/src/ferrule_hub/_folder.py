@@ -1,4 +1,4 @@
-"""Reads and writes the files of one folder, and none outside it."""
+"""Reads and writes the files of one directory, and none outside it."""
 
 import json
 import os
@@ -59,7 +59,7 @@ class Folder:
             for name in contents:
                 self._require_inside(name, (self.path / name).parent, [self._root])
                 if name not in replaceable and self.has(name) and not self.is_generated(name):
-                    raise ConfigurationError(f"Saving would replace {self.describe(name)}: choose another folder.")
+                    raise ConfigurationError(f"Saving would replace {self.describe(name)}: choose another directory.")
             for name, content in contents.items():
                 (target := self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 with open(draft := target.with_name(f".{os.urandom(6).hex()}.draft"), "xb") as file:
@@ -79,7 +79,7 @@ class Folder:
         path = self._require_inside(name, self.path / name, [self._root, *blobs])
         try:
             if not path.is_file():
-                raise ConfigurationError(f"There is no file {self.describe(name)}: name a folder that `save` wrote.")
+                raise ConfigurationError(f"There is no file {self.describe(name)}: name a directory that `save` wrote.")
             with path.open("rb") as file:
                 content = file.read(MAX_FILE_BYTES + 1)
         except OSError as error:
@@ -90,7 +90,9 @@ class Folder:
     def _require_inside(self, name: str, path: Path, roots: list[Path]) -> Path:
         real = Path(os.path.realpath(path))
         if not any(real.is_relative_to(root) for root in roots):
-            raise ConfigurationError(f"{self.describe(name)} leads out of its folder: put a copy in the link's place.")
+            raise ConfigurationError(
+                f"{self.describe(name)} leads out of its directory: put a copy in the link's place."
+            )
         return real
 
     def _damaged(self, name: str, error: Exception) -> ConfigurationError:

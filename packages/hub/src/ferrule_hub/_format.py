@@ -16,7 +16,7 @@ MAX_NESTING = 16
 MAX_PARTS = 1000
 
 _TEXT, _OPTIONAL_TEXT = (str, "text"), (str | None, "text")
-_NUMBER, _OPTIONAL_NUMBER = (int, "a whole number"), (int | None, "a whole number")
+_NUMBER, _OPTIONAL_NUMBER = (int, "an integer"), (int | None, "an integer")
 _FLAG, _MAPPING, _NAMES = (bool, "true or false"), (dict | None, "a mapping"), (is_list_of_text, "a list of names")
 
 
@@ -84,7 +84,7 @@ _KEYS: dict[str, FieldRule] = OPTIONS | {
 def check_version(saved: Mapping[str, Any], where: str) -> None:
     version = saved.get("format_version", FORMAT_VERSION)
     if type(version) is not int or version < 1:
-        raise ConfigurationError(f"{where} is damaged: format_version must be a whole number above 0.")
+        raise ConfigurationError(f"{where} is damaged: format_version must be an integer above 0.")
     if version > FORMAT_VERSION:
         raise ConfigurationError(
             f"{where} has format version {version}, and this Ferrule reads up to {FORMAT_VERSION}: upgrade Ferrule."
@@ -92,7 +92,7 @@ def check_version(saved: Mapping[str, Any], where: str) -> None:
 
 
 def current_form(saved: Any, where: str) -> dict[str, Any]:
-    """One agent, without looking into its tools and helpers: checked, and in the latest version."""
+    """One agent, without looking into its tools and sub-agents: checked, and in the latest version."""
     if not isinstance(saved, Mapping) or not saved.keys() >= {"class", "model", "tools"}:
         raise ConfigurationError(f"{where} is not a saved agent, which has the keys class, model and tools.")
     check_version(saved, where)

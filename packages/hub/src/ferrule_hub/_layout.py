@@ -1,4 +1,4 @@
-"""An agent's dict as the files of a folder, and back.
+"""An agent's dict as the files of a directory, and back.
 
 A file's place follows from a name, which must be a Python name, so no saved file can point anywhere else.
 """

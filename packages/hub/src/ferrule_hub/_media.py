@@ -13,16 +13,18 @@ MAX_MEDIA_BYTES = 200_000_000
 
 def checked_folders(read: Folders | None) -> list[Path]:
     if isinstance(read, str | os.PathLike):
-        raise ConfigurationError(f"read must be a list of folders, not {read!r}: put it in brackets.")
+        raise ConfigurationError(f"read must be a list of directories, not {read!r}: put it in brackets.")
     return [Path(folder).expanduser() for folder in (["."] if read is None else read)]
 
 
 def readable_file(path: str | os.PathLike[str], folders: Iterable[Path]) -> Path:
-    """The file, if it is within one of the folders and is not hidden there. The errors are written for the model."""
+    """The file, if it is in one of the directories and is not hidden there. The errors are written for the model."""
     real = Path(os.path.realpath(path))
     within = (real.relative_to(root) for root in map(os.path.realpath, folders) if real.is_relative_to(root))
     if not any(map(_is_visible, within)):
-        raise PermissionError(f"{os.fspath(path)!r:.200} is hidden, or is outside the folders in the tool's `read`.")
+        raise PermissionError(
+            f"{os.fspath(path)!r:.200} is hidden, or is outside the directories in the tool's `read`."
+        )
     if not real.is_file():
         raise FileNotFoundError(f"There is no file {os.fspath(path)!r:.200}.")
     if real.stat().st_size > MAX_MEDIA_BYTES:

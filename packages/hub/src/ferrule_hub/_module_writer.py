@@ -66,7 +66,7 @@ class ModuleWriter:
         except (Unsaveable, RecursionError) as error:
             vars(self).update(before)
             if isinstance(error, RecursionError):
-                raise Unsaveable("its helpers refer to each other too deeply: install them as a package") from None
+                raise Unsaveable("its functions refer to each other too deeply: install them as a package") from None
             raise
 
     def _expression(self, value: Any, name: object, depth: int) -> str:
@@ -146,7 +146,9 @@ class ModuleWriter:
         value = user.scope.get(name, imported)
         if name.startswith("__") and name.endswith("__"):
             if name == "__file__":
-                raise Unsaveable("it finds files by __file__, and they are not saved: pass their folder as an argument")
+                raise Unsaveable(
+                    "it finds files by __file__, and they are not saved: pass their directory as an argument"
+                )
         elif value is _UNSET:
             if not (name in self._bound or hasattr(builtins, name) or user.only_annotates(name)):
                 raise Unsaveable(f"the value of {name} is gone: define it at the top level of its module")

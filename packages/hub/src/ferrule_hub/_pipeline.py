@@ -13,12 +13,14 @@ from ferrule.utils import first_line
 
 
 class PipelineTool(Tool):
-    """Subclass this and set `model_class` and `default_checkpoint`, besides what every tool has.
+    """A tool that runs a Transformers model.
+
+    Subclass this and set `model_class` and `default_checkpoint`, besides the attributes of every tool.
 
     A call is `decode(forward(encode(...)))`, so `encode` takes the tool's inputs. The weights load on the first call.
 
     Args:
-        model: A checkpoint's name or folder, or a loaded model.
+        model: A checkpoint's name or directory, or a loaded model.
         pre_processor: Likewise; by default that of `model`.
         post_processor: Likewise; by default the pre-processor.
         device: By default the accelerator, if there is one.

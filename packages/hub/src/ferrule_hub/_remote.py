@@ -124,6 +124,6 @@ def _explained(failure: str) -> Iterator[None]:
         advice = access if status in (401, 403, 404) else error.server_message or "try again later"
         raise ConfigurationError(f"{failure} (HTTP {status}): {printable(truncate_content(advice, 300))}.") from error
     except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, httpx2.TransportError) as error:
-        raise ConfigurationError(f"{failure}: the Hub is out of reach. Check the network and HF_ENDPOINT.") from error
+        raise ConfigurationError(f"{failure}: the Hub is unreachable. Check the network and HF_ENDPOINT.") from error
     except errors.LocalTokenNotFoundError as error:
         raise ConfigurationError(f"{failure} without a token: pass token=, or set HF_TOKEN.") from error

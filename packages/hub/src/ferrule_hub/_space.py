@@ -27,13 +27,13 @@ def tool_from_space(
 
 
 class SpaceTool(Tool):
-    """What `Tool.from_space` gives. The app's code stays on its server.
+    """A tool that calls a Gradio app, as made by `Tool.from_space`. The app's code stays on its server.
 
     Args:
         space_id: "owner/name", or the app's address. Your saved Hub token is sent only to the former.
         api_name: The endpoint; by default "/predict", or else the first.
         all_outputs: Give a list of the endpoint's outputs, rather than the first.
-        read: The folders whose files the model may upload by naming them; by default the current one.
+        read: The directories whose files the model may upload by naming them; by default the current one.
         timeout: How many seconds a call may take, in the app's queue too.
     """
 

@@ -17,7 +17,7 @@ from ferrule_hub._media import is_url, readable_file
 
 
 class SpaceFiles:
-    """Downloads are made here because `gradio_client` leaves an empty temporary folder behind with each of its own.
+    """Downloads are made here because `gradio_client` leaves an empty temporary directory behind with each of its own.
 
     They are kept, since an answer may be the path of one.
     """
@@ -46,7 +46,7 @@ class SpaceFiles:
         return handle_file(path)
 
     def readable(self, path: str | os.PathLike[str], read: list[Path]) -> Path:
-        """The file, if it came from the app or is in one of these folders."""
+        """The file, if it came from the app or is in one of these directories."""
         return readable_file(path, [Path(path).parent] if os.fspath(path) in self._downloaded else read)
 
     def download(self, output: Any, deadline: float) -> Any:

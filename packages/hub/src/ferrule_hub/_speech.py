@@ -21,7 +21,7 @@ class SpeechToTextTool(PipelineTool):
 
     Args:
         language: Such as "en"; by default it is detected.
-        read: The folders whose files the model may name; by default the current one.
+        read: The directories whose files the model may name; by default the current one.
         allow: Hosts and networks that a URL may name besides the public ones, as for `VisitWebpageTool`.
     """
 

@@ -57,7 +57,7 @@ def tool_to_dict(tool: Tool) -> dict[str, Any]:
 
 
 def save_tool(tool: Tool, output_dir: str | Path, tool_file_name: str = "tool", make_gradio_app: bool = True) -> None:
-    """Several tools can share a folder, so its `requirements.txt` is only added to."""
+    """Save a tool to a directory. Several tools can share one, so `requirements.txt` is only appended to."""
     folder, files = Folder(output_dir), tool_files(tool, tool_file_name, make_gradio_app)
     earlier = folder.read_text("requirements.txt").splitlines() if folder.has("requirements.txt") else []
     added = [line for line in files["requirements.txt"].splitlines() if line not in earlier]

@@ -33,7 +33,7 @@ class _InRun:
 
 
 class Skills:
-    """In `plugins=[...]`, it lists skills in the prompt and lets the model activate them.
+    """A plugin for Agent Skills: it lists skills in the prompt and lets the model activate them.
 
     Args:
         directories: Each is a skill, or holds skills. Of two with one name the first wins. By default, the user's

@@ -10,7 +10,7 @@ from ferrule.tools import FunctionTool, Tool, ToolPack
 
 
 class FileTools(ToolPack):
-    """In `tools=[...]` it stands for `read_file`, `search_files`, `edit_file`, `write_file` and `run_shell`.
+    """The tools `read_file`, `search_files`, `edit_file`, `write_file` and `run_shell`, as one item of `tools`.
 
     They work in the sandbox's directory, under its confinement and limits. `tools=["files"]` is the same.
     """

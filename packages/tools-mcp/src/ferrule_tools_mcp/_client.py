@@ -16,7 +16,9 @@ from ferrule_tools_mcp._toolbox import Toolbox
 
 
 class MCPClient:
-    """Connects when it is made, until `disconnect`, the end of a `with` block or the end of the program.
+    """A client that turns the tools of MCP servers into Ferrule tools.
+
+    It connects when it is created, and stays connected until `disconnect`, the end of a `with` block or program exit.
 
     Args:
         server_parameters: `StdioServerParameters`, a dict with "command" or "url", a URL, an `mcpServers` table, the

@@ -26,7 +26,7 @@ def mcp(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
     serving("--transport", choices=["stdio", "http"], help="default: stdio, or http if --host or --port is given")
     serving("--host", help="default: 127.0.0.1; any other needs FERRULE_MCP_TOKEN")
     serving("--port", type=int, help=f"default: {DEFAULT_PORT}; 0 takes a free one")
-    serving("-v", "--verbose", action="store_true", help="show each step on standard error")
+    serving("-v", "--verbose", action="store_true", help="show each step on stderr")
     add_agent_arguments(parser)
     return _serve
 
@@ -50,7 +50,7 @@ def _serve(args: argparse.Namespace) -> int:
             serve_http(server, listener, host, token)
         else:
             if sys.stdin.isatty():
-                print("Waiting for an MCP client on standard input. For HTTP, add --port 8000.", file=sys.stderr)
+                print("Waiting for an MCP client on stdin. For HTTP, add --port 8000.", file=sys.stderr)
             # A read of standard input cannot be cancelled, so Python's own Ctrl-C would wait for the next line.
             previous_handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
             resources.callback(signal.signal, signal.SIGINT, previous_handler)

@@ -43,7 +43,7 @@ class _Offer(NamedTuple):
 
 
 def agent_server(agent: BaseAgent, expose: Exposure = "agent", *, max_concurrent: int = MAX_CONCURRENT) -> Server[Any]:
-    """The SDK's server, for any of its transports or for `mcp.Client(server)`.
+    """Return an MCP SDK server that exposes the agent, for any transport or for `mcp.Client(server)`.
 
     Args:
         expose: "agent" is one tool that takes a task, "tools" is the agent's own tools, and "both" is both.

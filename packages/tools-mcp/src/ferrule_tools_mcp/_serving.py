@@ -1,4 +1,4 @@
-"""Runs a server on standard input and output, or on streamable HTTP."""
+"""Runs a server on stdin and stdout, or on streamable HTTP."""
 
 import hmac
 import socket
@@ -20,7 +20,7 @@ _SHUTDOWN_SECONDS = 5
 
 
 def serve_stdio(server: Server[Any]) -> None:
-    """Until the client closes standard input. The SDK turns stray output to standard error."""
+    """Until the client closes stdin. The SDK turns stray output to stderr."""
 
     async def serve() -> None:
         async with stdio_server() as (incoming, outgoing):

@@ -19,7 +19,7 @@ _RESERVED_PARAMETERS = ("self", "sanitize_inputs_outputs")  # those of `Tool.__c
 
 
 class MCPTool(Tool):
-    """Made by `MCPClient`. `definition` is the tool as its server lists it, under its original name."""
+    """A tool of an MCP server, made by `MCPClient`. `definition` is the server's own listing of it."""
 
     skip_forward_signature_validation = True
     shown_images = 3

@@ -17,15 +17,15 @@ MAX_TOKENS = 512
 
 
 class OnnxEmbedder:
-    """A sentence model that averages its tokens. It is downloaded and loaded on first use.
+    """A sentence embedding model with mean pooling. It is downloaded and loaded on first use.
 
     Args:
-        model: A Hugging Face repository, or a folder, that holds tokenizer.json and onnx/model.onnx.
+        model: A Hugging Face repository, or a directory, that holds tokenizer.json and onnx/model.onnx.
     """
 
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL) -> None:
         if not all(map(find_spec, ("huggingface_hub", "numpy", "onnxruntime", "tokenizers"))):
-            raise MissingPluginError(f"Search by meaning is not installed: {install_hint('embeddings')}.")
+            raise MissingPluginError(f"Semantic search is not installed: {install_hint('embeddings')}.")
         self.name = os.fspath(model)
         self._loaded: tuple[Any, Any] | None = None
         self._loading = threading.Lock()
@@ -62,7 +62,7 @@ class OnnxEmbedder:
             reason = " ".join(str(error).split())[:300]
             raise ConfigurationError(
                 f"The embedding model {self.name!r} cannot be loaded ({reason}): check the network, or give "
-                f"OnnxEmbedder a repository or a folder that holds {' and '.join(_FILES)}."
+                f"OnnxEmbedder a repository or a directory that holds {' and '.join(_FILES)}."
             ) from error
         tokenizer.no_padding()
         tokenizer.enable_truncation(MAX_TOKENS)

@@ -35,9 +35,9 @@ class Recall(ToolPack):
     """Long-term memory. In `tools=[...]` it stands for the tools `remember`, `recall` and `forget`.
 
     Args:
-        path: A SQLite file, made when something is first remembered. By default, one in the user's data folder.
+        path: A SQLite file, made when something is first remembered. By default, one in the user's data directory.
         namespace: Whose memories these are. A function is asked at each call, so one agent can serve many people.
-        embeddings: Search by meaning as well as by words: True for all-MiniLM-L6-v2, or an `Embedder`.
+        embeddings: Add semantic search to keyword search: True for all-MiniLM-L6-v2, or an `Embedder`.
         min_similarity: The cosine from which a memory that shares no word with a query is found.
     """
 
@@ -72,7 +72,7 @@ class Recall(ToolPack):
         """The memories that fit a query, the best first. An empty query gives the newest."""
         query = _as_text("A query", query)
         if isinstance(limit, bool) or not isinstance(limit, int) or not 1 <= limit <= MAX_RESULTS:
-            raise ValueError(f"limit must be a whole number from 1 to {MAX_RESULTS}, not {limit!r:.80}.")
+            raise ValueError(f"limit must be an integer from 1 to {MAX_RESULTS}, not {limit!r:.80}.")
         by_meaning = self._nearest(self.embedder, query) if self.embedder and query else []
         with self._shelf() as shelf:
             ids = _fused(by_meaning, shelf.matching(query, MAX_RESULTS)) if query else shelf.ids()
@@ -81,7 +81,7 @@ class Recall(ToolPack):
     def forget(self, *ids: int) -> int:
         """Erase memories from the file. Returns how many of these ids the namespace had."""
         if wrong := [each for each in ids if isinstance(each, bool) or not isinstance(each, int)]:
-            raise ValueError(f"A memory's id is a whole number, as `recall` gives it, not {wrong[0]!r:.80}.")
+            raise ValueError(f"A memory's id is an integer, as `recall` gives it, not {wrong[0]!r:.80}.")
         with self._shelf(write=self.path.exists()) as shelf:
             return shelf.remove(set(ids))
 

@@ -13,6 +13,8 @@ from ferrule_tools_recall import _words
 
 @dataclass(frozen=True)
 class Memory:
+    """One remembered fact."""
+
     id: int
     text: str
     created: datetime

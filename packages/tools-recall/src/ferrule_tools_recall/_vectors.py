@@ -11,7 +11,7 @@ from ferrule.registry import install_hint
 try:
     import numpy as np
 except ImportError as error:
-    raise MissingPluginError(f"Search by meaning is not installed: {install_hint('embeddings')}.") from error
+    raise MissingPluginError(f"Semantic search is not installed: {install_hint('embeddings')}.") from error
 
 if TYPE_CHECKING:
     from ferrule_tools_recall._recall import Embedder

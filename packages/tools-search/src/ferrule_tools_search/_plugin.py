@@ -50,7 +50,7 @@ class ToolSearch:
 
     Args:
         keep: Names of tools, or patterns such as "git_*", that stay in the prompt.
-        embeddings: Search by meaning as well as by words: True for all-MiniLM-L6-v2, or an `Embedder`.
+        embeddings: Add semantic search to keyword search: True for all-MiniLM-L6-v2, or an `Embedder`.
     """
 
     def __init__(self, keep: Iterable[str] = (), *, embeddings: bool | Embedder = False) -> None:
@@ -184,7 +184,7 @@ def _default_embedder() -> Embedder:
     try:
         from ferrule_tools_recall import OnnxEmbedder
     except ImportError as error:
-        raise MissingPluginError(f"Search by meaning is not installed: {install_hint('embeddings')}.") from error
+        raise MissingPluginError(f"Semantic search is not installed: {install_hint('embeddings')}.") from error
     return OnnxEmbedder()
 
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class Browser(ToolPack):
-    """Seven tools, as one item of `tools=[...]`. Each conversation gets a tab with cookies of its own.
+    """A Chromium browser, as seven tools in one item of `tools=[...]`. Each conversation has its own tab and cookies.
 
     Chromium starts on the first call, and runs until `close`, the end of a `with` block or the end of the program.
 

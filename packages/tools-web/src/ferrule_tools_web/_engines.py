@@ -54,6 +54,6 @@ def ask_engines(
         reasons = "; ".join(f"{name}: {fault}" for name, fault in faults.items())
         raise WebError(
             f"The search failed ({reasons}). Other words will not help: use another source, or wait some "
-            "minutes. For steady use, the user can take a search with a key."
+            "minutes. For reliable results, the user can choose a search with a key."
         )
     return list(hits.values())

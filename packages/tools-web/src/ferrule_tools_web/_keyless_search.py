@@ -18,7 +18,7 @@ _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]{3,}")  # Chinese and Jap
 
 
 class WebSearchTool(SearchTool):
-    """Searches without a key.
+    """Searches the web without an API key.
 
     Args:
         engine: "duckduckgo", through ddgs, or "bing", through its RSS feed.
