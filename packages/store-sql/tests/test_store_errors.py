@@ -71,7 +71,7 @@ def test_an_id_that_is_taken(store_url):
 def test_a_run_that_is_being_driven(store_url):
     bank = waiting(store_url)
     with closing(SQLStore(store_url).open("r")):
-        assert_refused(bank, "another process or thread is driving it")
+        assert_refused(bank, "another process or thread is running it")
     assert_goes_on(bank)
 
 

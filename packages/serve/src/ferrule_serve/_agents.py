@@ -23,7 +23,9 @@ def check_sandboxes(agent: object) -> None:
     """Each run needs a sandbox of its own."""
     for each in sandboxed_agents(agent):
         if each.executor is not None:
-            raise ConfigurationError("An executor= serves one run at a time: give a served agent an executor_type.")
+            raise ConfigurationError(
+                "An executor= instance serves one run at a time: give a served agent an executor_type."
+            )
         if each.executor_type == "inprocess":
             raise ConfigurationError(
                 "The executor inprocess would run one user's code beside the others' runs: choose another."

@@ -44,7 +44,7 @@ async def ready(request: Request) -> Status:
 
 
 class AgentApp(FastAPI):
-    """What `create_app` gives."""
+    """The ASGI app that `create_app` returns."""
 
     def __init__(self, service: Service, access: Access) -> None:
         super().__init__(
@@ -121,7 +121,9 @@ def create_app(
     name: str | None = None,
     worker: bool = True,
 ) -> AgentApp:
-    """An ASGI app that serves the agent. Runs are kept in its store, else in `FERRULE_STORE`, else in your data folder.
+    """Return an ASGI app that serves the agent.
+
+    Runs are kept in its store, else in `FERRULE_STORE`, else in your data directory.
 
     Args:
         authenticate: A function, sync or async, from a request to its user's id; None gives a 401. Without it, all

@@ -97,7 +97,7 @@ def too_much_attached(limits: Limits) -> Refusal:
 
 
 def _free_name(given: str, taken: set[str]) -> str:
-    """One that code can type, that names no other folder, and that replaces nothing."""
+    """One that code can type, that names no other directory, and that replaces nothing."""
     last_part = re.split(r"[/\\]", unicodedata.normalize("NFC", given))[-1]
     name = PurePosixPath(re.sub(r"[^\w. ()-]", "_", last_part).strip(". ") or "file")
     stem, suffix = name.stem.encode()[:160].decode(errors="ignore"), name.suffix[:16]

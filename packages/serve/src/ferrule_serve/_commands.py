@@ -20,7 +20,7 @@ Handler = Callable[[argparse.Namespace], int]
 def serve(parser: argparse.ArgumentParser) -> Handler:
     """Serve an agent over HTTP.
 
-    The address goes to standard output. SIGTERM or Ctrl-C stops each run at its next call, and a restart goes on.
+    The address goes to stdout. SIGTERM or Ctrl-C stops each run at its next call, and a restart goes on.
     """
     add = parser.add_argument_group("the server").add_argument
     add("--host", default="127.0.0.1", help="the address to listen on (default: this computer only)")

@@ -12,7 +12,7 @@ def _limit(default: int, meaning: str, minimum: int = 1) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """docs/serving.md says what happens past each."""
+    """The server's size and concurrency limits. docs/http-api.md says what happens past each."""
 
     body_bytes: int = _limit(1_000_000, "the size of a JSON body, or of a task")
     upload_bytes: int = _limit(50_000_000, "the size of all the files attached to one run", 0)

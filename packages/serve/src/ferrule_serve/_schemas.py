@@ -29,7 +29,7 @@ class Decision(_Request):
         if (self.approve is None) == (self.answer is None):
             raise ValueError("give either approve or answer")
         if self.arguments is not None and not self.approve:
-            raise ValueError("arguments go with approve set to true")
+            raise ValueError("arguments need approve set to true")
         return self
 
     def said(self) -> dict[str, Any]:

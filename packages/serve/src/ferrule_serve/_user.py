@@ -4,7 +4,10 @@ from ferrule.runs import current_run
 
 
 def current_user() -> str | None:
-    """In a tool, a hook or a graph's node, at any depth of sub-agents: the run's user. None outside a served run."""
+    """Return the user of the current served run, or None outside one.
+
+    It works in a tool, a hook or a graph's node, at any depth of sub-agents.
+    """
     run = current_run.get()
     while run and (outer := run.parent or run.outer):
         run = outer

@@ -99,7 +99,7 @@ class Connection(ABC):
     def take(self, run_id: str) -> None:
         if not self.lock(run_id):
             raise RunBusy(
-                f"The run {run_id!r} is locked, because another process or thread is driving it: "
+                f"The run {run_id!r} is locked, because another process or thread is running it: "
                 "wait until that stops, or end it."
             )
 

@@ -93,7 +93,7 @@ class Page:
         if not (state is None or (isinstance(state, str) and state.isprintable())):
             raise StoreError(f'A state is a name such as "paused", not {state!r:.80}.')
         if not (limit is None or (isinstance(limit, int) and limit >= 0)):
-            raise StoreError(f"A limit is a whole number from 0 up, not {limit!r:.80}.")
+            raise StoreError(f"A limit is an integer from 0 up, not {limit!r:.80}.")
         self._entries = [] if metadata is None else _entries(_checked(metadata))
         self._limit = _NO_LIMIT if limit is None else min(limit, _NO_LIMIT)
         self._state = state

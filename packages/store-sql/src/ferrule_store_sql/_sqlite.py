@@ -93,7 +93,7 @@ class SQLiteConnection(Connection):
         self._durable: bool | None = None
 
     def lock(self, run_id: str) -> bool:
-        """A folder that is not there has no runs; `create` makes it, and then the run must be locked again."""
+        """A directory that is not there has no runs; `create` makes it, and then the run must be locked again."""
         lost = partial(self.failure, "has lost the lock file of {reason}: resume the run", repr(run_id))
         self.hold = self.hold or FileHold(run_id, lost, self._lock_of(run_id))
         if not self._path.parent.exists() or self.hold.lock.acquire():
@@ -166,6 +166,6 @@ class SQLiteConnection(Connection):
         return FileLock(self._path.with_name(f"{self._path.name}-lock-{name}"))
 
     def _is_frozen(self) -> bool:
-        """In a read-only folder SQLite cannot make the side files that it otherwise needs even to read."""
+        """In a read-only directory SQLite cannot make the side files that it otherwise needs even to read."""
         folder = self._path.parent
         return os.path.isdir(folder) and not os.access(folder, os.W_OK) and not os.path.exists(f"{self._path}-wal")

@@ -29,7 +29,7 @@ class _Place(Protocol):
 
 
 class SQLStore(RunStore):
-    """Runs in "sqlite:///runs.db" or "postgresql://user:password@host/database".
+    """Stores runs in SQLite ("sqlite:///runs.db") or PostgreSQL ("postgresql://user:password@host/database").
 
     The store is made when its first record is written. It keeps no connection or thread while it is not in use.
 

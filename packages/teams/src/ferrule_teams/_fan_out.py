@@ -25,7 +25,9 @@ Job = tuple[Member, Handover]
 
 
 class FanOut(Team):
-    """Gives the same task to all `members`, or each item of a list to one `member`. Results keep their order.
+    """Runs members in parallel.
+
+    Gives the same task to all `members`, or each item of a list to one `member`. Results keep their order.
 
     Args:
         merge: Is given the list of results, and gives the answer. Without it the list is the answer.

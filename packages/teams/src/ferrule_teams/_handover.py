@@ -16,7 +16,10 @@ INPUT = "task_input"
 
 @dataclass(frozen=True)
 class Handover:
-    """A function is called with `value`, and with those `keywords` that it names. An agent's task is `text`."""
+    """The input that a team passes to a member.
+
+    A function is called with `value`, and with those `keywords` that it names. An agent's task is `text`.
+    """
 
     value: Any
     text: str

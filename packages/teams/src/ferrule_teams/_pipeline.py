@@ -10,7 +10,7 @@ from ferrule_teams._team import Team
 
 
 class Pipeline(Team):
-    """The first member gets the task, each other one the result before it, and the last gives the answer."""
+    """Runs members in sequence. Each gets the result of the one before, and the last gives the answer."""
 
     def __init__(self, members: Iterable[Any], **options: Any) -> None:
         super().__init__(**options)

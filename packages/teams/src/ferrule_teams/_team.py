@@ -33,7 +33,10 @@ class Outcome(NamedTuple):
 
 
 class Team(BaseAgent):
-    """Subclass this, `enlist` the members in the constructor, and implement `work`. The options are `BaseAgent`'s."""
+    """The base class of multi-agent workflows.
+
+    Subclass this, `enlist` the members in the constructor, and implement `work`. The options are those of `BaseAgent`.
+    """
 
     def __init__(self, **options: Any) -> None:
         if options.get("managed_agents"):

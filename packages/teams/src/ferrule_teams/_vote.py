@@ -17,7 +17,7 @@ MAX_SAMPLES = 100
 
 
 class Vote(Team):
-    """Gives the task to `member` up to `samples` times, and stops once no other answer could draw level.
+    """Takes a majority vote over up to `samples` runs of `member`, and stops once no other answer could tie.
 
     Args:
         key: Makes of an answer what is compared.

@@ -16,7 +16,7 @@ Write = tuple[str, Values]
 
 @dataclass(frozen=True)
 class Send:
-    """From a route or in a `Command`: run `node` in the next step, with `arg` in place of the state."""
+    """Runs `node` in the next step with `arg` in place of the state. Return it from a route, or in a `Command`."""
 
     node: str
     arg: Any
@@ -24,7 +24,7 @@ class Send:
 
 @dataclass(frozen=True, kw_only=True)
 class Command(Generic[Destination]):
-    """From a node: an update, and where to go besides along the node's edges: a name, a `Send` or a list of them."""
+    """A node's state update, with further nodes to run: a name, a `Send` or a list of them."""
 
     update: Any = None
     goto: Any = ()
@@ -32,7 +32,7 @@ class Command(Generic[Destination]):
 
 @dataclass(frozen=True)
 class Overwrite:
-    """In an update: the key's new value, which its reducer does not see."""
+    """Wraps a value in an update so that it replaces the key's value, bypassing the reducer."""
 
     value: Any
 

@@ -38,7 +38,9 @@ _EDGE_RULE = "An edge leads from START or from nodes, to a node or to END."
 
 
 class Graph(Team):
-    """Nodes that update one `state`, a TypedDict, dataclass or pydantic model class, in the order that edges give.
+    """A state graph: nodes update a shared `state`, and edges decide which nodes run next.
+
+    `state` is a TypedDict, a dataclass or a pydantic model class.
 
     Args:
         input: For a task that is not a state, such as a manager's text: the key that gets it, or a function that makes
