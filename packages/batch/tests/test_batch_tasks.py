@@ -141,11 +141,11 @@ def test_repeated_tasks_get_ids_of_their_own():
 
 def test_a_number_that_reads_in_two_ways(saved):
     path = saved("task;expected\na;1,234\n")
-    with pytest.raises(ConfigurationError, match=r"line 2: The answer 1,234 can be read in two ways.*--decimal"):
+    with pytest.raises(ConfigurationError, match=r"line 2: The answer 1,234 is ambiguous.*--decimal"):
         read(path)
     assert [read(path, decimal=mark)[0][1] for mark in ",."] == ["1.234", "1,234"]
     assert read(saved("task;expected\na;1,234\nb;0.5\n"))[0][1] == "1,234"
-    with pytest.raises(ConfigurationError, match=r"1\.234 can be read in two ways"):
+    with pytest.raises(ConfigurationError, match=r"1\.234 is ambiguous"):
         read(saved("task\texpected\na\t1.234\nb\t0,5\n"))
 
 
@@ -169,8 +169,8 @@ def test_a_number_that_reads_in_two_ways(saved):
         ('{"task": ["a"]}\n', "must be text"),
         pytest.param('{"task": ' + "[" * 100_000, "not valid JSON", id="deep"),
         pytest.param("task\n" + "a" * 10_000_001, "Line 2 has over 10,000,000 characters", id="long"),
-        (b"PK\x03\x04 broken", "no readable .xlsx"),
-        (b"PAR1 broken", "no readable Parquet"),
+        (b"PK\x03\x04 broken", "not a readable .xlsx"),
+        (b"PAR1 broken", "not a readable Parquet"),
         (b"\xd0\xcf\x11\xe0", "save it as plain .xlsx"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not UTF-8 text"),
     ],

@@ -148,7 +148,11 @@ def test_a_config_file_names_the_workspace(ferrule, server, model, folder, monke
 
 @pytest.mark.parametrize(
     ("flags", "fix"),
-    [(["--no-folder"], "leave out --no-folder"), (["--write", "."], "only one"), (["--folder", "gone"], "no folder")],
+    [
+        (["--no-folder"], "leave out --no-folder"),
+        (["--write", "."], "only one"),
+        (["--folder", "gone"], "no directory"),
+    ],
 )
 def test_flags_that_contradict_edit_are_refused(ferrule, server, model, flags, fix):
     result = ferrule("run", "Go", "--edit", *flags, *model)

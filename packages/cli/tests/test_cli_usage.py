@@ -20,7 +20,7 @@ KEY = "very-private-key-1234"
         (["run", "What", "is", "it"], "in quotes"),
         (["run", "Go", "--max-step", "3"], "Did you mean '--max-steps'?"),
         (["run", "Go", f"--api-kye={KEY}"], "Did you mean '--api-key'?"),
-        (["run", "Go", "--max-steps", "0"], "--max-steps: give a whole number above 0"),
+        (["run", "Go", "--max-steps", "0"], "--max-steps: give an integer above 0"),
         (["run", "Go", "--timeout", "nan"], "give a number above 0"),
         (["run", "Go", "--temperature", "warm"], "at least 0"),
         (["run", "Go", "--model-option", "top_p"], "KEY=VALUE"),
@@ -55,7 +55,7 @@ def test_bad_usage_is_one_line_with_the_fix(ferrule, words, message):
         (["--tools", "user_inptu"], "Did you mean 'user_input'?"),
         (["--tools", "bank:pya"], "Did you mean 'pay'?"),
         (["--executor", "locl"], "Did you mean 'local'?"),
-        (["--folder", "absent"], "There is no folder"),
+        (["--folder", "absent"], "There is no directory"),
         (["--run-id", ""], "1 to 200 characters"),
     ],
 )

@@ -240,7 +240,7 @@ def test_tokens_stream_and_a_run_is_stopped_and_resumed(serve, visit, expect, tm
     send(page, "Think")
     expect(page.locator(".fr-draft")).to_have_text("Let me think.")
     send(page, "Too soon")
-    expect(page.locator(".toast-body")).to_contain_text("not over")
+    expect(page.locator(".toast-body")).to_contain_text("has not finished")
     click(page, "New conversation")
     expect(page.locator(".fr-draft, #stop")).to_have_count(0)
     page.locator("#history label").click()

@@ -90,7 +90,7 @@ def test_a_visitor_cannot_reach_anothers_run_or_one_made_elsewhere(host, store):
         assert (server.listed(ADA), server.listed(BOB)) == ([("Ada's", adas)], [])
         for run_id in (adas, "operator", f"{BOB}/../{adas}", f"{BOB}{'0' * 12}"):
             for attempt in (server.find, server.delete, lambda *place, s=server: s.about_to_run(*place).__enter__()):
-                with pytest.raises(ConfigurationError, match="not here"):
+                with pytest.raises(ConfigurationError, match="was not found"):
                     attempt(BOB, run_id)
 
 
@@ -377,7 +377,7 @@ def test_a_fork_counts_through_all_tasks_is_its_visitors_and_keeps_the_uploads(h
     for task in ("Two", "Three"):
         say(server, ADA, task, chat.id)
     keys = re.findall('fr-fork" value="(.*?)"', str([each.content for each in chat.transcript.messages()]))
-    for visitor, key, problem in ((BOB, keys[1], "not here"), (ADA, "1", "not in the store")):
+    for visitor, key, problem in ((BOB, keys[1], "was not found"), (ADA, "1", "not in the store")):
         with pytest.raises(ConfigurationError, match=problem):
             server.fork(visitor, chat.id, key)
     fork = server.fork(ADA, chat.id, keys[1])

@@ -16,7 +16,10 @@ MAX_LISTED = 50
 
 @dataclass
 class Comparison:
-    """`pairs` are the tasks that both files have, and the summaries cover only those. `unpaired` counts the others."""
+    """Two results files, compared task by task.
+
+    `pairs` are the tasks that both files have, and the summaries cover only those. `unpaired` counts the others.
+    """
 
     paths: tuple[Path, Path]
     pairs: list[tuple[Result, Result]]

@@ -46,5 +46,5 @@ class Decimals:
             answer = self._doubtful.get(",") if delimiter == ";" else None
         if answer:
             raise ConfigurationError(
-                f"{answer} can be read in two ways: give its mark with --decimal (decimal= in Python)."
+                f"{answer} is ambiguous: give the decimal mark with --decimal (decimal= in Python)."
             )

@@ -103,7 +103,7 @@ def _evaluate(args: argparse.Namespace) -> ExitCode:
 
 
 def _settings(args: argparse.Namespace) -> dict[str, Any]:
-    """As for `ferrule run`, but with no store or folder unless one is named: the folder holds the answers."""
+    """As for `ferrule run`, but with no store or directory unless one is named: the directory holds the answers."""
     settings = agent_settings(args)
     with_keys = {"api_key": args.api_key, "api_base": args.api_base, "store": args.store}
     with_keys["model_options"] = dict(args.model_option or ())

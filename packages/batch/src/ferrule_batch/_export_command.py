@@ -11,7 +11,7 @@ def command(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], i
     """Turn results or stored runs into chat-format JSONL for fine-tuning, or a run into a notebook."""
     add = parser.add_argument
     add("results", nargs="*", metavar="RESULTS", help="files that `ferrule eval` wrote (default: the stored runs)")
-    add("--out", metavar="FILE", help="where to write (default: standard output)")
+    add("--out", metavar="FILE", help="where to write (default: stdout)")
     add("--only-correct", action="store_true", help="only the results that were scored as correct")
     add("--store", metavar="URL", help="where runs are kept (default: FERRULE_STORE, else your data folder)")
     add("--run", action="append", default=[], metavar="ID", help="only this run; may be repeated")

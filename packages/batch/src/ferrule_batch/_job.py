@@ -104,7 +104,7 @@ class Job:
 
 
 class Runner(Protocol):
-    """Offered through `register_runners`, by a factory that takes the user's `runner_options`."""
+    """The interface of runners, which decide where tasks run. Plugins offer them through `register_runners`."""
 
     def run(self, job: Job, tasks: Iterator[Task], concurrency: int) -> Iterator[Result]:
         """Give one result for each task, in any order and as soon as it is there. `job` has been entered.

@@ -25,7 +25,10 @@ _VERDICT = re.compile(r"\W*(?:\w+(?: \w+)?\W*:\W*)?(correct|incorrect)\W*", re.I
 
 
 class Judge:
-    """Asks a model whether an answer agrees with the expected one. `options` are for a model that is given by name."""
+    """An LLM judge, for use as a scorer.
+
+    Asks a model whether an answer agrees with the expected one. `options` are for a model that is given by name.
+    """
 
     def __init__(self, model: Model | str, instructions: str = INSTRUCTIONS, **options: Any) -> None:
         self._rebuild = partial(type(self), model, instructions, **options)

@@ -13,7 +13,7 @@ WIND_DOWN_SECONDS = 5
 
 
 class LocalRunner:
-    """One agent serves all the threads."""
+    """Runs tasks on threads of this process, with one shared agent."""
 
     def run(self, job: Job, tasks: Iterator[Task], concurrency: int) -> Iterator[Result]:
         waiting: SimpleQueue[Task | None] = SimpleQueue()

@@ -19,7 +19,7 @@ MAX_DEATHS = 3
 
 
 class RayRunner:
-    """Each worker is a process with an agent of its own, and takes several tasks at once.
+    """Runs tasks on Ray. Each worker process builds its own agent, and takes several tasks at once.
 
     Args:
         address: Of a running cluster. Without it, Ray is started on this machine for the time of the job.

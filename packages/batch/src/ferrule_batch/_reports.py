@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 
 
 def write_html(out: StrPath, results: StrPath, other: StrPath | None = None) -> None:
-    """One page, with no script and nothing to fetch, of one results file or of two side by side."""
+    """Write a self-contained HTML report of one results file, or a comparison of two."""
     import jinja2
 
     paths = [Path(path) for path in (results, other) if path is not None]
@@ -48,7 +48,7 @@ def write_html(out: StrPath, results: StrPath, other: StrPath | None = None) -> 
 
 
 def write_csv(out: StrPath, results: StrPath, other: StrPath | None = None) -> None:
-    """A row for each task. With two results files, their columns end in _a and _b."""
+    """Write a CSV row for each task. With two results files, their columns end in _a and _b."""
     refuse_to_overwrite(out, [path for path in (results, other) if path is not None])
     rows: Sequence[Sequence[Result]] = compare(results, other).pairs if other else [[r] for r in rows_in_order(results)]
     suffixes = ["_a", "_b"] if other else [""]

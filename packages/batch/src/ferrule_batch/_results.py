@@ -19,7 +19,7 @@ _FOR_APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY"
 
 @dataclass
 class Result:
-    """One row. docs/evaluation.md describes the fields."""
+    """One row of a results file. docs/evaluation.md describes the fields."""
 
     id: str
     number: int

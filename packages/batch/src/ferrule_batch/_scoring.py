@@ -45,7 +45,7 @@ class Scoring:
 
 
 def with_absolute_path(scorer: Scorer) -> Scorer:
-    """A function in a file of the working folder, named so that a worker with another folder finds it."""
+    """A function in a file of the working directory, named so that a worker with another directory finds it."""
     if not isinstance(scorer, str) or ":" not in scorer:
         return scorer
     place, _, name = scorer.rpartition(":")

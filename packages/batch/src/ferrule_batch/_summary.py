@@ -20,7 +20,9 @@ _PARTICULARS = re.compile(r"(?<!HTTP )\b(?=\w*\d)\w+")  # counts and ids, which 
 
 @dataclass
 class Summary:
-    """A task that failed counts as wrong. One without an expected answer, or whose scorer failed, is not `scored`.
+    """The accuracy, usage and errors of an evaluation.
+
+    A task that failed counts as wrong. One without an expected answer, or whose scorer failed, is not `scored`.
 
     Attributes:
         cost: In US dollars, or None if the model reports none.

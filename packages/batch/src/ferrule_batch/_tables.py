@@ -116,7 +116,7 @@ class Table:
         except ConfigurationError:
             raise
         except Exception as error:  # the zip, XML and workbook layers each have their own
-            raise ConfigurationError(f"It is no readable .xlsx file ({error}): save it as .xlsx or CSV.") from error
+            raise ConfigurationError(f"It is not a readable .xlsx file ({error}): save it as .xlsx or CSV.") from error
 
     def _choose_sheet(self, sheets: Sequence[Any]) -> Any:
         def has_tasks(sheet: Any) -> bool:
@@ -144,7 +144,7 @@ class Table:
                 for number, record in enumerate(records, 1):
                     yield Row(f"row {number}", names, [record.get(name) for name in names])
         except (pyarrow.ArrowException, OSError) as error:
-            raise ConfigurationError(f"It is no readable Parquet file ({error}): write it again.") from error
+            raise ConfigurationError(f"It is not a readable Parquet file ({error}): write it again.") from error
 
     def _rank_as_header(self, cells: Sequence[Any]) -> tuple[int, int]:
         """A title may be the word "Task" too, but it is narrower."""

@@ -29,7 +29,10 @@ Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 
 @dataclass(frozen=True)
 class Task:
-    """`number` is its place among the tasks, from 1. `attachments` are absolute paths."""
+    """One task of an evaluation.
+
+    `number` is its place among the tasks, from 1. `attachments` are absolute paths.
+    """
 
     id: str
     number: int
@@ -39,7 +42,7 @@ class Task:
 
 
 def content_digest(task: str, expected: Any, attachments: Iterable[str]) -> str:
-    """The same for one task in any format, and wherever its folder has been moved."""
+    """The same for one task in any format, and wherever its directory has been moved."""
     return digest(task, as_text(expected), [os.path.basename(path) for path in attachments])
 
 
@@ -134,7 +137,7 @@ class TaskSet:
         cells = {role: _cleaned(row.cells[index]) for role, index in positions.items() if index < len(row.cells)}
         for role, cell in cells.items():
             if isinstance(cell, str) and _FORMULA_ERROR.fullmatch(cell):
-                raise ConfigurationError(f"The {role} cell holds the error {cell}: mend its formula.")
+                raise ConfigurationError(f"The {role} cell holds the error {cell}: fix its formula.")
         if cells.get("task") is None:
             raise ConfigurationError("The task is empty: fill it in, or delete the row.")
         if isinstance(cells["task"], list | dict):

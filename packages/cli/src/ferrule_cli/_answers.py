@@ -1,4 +1,4 @@
-"""Writes to standard output: an answer as text, or anything as JSON."""
+"""Writes to stdout: an answer as text, or anything as JSON."""
 
 import json
 import math

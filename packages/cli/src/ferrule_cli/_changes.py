@@ -1,4 +1,4 @@
-"""`ferrule diff` and `ferrule apply`: the changes that a stored run made to its copy of a folder."""
+"""`ferrule diff` and `ferrule apply`: the changes that a stored run made to its copy of a directory."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def diff(parser: argparse.ArgumentParser) -> Handler:
 
 
 def apply(parser: argparse.ArgumentParser) -> Handler:
-    """Make the changes of a run with --edit in its folder.
+    """Make the changes of a run with --edit in its directory.
 
     All are made, or none: a file that you have changed since the run began is not overwritten.
     """
@@ -82,7 +82,7 @@ def _stored_changes(args: argparse.Namespace) -> Iterator[Changes]:
         run, changes = store.load(args.id), Results.of_stored_run(store, args.id).changes
         if changes is None:
             raise ConfigurationError(
-                f"The run {args.id!r} holds no copy of a folder: begin one with --edit, and without --no-checkpoints."
+                f"The run {args.id!r} has no workspace: begin one with --edit, and without --no-checkpoints."
             )
         if not Outcome.of_stored(run).has_answer:
             tell(f"The run has no answer (it is {run.state}), so these are only its changes so far.")

@@ -32,7 +32,7 @@ _COMMANDS = {
 def chat(parser: argparse.ArgumentParser) -> Handler:
     """Talk to an agent that keeps its memory and variables.
 
-    Ctrl-C stops the step, not the chat. Without a terminal, each line of standard input is a message.
+    Ctrl-C stops the step, not the chat. Without a terminal, each line of stdin is a message.
     """
     parser.usage = "%(prog)s [OPTIONS]"
     parser.add_argument("--continue", dest="run_id", metavar="ID", help="go on from a stored run or chat")
@@ -111,7 +111,7 @@ class _Chat:
         if (store := self._session.agent.store) is None:
             raise ConfigurationError("/undo needs a stored chat: leave out --no-store.")
         if self._run_id is None:
-            raise ConfigurationError("There is no message to take back.")
+            raise ConfigurationError("There is no message to undo.")
         self._run_id = without_latest_task(store, self._run_id)
         if self._run_id is None:
             self._files = self._settings["files"]

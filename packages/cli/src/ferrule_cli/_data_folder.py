@@ -10,5 +10,5 @@ def data_folder() -> Path:
 
 
 def default_store() -> str:
-    """The URL of the store in the data folder. The store makes both, for this user alone."""
+    """The URL of the store in the data directory. The store makes both, for this user alone."""
     return f"sqlite:///{data_folder() / 'runs.db'}"

@@ -1,4 +1,4 @@
-"""Hands over what a run left besides its answer: its files are saved, and its changes to a folder are offered."""
+"""Hands over what a run left besides its answer: its files are saved, and its changes to a directory are offered."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ def _fail(outcome: Outcome, problem: str) -> None:
 
 
 def _left_out(files: Files, in_diff: set[str], project: Path) -> list[str]:
-    """What neither the diff nor the project has: a helper's files, and new ones that git ignores."""
+    """What neither the diff nor the project has: a sub-agent's files, and new ones that git ignores."""
     return [name for name in files if name not in in_diff and not _has(project / name, files[name])]
 
 

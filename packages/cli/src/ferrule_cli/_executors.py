@@ -32,13 +32,13 @@ def workspace_of(settings: Settings) -> str | None:
 
 
 def grant_files(executor: dict[str, Any], settings: Settings, *, has_workspace: bool) -> None:
-    """Add the folder and the attached files to an executor's options, in whichever way it takes them."""
+    """Add the directory and the attached files to an executor's options, in whichever way it takes them."""
     options = _file_access(executor["name"])
     folder = settings.get("folder") or executor.get("folder") or os.curdir
     if settings.get("no_folder") or has_workspace:
         executor.pop("folder", None)
     elif not os.path.isdir(folder):
-        raise ConfigurationError(f"There is no folder {folder}: choose another with --folder.")
+        raise ConfigurationError(f"There is no directory {folder}: choose another with --folder.")
     elif "folder" in options:
         executor["folder"] = os.path.abspath(folder)
     way = "files" if "files" in options else "read"
@@ -48,9 +48,9 @@ def grant_files(executor: dict[str, Any], settings: Settings, *, has_workspace: 
 
 def _check_editing(workspace: Path, settings: Settings) -> None:
     if not workspace.is_dir():
-        raise ConfigurationError(f"There is no folder {workspace} to edit: choose another with --folder.")
+        raise ConfigurationError(f"There is no directory {workspace} to edit: choose another with --folder.")
     if settings.get("no_folder") and not site_policy().fixes("workspace"):
-        raise ConfigurationError("--edit works on a copy of the folder: leave out --no-folder.")
+        raise ConfigurationError("--edit works on a copy of the directory: leave out --no-folder.")
     if any(workspace.is_relative_to(os.path.realpath(path)) for path in settings.get("write", ())):
         raise ConfigurationError(f"--edit asks before it changes {workspace}, and --write would not: give only one.")
 

@@ -53,6 +53,6 @@ def explain(error: BaseException) -> str:
 
 
 def tell(message: str) -> None:
-    """Write to standard error, which may itself be what failed."""
+    """Write to stderr, which may itself be what failed."""
     with suppress(OSError):
         print(printable(hide_secrets(message)), file=sys.stderr, flush=True)

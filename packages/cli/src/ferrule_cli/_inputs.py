@@ -33,7 +33,7 @@ def read_task(given: str | None) -> str:
         raise ConfigurationError('Give a task, as in `ferrule run "TASK"`, or talk to an agent with `ferrule chat`.')
     task = _standard_input() if given in (None, "-") else decoded_task(os.fsencode(given or ""))
     if not task.strip():
-        raise ConfigurationError('The task is empty: give one, as in `ferrule run "TASK"`, or on standard input.')
+        raise ConfigurationError('The task is empty: give one, as in `ferrule run "TASK"`, or on stdin.')
     return task.strip()
 
 
@@ -52,7 +52,7 @@ def attached_file(name: str) -> str:
     """Its absolute path."""
     path = absolute(name)
     if os.path.isdir(path):
-        raise ConfigurationError(f"{name} is a folder: attach a file, or let code read the folder with --read.")
+        raise ConfigurationError(f"{name} is a directory: attach a file, or let code read the directory with --read.")
     if not os.path.isfile(path):
         problem = "is not a regular file: save it to one" if os.path.exists(path) else "does not exist: check the path"
         raise ConfigurationError(f"{name} {problem}.")

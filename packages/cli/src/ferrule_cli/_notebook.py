@@ -73,7 +73,7 @@ def _helper_cells(helpers: list[tuple[str, StoredRun]], read_blob: ReadBlob | No
     for name, helper in helpers:
         yield _markdown("---", "## Helper", _quoted(name), "It had variables of its own.")
         yield from _cells(helper, read_blob)
-        yield _markdown("End of the helper", _quoted(name), "---")
+        yield _markdown("End of the sub-agent", _quoted(name), "---")
 
 
 def _step_cells(step: MemoryStep, prints: str | None, saved: list[SavedImage]) -> Iterator[Json]:

@@ -1,4 +1,4 @@
-"""How a run ended: what goes to standard output, the sentence for standard error, and the exit code."""
+"""How a run ended: what goes to stdout, the sentence for stderr, and the exit code."""
 
 import argparse
 import shlex

@@ -27,7 +27,7 @@ _NAME_ENDS = r"(?![.\-/]?[a-z0-9_])"
 
 
 def describe_files(task: str, args: Described, attached: Iterable[str] = ()) -> str:
-    """The task, followed by a preview of each attached file, and of each file of the agent's folder that it names."""
+    """The task, followed by a preview of each attached file, and of each file in the directory that it names."""
     settings = settings_of(args)
     if is_remote(executor_name(settings)):  # its code finds only the attached files, under their own names
         paths = {Path(path): os.path.basename(path) for path in attached}
@@ -42,7 +42,7 @@ def describe_files(task: str, args: Described, attached: Iterable[str] = ()) -> 
 
 
 def files_named(task: str, settings: Settings) -> dict[Path, str]:
-    """The granted files that the task names, each with its path from the agent's folder."""
+    """The granted files that the task names, each with its path from the agent's directory."""
     folder = Path(settings.get("folder", os.curdir)).resolve()
     is_granted = not (settings.get("no_folder") or workspace_of(settings))  # a copy lacks ignored and secret files
     names = _named_files(task, folder)[:MAX_FILES] if is_granted else []
@@ -87,7 +87,7 @@ def _named_files(task: str, folder: Path) -> list[str]:
 
 
 def _paths(folder: Path, prefix: str, text: str) -> Iterator[str]:
-    """The folder's entries, and those of the folders within that the text mentions."""
+    """The directory's entries, and those of the directories within that the text mentions."""
     with suppress(OSError), os.scandir(folder / prefix) as entries:
         for entry in entries:
             yield (name := prefix + entry.name)

@@ -1,4 +1,4 @@
-"""What the command shows on standard error while a run goes on."""
+"""What the command shows on stderr while a run goes on."""
 
 import sys
 from typing import TYPE_CHECKING

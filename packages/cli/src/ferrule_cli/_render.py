@@ -24,7 +24,7 @@ _EMPHASIS = r"(?m)^#{1,6} .*|\*\*[^*\n]+\*\*"
 
 
 class RichRenderer:
-    """A `ferrule.monitoring.Renderer` for a rich `console`; by default, one on standard error.
+    """A `ferrule.monitoring.Renderer` for a rich `console`; by default, one on stderr.
 
     Text is coloured but never rewritten: links keep their address in sight, and lines can be copied as they were.
     """

@@ -67,7 +67,7 @@ def _verdict(args: argparse.Namespace) -> Verdict | None:
     if args.approve:
         return Verdict.allow(always=args.always)
     if args.always:
-        raise ConfigurationError("--always widens an approval: add --approve.")
+        raise ConfigurationError("--always applies only to an approval: add --approve.")
     if args.answer is not None:
         return Verdict.reply(args.answer)
     return None if args.deny is None else Verdict.deny(args.deny)

@@ -36,7 +36,7 @@ def resume(parser: argparse.ArgumentParser) -> Handler:
 def settings_to_go_on(run: StoredRun, args: argparse.Namespace) -> Settings:
     """Those that the run began with, under the flags. The store is the one in which it was found."""
     if args.no_store:
-        raise ConfigurationError("A stored run goes on in its store: leave out --no-store.")
+        raise ConfigurationError("Resuming a run needs its store: leave out --no-store.")
     if (earlier := _first_settings(run)) is not None:
         settings = overridden(earlier, args)
     elif args.config or args.model or args.model_type:
@@ -49,7 +49,7 @@ def settings_to_go_on(run: StoredRun, args: argparse.Namespace) -> Settings:
         settings["workspace"] = workspace.source
     elif workspace_of(settings) and _has_acted(run) and not _is_replayed_in_a_new_copy(settings, earlier):
         raise ConfigurationError(
-            f"The run {run.run_id!r} did not work in a copy of a folder: begin a new one with --edit."
+            f"The run {run.run_id!r} did not work in a copy of a directory: begin a new one with --edit."
         )
     return settings | {"store": store_url(args)}
 

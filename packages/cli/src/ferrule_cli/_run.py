@@ -15,10 +15,10 @@ from ferrule_cli._settings import add_agent_arguments, settings_of
 def run(parser: argparse.ArgumentParser) -> Handler:
     """Solve one task.
 
-    The answer alone goes to standard output, and the steps to standard error. Files that the code makes are saved.
+    The answer alone goes to stdout, and the steps to stderr. Files that the code makes are saved.
     """
     parser.usage = "%(prog)s [TASK] [OPTIONS]"
-    parser.add_argument("task", nargs="?", metavar="TASK", help="what to do (default, or -: standard input)")
+    parser.add_argument("task", nargs="?", metavar="TASK", help="what to do (default, or -: stdin)")
     parser.add_argument("--run-id", metavar="ID", help="the run's name in the store (default: a random one)")
     add_attachment_arguments(parser)
     add_agent_arguments(parser)

@@ -32,7 +32,7 @@ def add_session_arguments(parser: argparse.ArgumentParser, *, begins_runs: bool,
     files = parser.add_argument_group("results").add_argument
     files("--output-dir", metavar="DIR", help=f"where the files that code makes go (default: {DEFAULT_OUTPUT_DIR})")
     if begins_runs:
-        files("--edit", action="store_true", default=None, help="work on a copy of the folder, and offer the diff")
+        files("--edit", action="store_true", default=None, help="work on a copy of the directory, and offer the diff")
     if continues_runs:
         files("--allow-inexact", action="store_true", help="go on even if some variables or files cannot be restored")
 

@@ -57,10 +57,10 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     code("--executor", metavar="NAME", help="where code runs (default: local, a confined process)")
     code("--imports", nargs="*", action="extend", metavar="MODULE", help="allow only these and the usual ones")
     code("--packages", nargs="*", action="extend", metavar="REQUIREMENT", help="install these for it, as pip would")
-    code("--folder", metavar="DIR", help="the folder whose files it reads (default: the current one)")
-    code("--no-folder", action="store_true", default=None, help="keep that folder's files from it")
-    code("--read", action="append", metavar="PATH", help="a further file or folder that it may read")
-    code("--write", action="append", metavar="DIR", help="a folder that it may change")
+    code("--folder", metavar="DIR", help="the directory whose files it reads (default: the current one)")
+    code("--no-folder", action="store_true", default=None, help="keep that directory's files from it")
+    code("--read", action="append", metavar="PATH", help="a further file or directory that it may read")
+    code("--write", action="append", metavar="DIR", help="a directory that it may change")
     code("--network", action="store_true", default=None, help="let it use the network")
     code("--allow-host", action="append", metavar="HOST", help="let it reach just this, such as *.example.com")
     code("--timeout", type=_amount, metavar="SECONDS", help="the time that one block may take")
@@ -137,7 +137,7 @@ def _outdated_by(changes: Settings, settings: Mapping[str, Any]) -> set[str]:
 
 
 def _usual_folder(settings: Settings) -> Settings:
-    """That of the config file, else the current one. A policy that fixes the folder gives it to the executor itself."""
+    """That of the config file, else the current one. A policy that fixes the directory passes it to the executor."""
     if any("folder" in policy.executor_options for policy in site_policy().policies):
         return {"no_folder": True}
     path = settings.get("config")
@@ -161,7 +161,7 @@ def _chosen_model(given: Mapping[str, Any]) -> Settings:
 
 
 def _names(words: list[str]) -> list[str]:
-    """Commas part them too. The module of a MODULE:NAME is looked for in the current folder first."""
+    """Commas part them too. The module of a MODULE:NAME is looked for in the current directory first."""
     names = (name.strip() for word in words for name in word.split(","))
     return [absolute(name) if ":" in name else name for name in names if name]
 
@@ -174,7 +174,7 @@ def count(text: str) -> int:
     with suppress(ValueError):
         if (number := int(text.replace(",", "_"))) > 0:
             return number
-    raise argparse.ArgumentTypeError("give a whole number above 0")
+    raise argparse.ArgumentTypeError("give an integer above 0")
 
 
 def _amount(text: str) -> float:

@@ -44,7 +44,7 @@ def show(parser: argparse.ArgumentParser) -> Handler:
 
 
 def store_url(args: argparse.Namespace) -> str:
-    """The flag, else the environment, else the config file, else the data folder."""
+    """The flag, else the environment, else the config file, else the data directory."""
     chosen = args.store or store_from_environment() or read_only(args.config, "store")
     return chosen or default_store()
 

@@ -31,7 +31,7 @@ _NAME_CODE = (*_ONE_MEMBER, "approver", "context_strategy", "key", "state")
 def load_agent(path: str | os.PathLike[str], **overrides: Any) -> BaseAgent:
     """The agent that a YAML or JSON file describes.
 
-    `overrides` are constructor arguments. They outrank `FERRULE_MODEL` and `FERRULE_STORE`, which outrank the file.
+    `overrides` are constructor arguments. They override `FERRULE_MODEL` and `FERRULE_STORE`, which override the file.
     """
     store = {"store": url} if (url := store_from_environment()) else {}
     unread, name = _replaced_keys(store | overrides), os.environ.get("FERRULE_MODEL")

@@ -19,7 +19,7 @@ from ferrule_config._schema import AGENT, NODE, SERVER, SERVERS, VARIABLE_PATTER
 
 _WORDS = {
     "string": "text",
-    "integer": "a whole number",
+    "integer": "an integer",
     "number": "a number",
     "boolean": "true or false",
     "array": "a list, such as [a, b]",

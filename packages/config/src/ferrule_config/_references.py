@@ -1,4 +1,4 @@
-"""Imports the user's own code, which settings name as "module:attribute" with the folder to look in first before it."""
+"""Imports the user's own code, which settings name as "module:attribute" after the directory to look in first."""
 
 import hashlib
 import os

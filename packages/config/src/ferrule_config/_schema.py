@@ -17,7 +17,7 @@ def _text(description: str, location: str | None = None) -> Schema:
 
 
 def _scalar(kind: str, description: str, **limits: float) -> Schema:
-    """A number or truth value, or text that takes it from a variable."""
+    """A number or boolean, or text that takes it from a variable."""
     return {"description": description, "type": [kind, "string"], "pattern": VARIABLE_PATTERN, **limits}
 
 
@@ -86,7 +86,7 @@ _EXECUTOR = _named(
     timeout_seconds=_amount("The time that one block may take."),
     memory_mb=_count("The memory that code may use."),
     packages=_list("pip requirements to install for the code.", _TEXT),
-    folder=_text("A folder whose files code reads by their relative paths.", "path"),
+    folder=_text("A directory whose files code reads by their relative paths.", "path"),
     read=_list("What code may read.", _PATH),
     write=_list("What code may write.", _PATH),
     files=_list("What is copied into a container or a cloud sandbox.", _PATH),
@@ -117,7 +117,7 @@ SERVER: Schema = {
         "command": _text("The program that serves on its standard streams."),
         "args": _list("Its arguments.", _TEXT),
         "env": {"description": "Its environment variables.", **_TEXTS_BY_NAME},
-        "cwd": _text("Its working folder; by default, that of this file.", "path"),
+        "cwd": _text("Its working directory; by default, that of this file.", "path"),
         "url": _text("The address of a server that is already running."),
         "headers": {"description": "Sent with each request.", **_TEXTS_BY_NAME},
         "oauth": {"anyOf": [_flag("Sign in with OAuth."), _OAUTH]},
@@ -171,7 +171,7 @@ AGENT: Schema = _record(
     plugins=_list("Plugins whose hooks run.", _named('An installed plugin, or "module:attribute".', "reference")),
     store=_text('Where runs are stored, such as "sqlite:///runs.db".', "store"),
     budget=_record(
-        "Limits on each run and its helpers together.",
+        "Limits on each run and its sub-agents together.",
         tokens=_count("Tokens in and out."),
         cost=_amount("US dollars."),
         seconds=_amount("Time, apart from that spent paused."),
@@ -187,7 +187,7 @@ AGENT: Schema = _record(
     stream_outputs=_flag("Emit the model's tokens as they come."),
     verbosity_level=_scalar("integer", "-1 is silent, 0 errors, 1 steps, 2 everything.", minimum=-1, maximum=2),
     return_full_result=_flag("Return a RunResult instead of the answer."),
-    provide_run_summary=_flag("As a helper, report the steps along with the answer."),
+    provide_run_summary=_flag("As a sub-agent, report the steps along with the answer."),
     max_print_outputs_length=_count("How many characters of a block's prints the model sees."),
     action_format=_text('code: "native" for code as a tool call, or "text". By default the model chooses.'),
     use_structured_outputs_internally=_flag("Have the model reply with JSON that holds the code."),

@@ -172,7 +172,7 @@ class CloudServer:
         has_python: Whether the image has `python3`.
         is_faulty: Commands cannot be started.
         killed_by: A process is killed, as for want of memory, when it is sent these bytes.
-        wheels: The folder that stands in for the package index.
+        wheels: The directory that stands in for the package index.
     """
 
     key_variable: str

@@ -29,7 +29,7 @@ Make = Callable[..., Any]
 
 
 def write_wheel(folder: Path, module: str = "ferrule_sample") -> Path:
-    """A wheel of one module, in which `ANSWER` is 42. Returns the folder, for pip's `--find-links`."""
+    """A wheel of one module, in which `ANSWER` is 42. Returns the directory, for pip's `--find-links`."""
     folder.mkdir(exist_ok=True)
     info = f"{module}-1.0.dist-info"
     with zipfile.ZipFile(folder / f"{module}-1.0-py3-none-any.whl", "w") as wheel:

@@ -107,7 +107,7 @@ class _Witness:
 
 
 def _eventful_run(plugin: object, asynchronous: bool = False, streaming: bool = False) -> _Witness:
-    """A plan, calls side by side, odd results, mistakes, a helper, and an answer that is not text."""
+    """A plan, calls side by side, odd results, mistakes, a sub-agent, and an answer that is not text."""
     mistakes = [tool_call("look_up", topic="unknown"), tool_call("look_up", wrong=1), tool_call("no_such_tool")]
     manager = _script(
         "Look things up, then ask the helper.",

@@ -38,7 +38,7 @@ _innermost: ContextVar[_Open | None] = ContextVar("innermost_span", default=None
 
 
 def record(plugin: OpenTelemetryPlugin, event: Event) -> None:
-    """Where a helper and its manager each have the plugin, the first to see a start makes the only span of it."""
+    """Where a sub-agent and its manager each have the plugin, the first to see a start makes the only span of it."""
     current = _innermost.get()
     if isinstance(event, RunStarted | StepStarted | ModelStarted | CodeStarted | ToolStarted):
         if current is None or current.started is not event:

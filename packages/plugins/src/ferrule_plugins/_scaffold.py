@@ -46,10 +46,10 @@ KINDS = {
 
 
 def write_package(distribution: str, kind: str, folder: Path) -> list[Path]:
-    """Returns the files that it wrote. It never writes into a folder that holds any."""
+    """Returns the files that it wrote. It never writes into a directory that holds any."""
     values = _template_values(distribution, KINDS[kind])
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ConfigurationError(f"{folder} already exists: choose another name, or an empty folder with --folder.")
+        raise ConfigurationError(f"{folder} already exists: choose another name, or an empty directory with --folder.")
     files = {}
     for root in (_TEMPLATES / "common", _TEMPLATES / kind):
         for template in root.rglob("*.tmpl"):
@@ -72,7 +72,7 @@ def _template_values(distribution: str, kind: Kind) -> dict[str, str]:
     module, name = distribution.replace("-", "_"), re.sub(r"^ferrule[-_](?=[a-z])", "", distribution)
     if len(distribution) > _LONGEST_NAME or not _NAME.fullmatch(distribution):
         raise ConfigurationError(
-            f"{distribution[:80]!r} cannot name a package: use up to {_LONGEST_NAME} small letters, digits and "
+            f"{distribution[:80]!r} cannot name a package: use up to {_LONGEST_NAME} lowercase letters, digits and "
             "hyphens, starting with a letter, as in acme-weather."
         )
     if not is_valid_name(module) or _is_taken(module):
@@ -94,7 +94,7 @@ def _template_values(distribution: str, kind: Kind) -> dict[str, str]:
 
 
 def _is_taken(module: str) -> bool:
-    """A mere folder of that name, such as the empty one to write into, has no origin and does not count."""
+    """A mere directory of that name, such as the empty one to write into, has no origin and does not count."""
     return module in sys.stdlib_module_names or getattr(find_spec(module), "origin", None) is not None
 
 

@@ -17,7 +17,7 @@ from ferrule_cli import ExitCode, add_agent_arguments, build_agent, describe_fil
 def ui(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], int]:
     """Chat with an agent in a web page.
 
-    The address goes to standard output. Ctrl-C stops the server.
+    The address goes to stdout. Ctrl-C stops the server.
     """
     add_agent_arguments(parser)
     page = parser.add_argument_group("the page").add_argument

@@ -87,7 +87,7 @@ class Conversation:
 
     def start(self, text: str, files: Sequence[Path], review_plans: bool) -> None:
         if self.is_running or self.question:
-            raise ConfigurationError("The last task is not over: answer or stop it, or start a new conversation.")
+            raise ConfigurationError("The last task has not finished: answer or stop it, or start a new conversation.")
         task, kept = self._setup.prepare_task(text), []
         if self.uploads and files:
             kept = self.uploads.add(files)

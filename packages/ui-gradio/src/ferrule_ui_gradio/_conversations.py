@@ -32,7 +32,7 @@ def is_key(key: object) -> bool:
 def visitor_of(key: object, username: str | None = None) -> str:
     """What the ids of a visitor's runs begin with. It is a hash, so reading the store gives nobody their key."""
     if not username and not is_key(key):
-        raise ConfigurationError("This page has lost its key: reload it.")
+        raise ConfigurationError("This page has lost its session: reload it.")
     identity = f"user:{username}" if username else f"browser:{key}"
     return f"ui-{hashlib.sha256(identity.encode()).hexdigest()[:24]}-"
 
@@ -65,7 +65,7 @@ class Conversations:
                     self._known[run_id] = restored
                 if run_id in self._known:
                     return self._known[run_id]
-        raise ConfigurationError("That conversation is not here: start a new one.")
+        raise ConfigurationError("That conversation was not found: start a new one.")
 
     @contextmanager
     def about_to_run(self, visitor: str, run_id: str) -> Iterator[Conversation]:

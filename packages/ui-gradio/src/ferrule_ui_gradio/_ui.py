@@ -18,12 +18,12 @@ from ferrule_ui_gradio._server import App
 
 
 class GradioUI:
-    """A chat page. Each conversation has its own copy of the agent, and each visitor sees only their own.
+    """A web chat for an agent. Each conversation has its own copy of the agent, and visitors see only their own.
 
     Args:
-        file_upload_folder: Where uploads are kept, in a folder for each conversation. Without it there are none.
+        file_upload_folder: Where uploads are kept, in a directory for each conversation. Without it there are none.
         reset_agent_memory: Each task starts a new conversation.
-        allowed_file_types: Endings such as ".csv". By default any file is taken.
+        allowed_file_types: Extensions such as ".csv". By default any file is taken.
         review_plans: "Review the plan first" starts ticked.
         send_images: Show uploaded images to the model, which must have vision.
         prepare_task: Turns what the visitor typed into what the agent is given.
@@ -103,6 +103,6 @@ def _upload_folder(given: str | os.PathLike[str], agent: BaseAgent) -> Path:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigurationError(
-            f"The upload folder {folder} cannot be made ({error.strerror}): choose another."
+            f"The upload directory {folder} cannot be made ({error.strerror}): choose another."
         ) from error
     return folder

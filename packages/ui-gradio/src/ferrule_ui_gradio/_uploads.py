@@ -36,7 +36,7 @@ def check(files: Sequence[Path], allowed_types: Collection[str] | None) -> None:
 
 
 def keep(file: Path, folder: Path) -> Path:
-    """Copy a file into the folder, under a name that code can type and that replaces nothing."""
+    """Copy a file into the directory, under a name that code can type and that replaces nothing."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     name = Path(re.sub(r"[^\w. ()-]", "_", unicodedata.normalize("NFC", file.name)).strip(". ") or "file")
     stem, suffix = name.stem.encode()[:180].decode(errors="ignore"), name.suffix[:16]
@@ -49,7 +49,7 @@ def keep(file: Path, folder: Path) -> Path:
 
 
 def refuse_if_readable(root: Path, agent: BaseAgent) -> None:
-    """Code that may read the whole upload folder could read every visitor's files."""
+    """Code that may read the whole upload directory could read every visitor's files."""
     for coder, option in product(_sandboxed_agents(agent), ("read", "write", "folder", "files", "workspace")):
         paths = coder.workspace if option == "workspace" else coder.executor_kwargs.get(option)
         for granted in (Path(path).expanduser().resolve() for path in _as_list(paths)):
@@ -57,8 +57,8 @@ def refuse_if_readable(root: Path, agent: BaseAgent) -> None:
                 is_hidden = any(part.startswith(".") for part in root.relative_to(granted).parts)
                 if option in ("read", "write", "workspace") or not is_hidden:
                     raise ConfigurationError(
-                        f"The upload folder {root} is within {granted}, which all code can read ({option}), so "
-                        "visitors could read each other's files: choose a folder outside it."
+                        f"The upload directory {root} is within {granted}, which all code can read ({option}), so "
+                        "visitors could read each other's files: choose a directory outside it."
                     )
 
 
