@@ -1,76 +1,77 @@
-"""Compare local models on the questions of `file_tasks.py`, by right answers and by time. Needs psutil and pandas.
+"""Score a local model on the questions of `file_tasks.py`, by right answers and by CPU time. Needs psutil and pandas.
 
-The models take turns task by task, so a partial run is fair. Each result is appended to --out as it comes, and a
-second call goes on where the first stopped.
+As in `ferrule run`, each question comes with the first lines of the files that it names. Each result is appended to
+--out, and a second call goes on where the first stopped.
 """
 
 import argparse
 import json
-import statistics
 import tempfile
-import time
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import psutil
 from file_tasks import write_tasks
-from run import read_lines
-from scoring import is_right, wilson_interval
+from scoring import read_results, states, summary
 
-from ferrule import CodeAgent, LlamaCppModel
+from ferrule import ActionStep, CodeAgent, LlamaCppModel, TokenUsage
+from ferrule_cli._preview import describe_files
+
+STEPS = 2
+REPLY_TOKENS = 200
 
 
 def cpu_seconds() -> float:
-    """Of llama.cpp's processes, which are this one's children."""
+    """Of llama.cpp's process and the sandbox's launcher, which are this one's children."""
     return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
 
 
-def solve(model: LlamaCppModel, folder: Path, task: str, expected: object) -> dict[str, Any]:
-    limits = {"max_steps": 4, "max_print_outputs_length": 1000}
-    with CodeAgent([], model, executor_kwargs={"folder": folder}, verbosity_level=-1, **limits) as agent:
-        started, cpu_before = time.monotonic(), cpu_seconds()
-        result = agent.run(task, return_full_result=True)
-        seconds, cpu = time.monotonic() - started, cpu_seconds() - cpu_before
-    actions = [step for step in agent.memory.steps if hasattr(step, "observations")]
+def solve(model: LlamaCppModel, folder: str, question: str, expected: object) -> dict[str, Any]:
+    """A run that has not answered within `STEPS` is stopped, and counts as wrong."""
+    task = describe_files(question, {"folder": folder})
+    options = {"executor_kwargs": {"folder": folder}, "max_print_outputs_length": 1000, "verbosity_level": -1}
+    with CodeAgent([], model, **options) as agent, closing(agent.run(task, stream=True)) as events:
+        before = cpu_seconds()
+        steps = list(islice((event for event in events if isinstance(event, ActionStep)), STEPS))
+        cpu = cpu_seconds() - before
+    answer = str(steps[-1].action_output) if steps[-1].is_final_answer else None
+    usage = sum((step.token_usage for step in steps if step.token_usage), TokenUsage(0, 0))
     return {
-        "right": is_right(result.output, str(expected)),
-        "answer": str(result.output),
+        "right": answer is not None and states(answer, expected),
+        "answer": answer,
         "expected": expected,
-        "seconds": round(seconds, 1),
         "cpu_seconds": round(cpu, 1),
-        "read_tokens": result.token_usage.input_tokens - result.token_usage.cached_tokens,
-        "output_tokens": result.token_usage.output_tokens,
-        "steps": [[step.model_output, step.observations, step.error and str(step.error)] for step in actions],
+        "read_tokens": usage.input_tokens - usage.cached_tokens,
+        "output_tokens": usage.output_tokens,
+        "steps": [[step.model_output, step.observations, step.error and str(step.error)] for step in steps],
     }
-
-
-def summary(rows: list[dict[str, Any]]) -> str:
-    right = sum(row["right"] for row in rows)
-    low, high = wilson_interval(right, len(rows))
-    means = ", ".join(
-        f"{statistics.mean(row[key] for row in rows):.0f} {key}"
-        for key in ("seconds", "cpu_seconds", "read_tokens", "output_tokens")
-    )
-    return f"{right} of {len(rows)} right (95%: {low:.0%} to {high:.0%}); a task takes {means}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", help="what LlamaCppModel takes: a Hub name or a GGUF file")
+    parser.add_argument("model", help="what LlamaCppModel takes: a Hub name or a GGUF file")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--count", type=int, choices=range(1, 25), metavar="N", help="only the first N questions")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--no-help", action="store_true", help="leave out the plugins that the adapter brings")
     args = parser.parse_args()
 
-    models = {name: LlamaCppModel(name, {"n_threads": args.threads}, max_tokens=300) for name in args.models}
-    done = {(row["model"], row["number"]) for row in read_lines(args.out)}
-    with tempfile.TemporaryDirectory() as folder, args.out.open("a", encoding="utf-8") as out:
-        for number, (task, expected) in enumerate(write_tasks(Path(folder)), 1):
-            for name, model in models.items():
-                if (name, number) not in done:
-                    row = {"model": name, "number": number, **solve(model, Path(folder), task, expected)}
-                    print(json.dumps(row), file=out, flush=True)
-    for name in models:
-        print(f"{name}: {summary([row for row in read_lines(args.out) if row['model'] == name])}")
+    setup = {"model": args.model, "help": not args.no_help, "threads": args.threads}
+    results = {row["number"]: row for row in read_results(args.out) if row["setup"] == setup}
+    with (
+        LlamaCppModel(args.model, {"n_threads": args.threads}, max_tokens=REPLY_TOKENS) as model,
+        tempfile.TemporaryDirectory() as folder,
+        args.out.open("a", encoding="utf-8") as out,
+    ):
+        if args.no_help:
+            model.plugins = ()
+        tasks = dict(enumerate(write_tasks(Path(folder))[: args.count], 1))
+        for number in sorted(tasks.keys() - results.keys()):
+            results[number] = {"setup": setup, "number": number, **solve(model, folder, *tasks[number])}
+            print(json.dumps(results[number]), file=out, flush=True)
+    print(summary([results[number] for number in tasks], ["cpu_seconds", "read_tokens", "output_tokens"]))
 
 
 if __name__ == "__main__":
