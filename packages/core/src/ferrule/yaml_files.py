@@ -54,7 +54,7 @@ class _Composer(yaml.SafeLoader):
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if not isinstance(event, yaml.AliasEvent):
             self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again
-        elif self.anchors.get(event.anchor) not in self._sizes:
+        elif event.anchor not in self.anchors or self.anchors[event.anchor] not in self._sizes:
             fix = "Text that starts with * needs quotes."
             raise _refusal(f"The alias *{event.anchor} has no finished &{event.anchor} above it. {fix}", event)
         self._level += 1
