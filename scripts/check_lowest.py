@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# Not tools-mcp: its SDK needs more than the lowest versions, so the tests that use it are skipped.
 FOR_THE_TESTS = ("conformance", "models-openai", "teams")
 
 

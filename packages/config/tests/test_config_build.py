@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -10,6 +11,8 @@ from ferrule.testing import ScriptedModel, code, tool_call
 from ferrule_cli import main
 from ferrule_config import build_agent, read_config
 from ferrule_conformance.chat_server import ChatServer
+
+WITH_MCP = pytest.mark.skipif(not find_spec("ferrule_tools_mcp"), reason="ferrule-tools-mcp is not installed")
 
 JSON_AGENT = "type: tool_calling\nverbosity_level: -1\n"
 
@@ -122,7 +125,7 @@ class TestPrecedence:
         ("approver: approve", 2, 'Name your own code as "module:attribute"'),
         ("context_strategy: sumary", 2, "Did you mean 'summary'?"),
         ("store: sqlight:///runs.db", 2, "Did you mean 'sqlite'?"),
-        ("mcp_servers: absent.json", 2, "absent.json cannot be read"),
+        pytest.param("mcp_servers: absent.json", 2, "absent.json cannot be read", marks=WITH_MCP),
         ("managed_agents:\n- {name: a b, description: c}", 3, "The name 'a b' must be one that code could call"),
         ("tools: [user_input, user_input]", None, "Two tools or sub-agents are named 'user_input'"),
     ],

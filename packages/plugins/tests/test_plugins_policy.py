@@ -307,13 +307,19 @@ class TestBudget:
             self.endless(step_callbacks=[lambda step: time.sleep(0.06)], budget=Budget(seconds=600)).run("Go.")
 
 
-def test_the_environment_can_only_shorten_the_list_of_plugins(policy, monkeypatch, from_config):
+def test_a_config_file_cannot_reach_a_plugin_that_is_left_out(policy, monkeypatch, from_config):
+    pytest.importorskip("ferrule_tools_mcp")
+    policy("plugins: [ferrule-executor-local]")
+    monkeypatch.setenv("FERRULE_PLUGINS", "*")
+    with pytest.raises(ConfigurationError, match="ferrule-tools-mcp is not an allowed plugin"):
+        from_config({"mcp_servers": {"any": {"command": "no-such-server"}}}, model=ScriptedModel([]))
+
+
+def test_the_environment_can_only_shorten_the_list_of_plugins(policy, monkeypatch):
     policy("plugins: [ferrule-executor-local]")
     monkeypatch.setenv("FERRULE_PLUGINS", "*")
     with pytest.raises(ConfigurationError, match=r"Left out by .* ferrule-models-openai"):
         load_model("openai:m")
-    with pytest.raises(ConfigurationError, match="ferrule-tools-mcp is not an allowed plugin"):
-        from_config({"mcp_servers": {"any": {"command": "no-such-server"}}}, model=ScriptedModel([]))
     monkeypatch.setenv("FERRULE_PLUGINS", "ferrule-models-openai")
     with pytest.raises(ConfigurationError, match=r"Left out by .* ferrule-executor-local"):
         CodeAgent([], ScriptedModel([]))
