@@ -3,8 +3,8 @@
     python scripts/smolagents_suite.py CHECKOUT [pytest's arguments]
 
 The tests are copied to a temporary folder, with the package's name changed. They need pytest-datadir. Those that start
-MCP servers on fixed ports are left out. Many assert smolagents' wording or internals, so failures are expected: read
-them, for what docs/migrating.md does not list yet.
+MCP servers on fixed ports or call providers without a key are left out. Many assert smolagents' wording or internals,
+so failures are expected: read them, for what docs/migrating.md does not list yet.
 """
 
 import ast
@@ -67,7 +67,7 @@ def main(checkout: str, *options: str) -> int:
         for path in files:
             stand_in_for_absent_names(path.read_text("utf-8"))
         with chdir(folder):
-            arguments = ["-q", "--tb=short", "--timeout=60", "-k", "not test_integration", *options]
+            arguments = ["-q", "--tb=short", "--timeout=60", "-k", "not test_integration and not without_key", *options]
             return pytest.main([*map(str, files), *arguments], [Counts()])
 
 

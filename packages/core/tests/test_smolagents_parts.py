@@ -27,7 +27,8 @@ from ferrule import (
     tool,
 )
 from ferrule.models import get_tool_call_from_text, remove_content_after_stop_sequences
-from ferrule.testing import code, tool_call
+from ferrule.registry import Registry
+from ferrule.testing import ScriptedModel, code, tool_call
 from ferrule.utils import make_json_serializable
 from ferrule_executor_local import InProcessExecutor
 
@@ -312,3 +313,22 @@ def test_a_sandbox_s_state_is_taken_for_a_dict():
         assert json.loads(json.dumps(state)) == json.loads(json.dumps(state, indent=1)) == plain
         assert dict(state) == {**state} == state | {} == {} | state == plain
         assert (state == plain, state != plain, executor("math.floor(x + y)").output) == (True, False, 3)
+
+
+def test_a_registry_is_updated_and_patched_as_a_dict_is():
+    registry = Registry("made-up kind")
+    registry.update(one=int)
+    with mock.patch.dict(registry, {"one": str, "two": float}):
+        assert dict(registry) == {"one": str, "two": float}
+    assert (registry.pop("one"), dict(registry)) == (int, {})
+    ferrule.MODEL_REGISTRY["own"] = int
+    ferrule.MODEL_REGISTRY.clear()
+    assert "own" not in ferrule.MODEL_REGISTRY
+
+
+def test_a_subclass_may_have_no_system_prompt():
+    class Own(ferrule.ToolCallingAgent):
+        def initialize_system_prompt(self):
+            pass
+
+    assert Own([], ScriptedModel([answer(1)]), verbosity_level=-1).run("task") == 1

@@ -146,7 +146,7 @@ class MultiStepAgent(SmolagentsMethods, SharedAgent):
     @property
     def system_prompt(self) -> str:
         """Read-only: change `prompt_templates["system_prompt"]` or `instructions`."""
-        return self.initialize_system_prompt()
+        return self.initialize_system_prompt() or ""  # a subclass may have no prompt
 
     @overridable
     def initialize_system_prompt(self) -> str:

@@ -7,7 +7,7 @@ import os
 import pkgutil
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -96,7 +96,7 @@ def file_access_of(executor: Any) -> set[str]:
 _assigned: defaultdict[str, dict[str, Callable[..., Any]]] = defaultdict(dict)
 
 
-class Registry(Mapping[str, Any]):
+class Registry(MutableMapping[str, Any]):
     """The factories of one kind, by name. The kind "plugin" holds the entry points themselves."""
 
     def __init__(self, kind: str) -> None:
@@ -165,6 +165,10 @@ class Registry(Mapping[str, Any]):
 
     def __delitem__(self, name: str) -> None:
         del _assigned[self.kind][name]
+
+    def clear(self) -> None:
+        """Forget what was assigned. What plugins offer stays."""
+        _assigned[self.kind].clear()
 
     def __contains__(self, name: object) -> bool:
         return name in list(self)
