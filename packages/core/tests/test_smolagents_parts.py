@@ -332,3 +332,10 @@ def test_a_subclass_may_have_no_system_prompt():
             pass
 
     assert Own([], ScriptedModel([answer(1)]), verbosity_level=-1).run("task") == 1
+
+
+def test_copies_that_each_edit_their_own_executor_do_not_take_turns():
+    agent = code_agent(["x = own()\nfinal_answer(x)"] * 2 + ["final_answer(x)"], executor_type="inprocess")
+    first, second = copy.copy(agent), copy.copy(agent)
+    first.python_executor.custom_tools["own"], second.python_executor.custom_tools["own"] = int, str
+    assert [each.run("task", reset=False) for each in (first, second, first)] == [0, "", 0]

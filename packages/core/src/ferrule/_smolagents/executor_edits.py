@@ -11,6 +11,7 @@ class HandedOut:
 
     def __init__(self, executor: Any) -> None:
         self.executor = executor
+        self.user: list[Any] = []  # as an agent's `_executor_user`, for the copies that come to share it
         self._before = self._editable()
 
     def is_edited(self) -> bool:

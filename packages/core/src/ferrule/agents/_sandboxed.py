@@ -132,8 +132,9 @@ class SandboxedAgent(MultiStepAgent):
     def _keep_edited_executor(self) -> None:
         """A new executor would lack the edit, which may be a guard."""
         if self.executor is None and self._handed_out and self._handed_out.is_edited():
-            self.executor = self._handed_out.executor
-            self.on_cleanup(self.executor.cleanup)
+            self.executor, self._executor_user = self._handed_out.executor, self._handed_out.user
+            if not self._is_copy:  # other copies may be using it
+                self.on_cleanup(self.executor.cleanup)
 
     def _equip_executor(self, run: Run) -> None:
         self._keep_edited_executor()

@@ -96,7 +96,7 @@ def file_access_of(executor: Any) -> set[str]:
 _assigned: defaultdict[str, dict[str, Callable[..., Any]]] = defaultdict(dict)
 
 
-class Registry(MutableMapping[str, Any]):
+class Registry(MutableMapping[str, Any], Mapping[str, Any]):  # the API check wants the released base by name
     """The factories of one kind, by name. The kind "plugin" holds the entry points themselves."""
 
     def __init__(self, kind: str) -> None:
