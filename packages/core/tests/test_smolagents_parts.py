@@ -339,3 +339,10 @@ def test_copies_that_each_edit_their_own_executor_do_not_take_turns():
     first, second = copy.copy(agent), copy.copy(agent)
     first.python_executor.custom_tools["own"], second.python_executor.custom_tools["own"] = int, str
     assert [each.run("task", reset=False) for each in (first, second, first)] == [0, "", 0]
+
+
+@pytest.mark.parametrize("given", [lambda callback: callback, lambda callback: [callback]])
+def test_a_callback_that_can_also_be_iterated_is_called(given):
+    callback = mock.MagicMock()
+    json_agent([answer(1)], step_callbacks={ActionStep: given(callback)}).run("task")
+    callback.assert_called_once()

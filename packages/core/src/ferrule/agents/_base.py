@@ -433,7 +433,7 @@ def _registered(callbacks: StepCallbacks) -> CallbackRegistry:
     registry = CallbackRegistry()
     by_class: Mapping[Any, Any] = callbacks if isinstance(callbacks, Mapping) else {ActionStep: callbacks}
     for step_class, given in by_class.items():
-        for callback in given if isinstance(given, Iterable) else [given]:
+        for callback in given if isinstance(given, Iterable) and not callable(given) else [given]:
             if not callable(callback) or not isinstance(step_class, type):
                 raise ConfigurationError(
                     "step_callbacks is a list of functions, or a mapping from step classes to them."
