@@ -5,13 +5,14 @@ import random
 import signal
 import ssl
 from collections import Counter
+from contextlib import asynccontextmanager
 
 import httpx
 import pytest
 from serve_helpers import of_type, parse_events
 from serve_processes import PARTS
 
-pytestmark = pytest.mark.needs("PostgreSQL")
+pytestmark = [pytest.mark.needs("PostgreSQL"), pytest.mark.timeout(600)]
 
 RUNS, USERS = 200, 10
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # unused, and slow for each client to make
@@ -55,32 +56,44 @@ class Customer:
 def test_200_runs_survive_killed_workers_and_a_restart_of_the_database(shop):
     from store_postgres import connect, restartable_server
 
+    async def when(condition):
+        while not condition():
+            await asyncio.sleep(0.05)
+
+    @asynccontextmanager
     async def after_effects(count):
-        while len(shop.effects()) < count:
-            await asyncio.sleep(0.01)
+        """No call ends meanwhile, so that work is left for the next blow however long this one takes."""
+        await when(lambda: len(shop.effects()) >= count)
+        (shop.folder / "hold").touch()
+        yield
+        (shop.folder / "hold").unlink()
+
+    async def start_of(worker):
+        await when(lambda: "Working on" in worker.log.read_text() or worker.poll() is not None)
+        assert worker.poll() is None, worker.log.read_text()
 
     async def wreak_havoc():
-        for count, number in ((40, 0), (120, 1)):
-            await after_effects(count)
-            workers[number].kill()
-            workers[number] = shop.start("worker", *options)
-        await after_effects(260)
-        with connect(database.url) as connection:
-            connections.append(
-                connection.execute("SELECT count(*) FROM pg_stat_activity WHERE usename = 'ferrule'").fetchone()[0]
-            )
-        workers[0].send_signal(signal.SIGSTOP)  # it comes back to find that others have its runs
-        await asyncio.to_thread(database.stop)
-        await asyncio.sleep(1)
-        await asyncio.to_thread(database.start)
-        await after_effects(420)
-        workers[0].send_signal(signal.SIGCONT)
-        await after_effects(480)
-        workers[1].terminate()
+        for count, number in ((60, 0), (160, 1)):
+            async with after_effects(count):
+                workers[number].kill()
+                workers[number] = shop.start("worker", *options)
+                await start_of(workers[number])
+        async with after_effects(280):
+            with connect(database.url) as connection:
+                query = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'ferrule'"
+                connections.append(connection.execute(query).fetchone()[0])
+            workers[0].send_signal(signal.SIGSTOP)  # it comes back to find that the other has its runs
+            await asyncio.to_thread(database.stop)
+            await asyncio.sleep(1)
+            await asyncio.to_thread(database.start)
+        async with after_effects(420):
+            workers[0].send_signal(signal.SIGCONT)
+        async with after_effects(480):
+            workers[1].terminate()
 
     async def main():
         async with httpx.AsyncClient(
-            timeout=250, limits=httpx.Limits(max_keepalive_connections=0), trust_env=False, verify=TLS
+            timeout=None, limits=httpx.Limits(max_keepalive_connections=0), trust_env=False, verify=TLS
         ) as http:
             customers = [Customer(http, urls, number) for number in range(RUNS)]
             await asyncio.gather(wreak_havoc(), *(each.order() for each in customers))
@@ -92,7 +105,7 @@ def test_200_runs_survive_killed_workers_and_a_restart_of_the_database(shop):
         servers = [shop.start("serve", "--port", "0", "--no-worker", "--tokens", "tokens.yaml", *options) for _ in "12"]
         workers = [shop.start("worker", *options) for _ in "12"]
         urls = list(map(shop.url_of, servers))
-        customers = asyncio.run(asyncio.wait_for(main(), 280))
+        customers = asyncio.run(main())
         assert workers[1].wait(60) == 0
 
     effects = Counter(shop.effects())

@@ -240,6 +240,26 @@ def test_a_call_that_outlasts_the_shutdown_has_an_unknown_outcome(bank, gate):
     assert (run["state"], len(run["unknown_outcomes"]), gate.calls) == ("success", 1, ["sleep"])
 
 
+@pytest.mark.needs("PostgreSQL")
+def test_a_failure_of_the_job_queue_cuts_no_call_off(serve, postgres_url, gate, caplog):
+    from store_postgres import connect
+
+    model = model_for(hold=[tool_call("hold"), answer("done")], hello=[answer("hi")])
+    agent = ToolCallingAgent([gate.hold], model, store=postgres_url, **QUIET)
+    client = serve(agent, limits=Limits(shutdown_seconds=0))
+    run_id = client.start("hold")
+    until(lambda: gate.calls)
+    with connect(postgres_url) as connection:
+        connection.execute("ALTER TABLE procrastinate_jobs RENAME TO away")
+        until(lambda: "job queue cannot be reached" in caplog.text)
+        connection.execute("ALTER TABLE away RENAME TO procrastinate_jobs")
+    assert client.wait(client.start("hello"))["output"] == "hi"
+    gate.open.set()
+    run = client.wait(run_id)
+    assert (run["output"], run["unknown_outcomes"], gate.calls) == ("done", [], [""])
+    assert [each["output"] for each in of_type(client.events(run_id), "ToolOutput")] == ["held"]
+
+
 def test_agents_with_other_names_share_a_store_and_no_run(serve, store):
     first, second = (
         serve(ToolCallingAgent([], model_for(who=[answer(name)]), name=name, store=store, **QUIET))

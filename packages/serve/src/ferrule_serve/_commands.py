@@ -103,6 +103,7 @@ def _agent(args: argparse.Namespace) -> BaseAgent:
     if not (args.folder or _names_a_folder(args.config)):
         args.no_folder = True  # users get the working folder only if it is named
     logging.basicConfig(stream=sys.stderr, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("ferrule.serve").setLevel(logging.INFO)
     agent = build_agent(args, verbosity_level=LogLevel.OFF)
     if isinstance(agent, MultiStepAgent):
         agent.stream_outputs = hasattr(agent.model, "generate_stream") and not args.no_stream

@@ -10,7 +10,7 @@ from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.registry import install_hint
 from ferrule_serve._database import Transaction, create_tables
 from ferrule_serve._errors import DatabaseUnavailable, logger, public_text
-from ferrule_serve._queue import Job
+from ferrule_serve._queue import Job, StartJob, job_tasks
 
 try:
     import procrastinate
@@ -113,43 +113,53 @@ class PostgresQueue:
         self._sender.configure_task(_TASK, queue=self._name, connection=transaction.connection).defer(run_id=run_id)
 
     async def work(self, job: Job, concurrency: int, shutdown_seconds: float) -> None:
-        async def advance(run_id: str) -> None:
-            await job(run_id)
+        async with job_tasks(job, concurrency, shutdown_seconds) as start:
+            while True:  # Procrastinate's worker ends when a query fails
+                try:
+                    await self._take_jobs(start, concurrency)
+                except (ConnectorException, psycopg.OperationalError) as error:
+                    logger.warning("The job queue cannot be reached, and is tried again: %s", error.__cause__ or error)
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError
+                await asyncio.sleep(HEARTBEAT_SECONDS)
 
-        while True:  # Procrastinate's worker ends when the database goes away
-            connector = procrastinate.PsycopgConnector(
-                conninfo=self._conninfo, min_size=1, max_size=2, timeout=WAIT_SECONDS, reconnect_timeout=WAIT_SECONDS
-            )
-            app = procrastinate.App(connector=connector)
-            app.task(name=_TASK, queue=self._name, retry=procrastinate.RetryStrategy(wait=1))(advance)
+    async def _take_jobs(self, start: StartJob, concurrency: int) -> None:
+        """As it ends, its jobs go back into the queue. Their runs go on here, so that no call is cut off."""
+        own: set[int | None] = set()
+
+        async def advance(context: procrastinate.JobContext, run_id: str) -> None:
+            own.add(context.job.id)
             try:
-                async with app.open_async():
-                    await self._work_with(app, concurrency, shutdown_seconds)
-            except (ConnectorException, psycopg.OperationalError) as error:
-                logger.warning("The job queue cannot be reached, and is tried again: %s", error.__cause__ or error)
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+                await asyncio.shield(start(run_id))
+            finally:
+                own.discard(context.job.id)
 
-    async def _work_with(self, app: procrastinate.App, concurrency: int, shutdown_seconds: float) -> None:
-        rescue = asyncio.create_task(self._retry_stalled_jobs(app))
-        try:
-            await app.run_worker_async(
-                queues=[self._name],
-                concurrency=concurrency,
-                delete_jobs="always",
-                fetch_job_polling_interval=0.5,
-                update_heartbeat_interval=HEARTBEAT_SECONDS,
-                shutdown_graceful_timeout=shutdown_seconds,
-                install_signal_handlers=False,
-            )
-        finally:
-            rescue.cancel()
+        connector = procrastinate.PsycopgConnector(
+            conninfo=self._conninfo, min_size=1, max_size=2, timeout=WAIT_SECONDS, reconnect_timeout=WAIT_SECONDS
+        )
+        app = procrastinate.App(connector=connector)
+        app.task(name=_TASK, queue=self._name, pass_context=True, retry=procrastinate.RetryStrategy(wait=1))(advance)
+        async with app.open_async():
+            rescue = asyncio.create_task(self._retry_stalled_jobs(app, own))
+            try:
+                await app.run_worker_async(
+                    queues=[self._name],
+                    concurrency=concurrency,
+                    delete_jobs="always",
+                    fetch_job_polling_interval=0.5,
+                    update_heartbeat_interval=HEARTBEAT_SECONDS,
+                    shutdown_graceful_timeout=HEARTBEAT_SECONDS,
+                    install_signal_handlers=False,
+                )
+            finally:
+                rescue.cancel()
 
-    async def _retry_stalled_jobs(self, app: procrastinate.App) -> None:
+    async def _retry_stalled_jobs(self, app: procrastinate.App, own: set[int | None]) -> None:
+        """A busy process may be late with its own heartbeat."""
         jobs = app.job_manager
         while True:
             with suppress(ConnectorException):  # also if another worker was quicker
                 for job in await jobs.get_stalled_jobs(queue=self._name, seconds_since_heartbeat=STALLED_SECONDS):
-                    await jobs.retry_job(job)
+                    if job.id not in own:
+                        await jobs.retry_job(job)
             await asyncio.sleep(HEARTBEAT_SECONDS)

@@ -14,6 +14,7 @@ from ferrule_cli import default_store
 from ferrule_serve._agents import check_sandboxes, refuse_if_readable, refuse_output_dir, sandboxed_agents
 from ferrule_serve._attachments import Attachments
 from ferrule_serve._database import Database, SQLiteDatabase
+from ferrule_serve._errors import logger
 from ferrule_serve._event_log import EventLog
 from ferrule_serve._limits import Limits
 from ferrule_serve._queue import JobQueue, LocalQueue
@@ -116,6 +117,7 @@ def run_worker(agent: BaseAgent, *, limits: Limits | None = None, name: str | No
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
         async with service.running():
+            logger.info("Working on the runs of %s. Ctrl-C stops the worker.", service.name)
             await stopped.wait()
 
     asyncio.run(work())

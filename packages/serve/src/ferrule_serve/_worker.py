@@ -225,7 +225,7 @@ class Worker:
             transaction.lock(taken.owner)
             row = RunRow.locked(transaction, taken.run_id)
             if not row or row.attempt != taken.attempt:
-                return True
+                return False  # the job stays until the run is at rest, in case the later attempt's worker dies
             row.is_stored |= bool(attempt and attempt.log.has_records)
             if taken.records:  # only a resumed run can have any
                 row.unknown_outcomes = _unknown_outcomes(transaction, row, events)
