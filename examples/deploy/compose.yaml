@@ -1,6 +1,6 @@
 # One server, two workers and PostgreSQL. docs/serving.md says how to start it.
 x-ferrule: &ferrule
-  image: ferrule-agent
+  build: {context: ../.., dockerfile: examples/deploy/Dockerfile}
   environment:
     FERRULE_STORE: postgresql://ferrule:${POSTGRES_PASSWORD:?choose one with openssl rand -hex 32}@database/ferrule
     FERRULE_TOKEN: ${FERRULE_TOKEN:?choose one with openssl rand -hex 32}
@@ -22,7 +22,6 @@ x-ferrule: &ferrule
 services:
   server:
     <<: *ferrule
-    build: {context: ../.., dockerfile: examples/deploy/Dockerfile}
     command: [serve, --config, agent.yaml, --host, 0.0.0.0, --no-worker]
     ports: ["127.0.0.1:${PORT:-8000}:8000"]
     healthcheck:
@@ -32,7 +31,6 @@ services:
 
   worker:
     <<: *ferrule
-    build: {context: ../.., dockerfile: examples/deploy/Dockerfile}
     command: [worker, --config, agent.yaml]
     deploy: {replicas: 2}
 
