@@ -2,6 +2,7 @@
 
 import re
 import socket
+from typing import get_args, get_type_hints
 
 import pytest
 from fastapi import FastAPI
@@ -9,6 +10,7 @@ from fastapi.testclient import TestClient
 from serve_helpers import QUIET, Client, answer, model_for, serving, until
 
 from ferrule import ToolCallingAgent
+from ferrule.approvals import ActionRequest
 from ferrule.errors import ConfigurationError
 from ferrule.testing import tool_call
 from ferrule_serve import Limits, _http, create_app
@@ -160,6 +162,7 @@ def test_openapi_describes_the_events_and_the_token(agent):
     assert set(re.findall(r"#/components/schemas/([\w-]+)", str(document))) <= schemas.keys()
     assert schemas["RunEvent"]["discriminator"]["mapping"]["ToolCall"] == "#/components/schemas/ToolCallEvent"
     assert "arguments" in schemas["ToolCallEvent"]["properties"]
+    assert schemas["PendingRequest"]["properties"]["kind"]["enum"] == [*get_args(get_type_hints(ActionRequest)["kind"])]
     assert {"bearer": []} in document["security"]
 
 

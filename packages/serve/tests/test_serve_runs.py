@@ -45,6 +45,7 @@ def bank(store, paid, gate):
         model = model_for(
             hello=[answer("hi")],
             pay=[tool_call("pay", euros=5), repeat_last],
+            twice=[tool_call("pay", euros=1), tool_call("pay", euros=2), answer("done")],
             both=[[tool_call("pay", euros=1), tool_call("pay", euros=2), tool_call("hold")], answer("done")],
             ask=[tool_call("ask_user", question="Which city?"), repeat_last],
             hold=[tool_call("hold"), tool_call("hold", name="second"), answer("done")],
@@ -87,6 +88,14 @@ def test_a_request_is_refused_edited_or_answered(serve, bank, paid):
     client.act(run_id, "decisions", 422, request_id=question["id"], approve=True)
     assert client.decide(run_id, answer="Oslo")["output"] == "Oslo"
     assert paid == [("ann", 3)]
+
+
+def test_an_approval_can_last_for_the_rest_of_the_task(serve, bank, paid):
+    client = serve(bank())
+    request = client.wait(run_id := client.start("twice"))["pending"]
+    client.act(run_id, "decisions", 422, request_id=request["id"], approve=False, always=True)
+    assert (client.decide(run_id, approve=True, always=True)["output"], paid) == ("done", [("ann", 1), ("ann", 2)])
+    assert client.say(run_id, "twice")["state"] == "paused"
 
 
 def test_parallel_requests_are_decided_without_waiting_for_each_other(serve, bank, paid, gate):

@@ -102,12 +102,21 @@ def _agent(args: argparse.Namespace) -> BaseAgent:
         raise ConfigurationError("A served run is always stored: leave out --no-store.")
     if not (args.folder or _names_a_folder(args.config)):
         args.no_folder = True  # users get the working folder only if it is named
-    logging.basicConfig(stream=sys.stderr, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("ferrule.serve").setLevel(logging.INFO)
+    _set_up_logging()
     agent = build_agent(args, verbosity_level=LogLevel.OFF)
     if isinstance(agent, MultiStepAgent):
         agent.stream_outputs = hasattr(agent.model, "generate_stream") and not args.no_stream
     return agent
+
+
+def _set_up_logging() -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    # The worker reports a failure of the queue in one line. Procrastinate would add a traceback for each job.
+    handler.addFilter(
+        lambda record: not (record.exc_info and type(record.exc_info[1]).__name__ == "ConnectorException")
+    )
+    logging.basicConfig(handlers=[handler], format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("ferrule.serve").setLevel(logging.INFO)
 
 
 def _names_a_folder(config: str | None) -> bool:

@@ -22,14 +22,15 @@ class Decision(_Request):
     approve: bool | None = None
     answer: Annotated[str | None, Field(description="For a question.")] = None
     arguments: Annotated[dict[str, Any] | None, Field(description="With an approval: those to change.")] = None
+    always: Annotated[bool | None, Field(description="With an approval: for the rest of the task.")] = None
     reason: Annotated[str | None, Field(description="With a refusal: what the model is told.")] = None
 
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:
         if (self.approve is None) == (self.answer is None):
             raise ValueError("give either approve or answer")
-        if self.arguments is not None and not self.approve:
-            raise ValueError("arguments need approve set to true")
+        if (self.arguments is not None or self.always) and not self.approve:
+            raise ValueError("arguments and always need approve set to true")
         return self
 
     def said(self) -> dict[str, Any]:
@@ -51,7 +52,7 @@ class Accepted(BaseModel):
 
 class PendingRequest(BaseModel):
     id: str
-    kind: Literal["tool", "code", "question"]
+    kind: Literal["tool", "code", "question", "connection", "handle"]
     tool_name: str
     arguments: dict[str, Any]
     text: Annotated[str, Field(description="The call, the code or the question, to show to a person.")]

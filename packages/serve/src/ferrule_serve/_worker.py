@@ -259,7 +259,9 @@ def _latest_message(log: HeldLog) -> str | None:
 def _verdict(said: Json) -> Verdict:
     if "answer" in said:
         return Verdict.reply(said["answer"])
-    return Verdict.allow(said.get("arguments")) if said["approve"] else Verdict.deny(said.get("reason", ""))
+    if said["approve"]:
+        return Verdict.allow(said.get("arguments"), always=said.get("always", False))
+    return Verdict.deny(said.get("reason", ""))
 
 
 def _unknown_outcomes(transaction: Transaction, row: RunRow, unwritten: list[NewEvent]) -> list[str]:
