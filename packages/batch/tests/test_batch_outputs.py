@@ -8,6 +8,7 @@ import pytest
 from batch_helpers import agent, evaluate, letters, rows, task_in
 
 from ferrule import CodeAgent, ConfigurationError
+from ferrule.hookspecs import hookimpl
 from ferrule.testing import ScriptedModel, code
 from ferrule_cli import main
 from ferrule_conformance.chat_server import ChatServer
@@ -95,3 +96,25 @@ def test_the_command_keeps_files_only_when_asked():
         assert not list(Path().glob("ferrule-output"))
         assert main([*words, "--out", "kept.jsonl", "--output-dir", "made"]) == 0
     assert Path(rows(Path("kept.jsonl"))[0]["output_dir"], "note.txt").read_text() == "a"
+
+
+class NeedsSandbox:
+    needs_sandbox = True
+
+    @hookimpl
+    def prepare_executor(self, executor):
+        pass
+
+
+@pytest.mark.parametrize("is_inherited", [False, True])
+def test_an_executor_that_only_a_plugin_needs_is_among_the_settings(is_inherited):
+    def solver(seconds):
+        sandbox = {"executor_kwargs": {"timeout_seconds": seconds}}
+        options = (
+            {"managed_agents": [agent(name="reader", description="Reads.", **sandbox)]} if is_inherited else sandbox
+        )
+        return agent(plugins=[NeedsSandbox()], **options)
+
+    evaluate(lambda: solver(5), letters("a"), "out.jsonl")
+    with pytest.raises(ConfigurationError, match="timeout_seconds was 5 and is 50"):
+        evaluate(lambda: solver(50), letters("ab"), "out.jsonl")

@@ -395,3 +395,15 @@ def test_an_upload_folder_within_the_workspace_is_refused(kind, tmp_path):
 
     with pytest.raises(ConfigurationError, match=r"workspace.*each other's files"):
         GradioUI(kind([], ScriptedModel([]), workspace=tmp_path), tmp_path / ".uploads")
+
+
+def test_an_upload_folder_that_the_scripts_of_a_skill_can_read_is_refused(tmp_path):
+    from ferrule import GradioUI
+
+    skills = pytest.importorskip("ferrule_skills")
+    (skill := tmp_path / "count").mkdir()
+    (skill / "SKILL.md").write_text("---\nname: count\ndescription: Counts.\n---\nRun count.py.")
+    (skill / "count.py").write_text("print(1)")
+    options = {"plugins": [skills.Skills(skill)], "executor_kwargs": {"read": [tmp_path]}}
+    with pytest.raises(ConfigurationError, match="each other's files"):
+        GradioUI(ToolCallingAgent([], ScriptedModel([]), **options), tmp_path / "uploads")

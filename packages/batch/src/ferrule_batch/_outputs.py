@@ -1,22 +1,21 @@
 """Keeps the files of each task apart from those of the others."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError
+from ferrule_cli import grant_covering
 
 PATCH_SUFFIX = ".patch"
 
 
 def refuse_if_readable(output_dir: str, agent: BaseAgent) -> None:
-    for path in _readable_by(agent):
-        if Path(output_dir).resolve().is_relative_to(Path(os.path.expanduser(path)).resolve()):
-            raise ConfigurationError(
-                f"The output directory {output_dir} is in {path}, where later tasks could read the results of earlier "
-                "ones: choose one outside it."
-            )
+    if grant := grant_covering(Path(output_dir), agent):
+        raise ConfigurationError(
+            f"The output directory {output_dir} is in {grant[1]}, where later tasks could read the results of earlier "
+            "ones: choose one outside it."
+        )
 
 
 def save_outputs(agent: Any, directory: Path) -> str | None:
@@ -30,11 +29,3 @@ def save_outputs(agent: Any, directory: Path) -> str | None:
     if patch:
         directory.with_suffix(PATCH_SUFFIX).write_bytes(patch.encode())
     return str(directory)
-
-
-def _readable_by(agent: Any) -> list[str]:
-    options = getattr(agent, "executor_kwargs", {})
-    paths = [getattr(agent, "workspace", None), options.get("folder")]
-    paths += [path for grant in ("read", "write", "files") for path in options.get(grant) or ()]
-    of_helpers = (path for helper in getattr(agent, "managed_agents", {}).values() for path in _readable_by(helper))
-    return [*filter(None, paths), *of_helpers]

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ferrule_batch._judge import Judge
 from ferrule_batch._scoring import Scoring
 from ferrule_batch._values import digest
 from ferrule_batch._watcher import Watcher
+from ferrule_cli import sandboxed_agents
 
 Settings = dict[str, Any]
 
@@ -31,7 +32,7 @@ def settings_of(agent: Any, scoring: Scoring) -> Settings:
     """A flat mapping of JSON values, with no key or password."""
     judge = scoring.function if isinstance(scoring.function, Judge) else None
     of_judge = {"judge": _of_model(judge.model), "judge_prompt": digest(judge.instructions)} if judge else {}
-    return _flat({**_of_agent(agent), "scorer": scoring.name, **of_judge})
+    return _flat({**_of_agent(agent, sandboxed_agents(agent)), "scorer": scoring.name, **of_judge})
 
 
 def save_settings(results: Path, settings: Settings) -> None:
@@ -77,12 +78,13 @@ def _beside(results: Path) -> Path:
     return results.with_name(f"{results.name}.settings.json")
 
 
-def _of_agent(agent: Any) -> Settings:
+def _of_agent(agent: Any, sandboxed: Sequence[object]) -> Settings:
     templates, prompt = getattr(agent, "prompt_templates", None), getattr(agent, "system_prompt", "")
     # What a prompt says of the machine and its files may change between two calls.
     environment = agent.prompt_variables()["environment"] if isinstance(agent, CodeAgent) else ""
     has_the_default_prompt = bool(environment) and environment in prompt
-    names = _OF_AN_AGENT if _has_no_sandbox(agent) else (*_OF_AN_AGENT, *_OF_A_SANDBOX)
+    has_no_sandbox = isinstance(agent, ToolCallingAgent) and agent not in sandboxed  # its executor options are unused
+    names = _OF_AN_AGENT if has_no_sandbox else (*_OF_AN_AGENT, *_OF_A_SANDBOX)
     return {
         "agent": type(agent).__name__,
         "model": _of_model(agent.model) if hasattr(agent, "model") else None,
@@ -91,15 +93,8 @@ def _of_agent(agent: Any) -> Settings:
         "prompt": digest(prompt.replace(environment, ""), _stable(templates)) if prompt else None,
         "action_format": agent.action_format if has_the_default_prompt else None,
         "helpers": [[label, each.name] for label, each in getattr(agent, "managed_agents", {}).items()] or None,
-        "helper": {label: _of_agent(each) for label, each in getattr(agent, "managed_agents", {}).items()},
+        "helper": {label: _of_agent(each, sandboxed) for label, each in getattr(agent, "managed_agents", {}).items()},
     }
-
-
-def _has_no_sandbox(agent: Any) -> bool:
-    """Such an agent has an executor's options and never uses them."""
-    if not isinstance(agent, ToolCallingAgent):
-        return False
-    return not (agent.workspace or any(tool.in_sandbox for tool in agent.tools.values()))
 
 
 def _of_model(model: Any) -> Settings:

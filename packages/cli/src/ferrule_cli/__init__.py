@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ferrule_cli._notebook import notebook_of
     from ferrule_cli._preview import describe_files
     from ferrule_cli._render import RichRenderer
+    from ferrule_cli._sandboxes import grant_covering, sandboxed_agents
     from ferrule_cli._secrets import hide_secrets
     from ferrule_cli._settings import add_agent_arguments, agent_settings
     from ferrule_cli._smolagents import interactive_mode, load_model, parse_arguments, run_smolagent
@@ -34,6 +35,7 @@ __all__ = [
     "describe_files",
     "editable_arguments",
     "encoding_of",
+    "grant_covering",
     "hide_secrets",
     "interactive_mode",
     "load_model",
@@ -43,6 +45,7 @@ __all__ = [
     "parse_arguments",
     "replay_steps",
     "run_smolagent",
+    "sandboxed_agents",
     "store_url",
     "thought_of",
 ]
@@ -61,6 +64,7 @@ __getattr__ = lazy_exports(
         "describe_files": "._preview",
         "encoding_of": "._encodings",
         "editable_arguments": "._front_ends",
+        "grant_covering": "._sandboxes",
         "hide_secrets": "._secrets",
         "interactive_mode": "._smolagents",
         "load_model": "._smolagents",
@@ -70,6 +74,7 @@ __getattr__ = lazy_exports(
         "parse_arguments": "._smolagents",
         "replay_steps": "._narration",
         "run_smolagent": "._smolagents",
+        "sandboxed_agents": "._sandboxes",
         "store_url": "._stored",
         "thought_of": "._front_ends",
     },

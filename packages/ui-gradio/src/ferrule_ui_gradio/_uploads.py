@@ -1,12 +1,11 @@
 """Keeps uploaded files, and lets the code of one conversation read them."""
 
-import os
 import re
 import shutil
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import count, product
+from itertools import count
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,7 +14,7 @@ from ferrule.agents import BaseAgent, CodeAgent, ToolCallingAgent
 from ferrule.errors import ConfigurationError
 from ferrule.policy import site_policy
 from ferrule.registry import Registry, file_access_of
-from ferrule_cli import describe_files
+from ferrule_cli import describe_files, grant_covering, sandboxed_agents
 
 MAX_FILES = 20
 MAX_FILE_MB = 100
@@ -50,16 +49,12 @@ def keep(file: Path, folder: Path) -> Path:
 
 def refuse_if_readable(root: Path, agent: BaseAgent) -> None:
     """Code that may read the whole upload directory could read every visitor's files."""
-    for coder, option in product(_sandboxed_agents(agent), ("read", "write", "folder", "files", "workspace")):
-        paths = coder.workspace if option == "workspace" else coder.executor_kwargs.get(option)
-        for granted in (Path(path).expanduser().resolve() for path in _as_list(paths)):
-            if root.is_relative_to(granted):
-                is_hidden = any(part.startswith(".") for part in root.relative_to(granted).parts)
-                if option in ("read", "write", "workspace") or not is_hidden:
-                    raise ConfigurationError(
-                        f"The upload directory {root} is within {granted}, which all code can read ({option}), so "
-                        "visitors could read each other's files: choose a directory outside it."
-                    )
+    if grant := grant_covering(root, agent):
+        option, granted = grant
+        raise ConfigurationError(
+            f"The upload directory {root} is within {granted}, which all code can read ({option}), so "
+            "visitors could read each other's files: choose a directory outside it."
+        )
 
 
 class Uploads:
@@ -67,7 +62,7 @@ class Uploads:
 
     def __init__(self, folder: Path, agent: BaseAgent) -> None:
         self.folder = folder
-        self._as_copies = any(map(_needs_copies, _sandboxed_agents(agent)))
+        self._as_copies = any(map(_needs_copies, sandboxed_agents(agent)))
         self._sent: WeakKeyDictionary[object, set[Path]] = WeakKeyDictionary()
 
     def add(self, files: Sequence[Path]) -> list[Path]:
@@ -101,21 +96,7 @@ class Uploads:
         return list(self.folder.iterdir()) if self.folder.is_dir() else []
 
 
-def _sandboxed_agents(agent: object) -> Iterator[CodeAgent | ToolCallingAgent]:
-    if isinstance(agent, CodeAgent) or (
-        isinstance(agent, ToolCallingAgent)
-        and (agent.workspace or any(each.in_sandbox for each in agent.tools.values()))
-    ):
-        yield agent
-    for helper in getattr(agent, "managed_agents", {}).values():
-        yield from _sandboxed_agents(helper)
-
-
 def _needs_copies(agent: CodeAgent | ToolCallingAgent) -> bool:
     access = file_access_of(agent.executor or Registry("executor").resolve(agent.executor_type))
     reads_in_place = "read" in access and "files" not in access  # a container's engine may be on another machine
     return "send" in access and not (reads_in_place and agent.executor is None and not site_policy().fixes("read"))
-
-
-def _as_list(paths: Any) -> list[Any]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
