@@ -98,6 +98,12 @@ def test_a_file_that_the_released_version_cached_is_used(hub, tmp_path):
     assert (fetch(SMOLLM2), hub.requests) == (cached, 0)
 
 
+def test_the_default_is_smollm3(hub):
+    with pytest.raises(ConfigurationError, match="cannot be loaded"):  # the stand-in's file is no real model
+        LlamaCppModel()
+    assert hub.downloads == ["SmolLM3-Q4_K_M.gguf"]
+
+
 def test_smollm3_comes_as_a_ready_file(hub):
     path, requests = fetch(SMOLLM3), hub.requests
     assert (path.read_bytes(), hub.downloads) == (WEIGHTS, ["SmolLM3-Q4_K_M.gguf"])

@@ -11,9 +11,9 @@ from ferrule_inference import LocalModel, Reply, Request, context_overflow, load
 from ferrule_models_llamacpp._cache import cached_gguf
 from ferrule_models_llamacpp._engine import Engine, default_threads
 from ferrule_models_llamacpp._help import SmallModelHelp
-from ferrule_models_llamacpp._source import HubSource, parse_model_id
+from ferrule_models_llamacpp._source import SMOLLM3, HubSource, parse_model_id
 
-DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL_ID = SMOLLM3
 
 _BATCH_TOKENS = 128  # progress is reported, and a cancelled request is noticed, between batches
 _SETTINGS = {
