@@ -6,11 +6,10 @@ import errno
 import os
 import stat
 import struct
-from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from .kernel import forbid_new_privileges, system_call
+from .kernel import system_call
 from .syscalls import architecture
 
 STARTS = ("clone", "fork", "vfork")
@@ -81,25 +80,6 @@ def install(policy: Policy) -> int | None:
             continue
     _load(program(policy._replace(brokered=False)), 0)
     return None
-
-
-def is_available(with_broker: bool) -> bool:
-    """Tries a filter that allows everything. It binds only the thread that loads it, which then ends."""
-    from threading import Thread
-
-    loaded: list[int] = []
-
-    def load() -> None:
-        with suppress(OSError):
-            forbid_new_privileges()
-            loaded.append(_load(_assemble(_give(_ALLOW)), _NEW_LISTENER if with_broker else 0))
-
-    thread = Thread(target=load)
-    thread.start()
-    thread.join()
-    if loaded and with_broker:
-        os.close(loaded[0])
-    return bool(loaded)
 
 
 def _load(code: bytes, flags: int) -> int:
