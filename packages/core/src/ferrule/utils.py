@@ -12,7 +12,7 @@ from ferrule._util.checks import (
     require_count,
     require_positive,
 )
-from ferrule._util.modules import import_in_turn, lazy_exports, make_init_file
+from ferrule._util.modules import import_in_turn, imported_class, lazy_exports, make_init_file
 from ferrule._util.objects import is_overridden, overridable, overrides_without_twin
 from ferrule._util.secrets import is_secret_name, redact, without_secrets
 from ferrule._util.text import did_you_mean, first_line, printable, text_of, truncate_content
@@ -47,6 +47,7 @@ __all__ = [
     "extract_code_from_text",
     "first_line",
     "import_in_turn",
+    "imported_class",
     "is_list_of_text",
     "is_overridden",
     "is_secret_name",

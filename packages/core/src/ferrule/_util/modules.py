@@ -1,5 +1,6 @@
 """Imports that wait until they are needed, and the entry points of installed packages."""
 
+import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import resolve_name
@@ -59,6 +60,15 @@ def import_in_turn(name: str) -> Any:
 
 
 _import_once = cache_once(import_module)
+
+
+def imported_class(name: str) -> type | None:
+    """The class "module:path", if the program has already imported it. A stored name must never cause an import."""
+    module, _, path = name.partition(":")
+    found: object = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found if isinstance(found, type) else None
 
 
 def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import replace
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
+from ferrule._util.modules import imported_class
 from ferrule._util.text import text_of, truncate_content
 from ferrule._util.values import is_image
 from ferrule.approvals import ActionRequest, Verdict
@@ -44,7 +43,7 @@ def checked_options(agent: BaseAgent, options: RunOptions, journal: Journal) -> 
         return options
     _hold_decisions(options, journal)
     start = TaskRecord.load(_latest_task(history).data)
-    output_type = options.output_type or _loaded_type(start.output_type)
+    output_type = options.output_type or imported_class(start.output_type or "")
     if end is None or end.error is not None:
         if differences := _differences(start.outline, agent.outline()):
             raise StoreError(
@@ -170,15 +169,6 @@ def variables_of(run: Run, record: Record) -> dict[str, Any]:
 
 def _latest_task(history: list[Record]) -> Record:
     return next(record for record in reversed(history) if record.kind == TaskRecord.kind)
-
-
-def _loaded_type(name: str | None) -> Any:
-    """The class with this name, if the program has already imported it: a record must never cause an import."""
-    module, _, path = (name or "").partition(":")
-    found = reduce(
-        lambda owner, part: getattr(owner, "__dict__", {}).get(part), path.split("."), sys.modules.get(module)
-    )
-    return found if isinstance(found, type) else None
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:

@@ -1,15 +1,14 @@
 """Keeps values exact through a store, which by itself gives look-alikes for dataclasses and dicts for models."""
 
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
-from functools import reduce
 from typing import Any, get_args, get_origin, get_type_hints
 
 from ferrule.errors import StoreError
 from ferrule.stores import Unstored
+from ferrule.utils import imported_class
 from ferrule_teams._graph.commands import Overwrite
 from ferrule_teams._graph.values import ATOMS, MAPPINGS, attributes_of, is_model, is_record, rebuilt, record_from
 
@@ -76,12 +75,12 @@ class Packer:
 
     def _packed(self, kind: type, parts: Any) -> Packed:
         self._seen[name := _name_of(kind)] = kind
-        return Packed(name, parts, _imported(name) is kind)
+        return Packed(name, parts, imported_class(name) is kind)
 
     def _instance(self, packed: Packed) -> Any:
         if isinstance(packed.parts, Live):
             return packed.parts._value
-        kind = self._declared.get(packed.name) or (_imported if packed.is_global else self._seen.get)(packed.name)
+        kind = self._declared.get(packed.name) or (imported_class if packed.is_global else self._seen.get)(packed.name)
         parts = self.unpack(packed.parts)
         if kind and not isinstance(parts, Unstored):
             if kind in (set, frozenset, *MAPPINGS):
@@ -154,12 +153,3 @@ def _fits(kind: Any, attributes: dict[str, Any]) -> bool:
 
 def _name_of(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
-
-
-def _imported(name: str) -> type | None:
-    """A record must never cause an import."""
-    module, _, path = name.partition(":")
-    found = reduce(
-        lambda owner, part: getattr(owner, "__dict__", {}).get(part), path.split("."), sys.modules.get(module)
-    )
-    return found if isinstance(found, type) else None
