@@ -62,17 +62,17 @@ def _cells(run: StoredRun, read_blob: ReadBlob | None) -> Iterator[Json]:
     steps = numbered_steps(run)
     for position, step in enumerate(steps):
         yield from _step_cells(step, prints.get(str(position)), images.get(position, []))
-        yield from _helper_cells(children.pop(position, []), read_blob)
+        yield from _sub_agent_cells(children.pop(position, []), read_blob)
     if (code := unfinished_block(run)) is not None:
         yield _markdown("### Unfinished step", _quoted(code))
     for position in sorted(children):  # of a step that has not finished, or of a team, which takes no steps itself
-        yield from _helper_cells(children[position], read_blob)
+        yield from _sub_agent_cells(children[position], read_blob)
 
 
-def _helper_cells(helpers: list[tuple[str, StoredRun]], read_blob: ReadBlob | None) -> Iterator[Json]:
-    for name, helper in helpers:
-        yield _markdown("---", "## Helper", _quoted(name), "It had variables of its own.")
-        yield from _cells(helper, read_blob)
+def _sub_agent_cells(sub_agents: list[tuple[str, StoredRun]], read_blob: ReadBlob | None) -> Iterator[Json]:
+    for name, sub_agent in sub_agents:
+        yield _markdown("---", "## Sub-agent", _quoted(name), "It had variables of its own.")
+        yield from _cells(sub_agent, read_blob)
         yield _markdown("End of the sub-agent", _quoted(name), "---")
 
 

@@ -24,5 +24,5 @@ def _branches(agent: Any) -> Iterator[list[str]]:
         yield [f"imports: {', '.join(imports)}"]
     for tool in getattr(agent, "tools", {}).values():
         yield [f"{tool.signature()}: {first_line(tool.description)}"]
-    for role, helper in getattr(agent, "managed_agents", {}).items():
-        yield list(agent_tree(helper, role))
+    for role, sub_agent in getattr(agent, "managed_agents", {}).items():
+        yield list(agent_tree(sub_agent, role))

@@ -82,7 +82,7 @@ class _Builder:
         self._settings, self._undo, self._overrides = settings, undo, overrides
         self._keys = [key for key in settings if key != "type" and key not in _replaced_keys(overrides)]
         self._kind = settings.get("type", "code")
-        # Built when first needed and only once, so that helpers share one copy of a local model.
+        # Built when first needed and only once, so that sub-agents share one copy of a local model.
         given = {**settings, **overrides}
         own = {key: cache(partial(self._shared_value, key, given[key])) for key in _PASSED_DOWN if key in given}
         self._shared = inherited | own

@@ -102,9 +102,9 @@ class _Loader:
         if "managed_agents" not in overrides:
             arguments["managed_agents"] = []
             for each in saved["managed_agents"]:
-                helper, omissions = self.build(MultiStepAgent, each, _executor_for(each, overrides))
-                arguments["managed_agents"].append(helper)
-                lacking += below(f"managed_agents.{helper.name}", omissions)
+                sub_agent, omissions = self.build(MultiStepAgent, each, _executor_for(each, overrides))
+                arguments["managed_agents"].append(sub_agent)
+                lacking += below(f"managed_agents.{sub_agent.name}", omissions)
         try:
             return kind(**arguments | dict(overrides)), lacking
         except TypeError as error:
@@ -159,9 +159,9 @@ class _Loader:
         return model
 
 
-def _executor_for(helper: Saved, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _executor_for(sub_agent: Saved, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Whoever moves an agent's code to another executor means that of its sub-agents too."""
-    moved = "executor_type" in overrides and "executor_type" in helper
+    moved = "executor_type" in overrides and "executor_type" in sub_agent
     return {key: overrides[key] for key in ("executor_type", "executor_kwargs") if moved and key in overrides}
 
 

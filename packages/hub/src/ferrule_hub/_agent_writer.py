@@ -66,8 +66,8 @@ def _of_earlier_save(folder: Folder, names: list[str]) -> list[str]:
 
 def _all_omissions(saved: Mapping[str, Any]) -> Iterator[Omission]:
     yield from saved["not_saved"]
-    for helper in saved["managed_agents"]:
-        yield from below(f"managed_agents.{helper['name']}", _all_omissions(helper))
+    for sub_agent in saved["managed_agents"]:
+        yield from below(f"managed_agents.{sub_agent['name']}", _all_omissions(sub_agent))
 
 
 class _AgentWriter:
@@ -83,7 +83,7 @@ class _AgentWriter:
             "class": self._class_name(),
             "model": self._model(),
             "tools": list(self._tools()),
-            "managed_agents": list(self._helpers()),
+            "managed_agents": list(self._sub_agents()),
             **self._options(),
             **(self._sandbox_options(self._agent) if isinstance(self._agent, CodeAgent | ToolCallingAgent) else {}),
             **(self._code_options(self._agent) if isinstance(self._agent, CodeAgent) else {}),
@@ -121,12 +121,12 @@ class _AgentWriter:
             self._requirements |= written.requirements
             yield {"name": name, "code": written.code}
 
-    def _helpers(self) -> Iterator[dict[str, Any]]:
-        for name, helper in self._agent.managed_agents.items():
-            if not isinstance(helper, MultiStepAgent):
-                self._omit(f"managed_agents.{name}", f"a {type(helper).__name__} has no saved form")
+    def _sub_agents(self) -> Iterator[dict[str, Any]]:
+        for name, sub_agent in self._agent.managed_agents.items():
+            if not isinstance(sub_agent, MultiStepAgent):
+                self._omit(f"managed_agents.{name}", f"a {type(sub_agent).__name__} has no saved form")
                 continue
-            saved = _AgentWriter(helper, self._counter, self._depth + 1).write()
+            saved = _AgentWriter(sub_agent, self._counter, self._depth + 1).write()
             self._requirements.update(saved["requirements"])
             yield saved
 

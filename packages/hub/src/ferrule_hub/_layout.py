@@ -30,22 +30,22 @@ def to_files(agent: dict[str, Any]) -> dict[str, str]:
 def from_files(folder: Folder, prefix: str = "", counter: PartCounter | None = None) -> dict[str, Any]:
     where, counter = folder.describe(prefix + MANIFEST), counter or PartCounter()
     agent = current_form(folder.read_json(prefix + MANIFEST), where)
-    tools, helpers = _names(agent["tools"], where), _names(agent.get("managed_agents", ()), where)
+    tools, sub_agents = _names(agent["tools"], where), _names(agent.get("managed_agents", ()), where)
     counter.count(len(tools), depth=prefix.count("/") // 2)
     if "prompt_templates" not in agent and folder.has(prefix + PROMPTS):
         agent["prompt_templates"] = templates = folder.read_yaml(prefix + PROMPTS)
         if not isinstance(templates, dict | None):
             raise ConfigurationError(f"{folder.describe(prefix + PROMPTS)} must be a mapping of prompt templates.")
     agent["tools"] = [{"name": name, "code": folder.read_text(f"{prefix}tools/{name}.py")} for name in tools]
-    agent["managed_agents"] = [from_files(folder, f"{prefix}managed_agents/{name}/", counter) for name in helpers]
+    agent["managed_agents"] = [from_files(folder, f"{prefix}managed_agents/{name}/", counter) for name in sub_agents]
     return agent
 
 
 def _agent_files(agent: dict[str, Any], prefix: str) -> dict[str, str]:
     """The manifest comes last, so that it never names a file that is not yet there."""
     files = {f"{prefix}tools/{tool['name']}.py": tool["code"] for tool in agent["tools"]}
-    for helper in agent["managed_agents"]:
-        files |= _agent_files(helper, f"{prefix}managed_agents/{helper['name']}/")
+    for sub_agent in agent["managed_agents"]:
+        files |= _agent_files(sub_agent, f"{prefix}managed_agents/{sub_agent['name']}/")
     manifest = agent | {key: [each["name"] for each in agent[key]] for key in ("tools", "managed_agents")}
     _names(manifest["tools"] + manifest["managed_agents"], "The agent")
     templates = manifest.pop("prompt_templates")
