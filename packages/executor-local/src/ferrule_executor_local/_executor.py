@@ -136,7 +136,7 @@ class LocalPythonExecutor(WorkerExecutor):
     def execute(self, code: str, tape: ReplayLog | None = None) -> Execution:
         if tape is not None:
             launcher = self._open_launcher(_workspace_named_in(tape))
-            if not (launcher.is_on_tape or tape.entries or tape.finished):
+            if not (launcher.is_in_replay_log or tape.entries or tape.finished):
                 yield ReplayEntries([["workspace", launcher.workspace.name]])
         # A replay log has to see the import, which draws numpy's seed.
         self._unrecorded_block = options.code(code) if tape is None and not self.restore_state else ""
@@ -145,7 +145,7 @@ class LocalPythonExecutor(WorkerExecutor):
         finally:
             self._unrecorded_block = ""
         if self._launcher:
-            self._launcher.is_on_tape |= tape is not None  # not before: a block that fails may never be repeated
+            self._launcher.is_in_replay_log |= tape is not None  # not before: a block that fails may never be repeated
             if result.is_final_answer and not self._has_result_files:
                 self._launcher.workspace.keep_if_named_in(result.output)
         return result
@@ -172,7 +172,7 @@ class LocalPythonExecutor(WorkerExecutor):
         return ""
 
     def restore_files(self, state: FileState) -> None:
-        self._open_launcher(Path(state.directory).parent.name).is_on_tape = True
+        self._open_launcher(Path(state.directory).parent.name).is_in_replay_log = True
         super().restore_files(state)
 
     def worker_settings(self) -> dict[str, Any]:
@@ -211,8 +211,8 @@ class LocalPythonExecutor(WorkerExecutor):
         return self._launcher
 
 
-def _workspace_named_in(tape: ReplayLog) -> object:
-    return tape.entries[0][1] if tape.entries and tape.entries[0][0] == "workspace" else None
+def _workspace_named_in(log: ReplayLog) -> object:
+    return log.entries[0][1] if log.entries and log.entries[0][0] == "workspace" else None
 
 
 def _real_path(option: str, path: Any) -> str:

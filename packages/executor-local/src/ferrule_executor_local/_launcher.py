@@ -34,7 +34,7 @@ class Launcher:
 
     def __init__(self, writable: list[str], base: str | None, earlier_name: object) -> None:
         self._base = base
-        self.is_on_tape = False
+        self.is_in_replay_log = False
         self.project: Project | None = None
         try:
             self.workspace = Workspace(writable, earlier_name)

@@ -14,7 +14,7 @@ from ferrule.executors import CallsPending, HostCall, PendingResult, describe_ex
 from ferrule.utils import truncate_content
 from ferrule_sandbox._handles import HostCodec
 from ferrule_sandbox._snapshots import Snapshots
-from ferrule_sandbox._steps import Reply, Service, Step, Stopped, rubbish
+from ferrule_sandbox._steps import Reply, Service, Step, Stopped, invalid_frame
 from ferrule_sandbox.guest.interpreter.proxies import host_exception
 from ferrule_sandbox.guest.wire import BATCH_BYTES, Attached, pack
 
@@ -56,9 +56,9 @@ class Calls:
                     self.open[number] = yield from self._begin(target, arguments, has_threads, repeat)
                     self.note_news()
                 case _:
-                    raise rubbish()
+                    raise invalid_frame()
         if not self.open:
-            raise rubbish()
+            raise invalid_frame()
         is_live = not (self.step.answer or self.step.command.get("replayed"))
         if is_live and any(each.frame is None for each in self.open.values()):
             wait = min(max((time.monotonic() - self._latest_news) / 8, _SHORTEST_WAIT), _LONGEST_WAIT)
@@ -141,7 +141,7 @@ class Calls:
                 return HostCall(name, self.tools[name], tuple(args), kwargs)
             case ["call" | "get" | "set" as kind, int(number), str(name)], [list(args), dict(kwargs)]:
                 return self.codec.operation(kind, number, name, tuple(args), kwargs)
-        raise rubbish()
+        raise invalid_frame()
 
 
 def exception_for_code(error: BaseException) -> BaseException:

@@ -102,16 +102,16 @@ class WorkerClient:
     def variable_names(self) -> list[str]:
         return list(dict.fromkeys([*self._names, *self._unsent_variables]))
 
-    def execute(self, code: str, tape: ReplayLog | None) -> Execution:
+    def execute(self, code: str, replay_log: ReplayLog | None) -> Execution:
         snapshots = self.snapshots
         yield from snapshots.before_block()
         command: dict[str, Any] = {"code": code, "watch": True} if snapshots.is_attached else {"code": code}
         if self._executor.authorized_imports != self._unedited_imports:  # the program has changed the list
             command["imports"], self._unedited_imports = self._executor.imports_in_effect, None
         step = self._step(command, self._executor.timeout_seconds)
-        step.tape = tape or (ReplayLog() if self._executor.restore_state else None)
-        step.yields_tape, step.has_blobs = tape is not None, tape is not None and snapshots.is_stored
-        if tape is None:  # nothing is recorded, so a replay could differ
+        step.replay_log = replay_log or (ReplayLog() if self._executor.restore_state else None)
+        step.yields_entries, step.has_blobs = replay_log is not None, replay_log is not None and snapshots.is_stored
+        if replay_log is None:  # nothing is recorded, so a replay could differ
             snapshots.require_checkpoint()
         try:
             result = yield from self._perform(step)
@@ -388,7 +388,7 @@ def _for_replay(step: Step, repeat: bool, failed: bool) -> Step:
     command = step.command | {"replayed": True, "failed": failed}
     if not repeat:
         command["service"] = ["nothing"]
-    tape = ReplayLog(step.entries, finished=True) if step.tape else None
-    fresh: dict[str, Any] = {"yields_tape": False, "answer": [], "recorded": []}
+    replay_log = ReplayLog(step.entries, finished=True) if step.replay_log else None
+    fresh: dict[str, Any] = {"yields_entries": False, "answer": [], "recorded": []}
     fresh["on_connection"] = step.on_connection and deny_connection  # and let go of the run
-    return replace(step, command=command, timeout=step.timeout and 2 * step.timeout, tape=tape, **fresh)
+    return replace(step, command=command, timeout=step.timeout and 2 * step.timeout, replay_log=replay_log, **fresh)

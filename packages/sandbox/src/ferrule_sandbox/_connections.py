@@ -34,7 +34,7 @@ class Connections:
     def __init__(self, gateway: Gateway, step: Step, has_outputs: bool) -> None:
         self._gateway, self._step, self._has_outputs = gateway, step, has_outputs
         self.notes: dict[str, None] = {}
-        self._is_replay = bool(step.command.get("replayed") or (step.tape and step.tape.finished))
+        self._is_replay = bool(step.command.get("replayed") or (step.replay_log and step.replay_log.finished))
         self._has_connected = _has_unrecorded_connection(step.entries)
 
     @property

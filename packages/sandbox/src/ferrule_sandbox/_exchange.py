@@ -15,7 +15,7 @@ from ferrule_sandbox._calls import FINISH, Calls, raise_frame
 from ferrule_sandbox._channel import Channel, WorkerLost
 from ferrule_sandbox._handles import HostCodec
 from ferrule_sandbox._snapshots import Snapshots
-from ferrule_sandbox._steps import OnConnection, Step, Stopped, rubbish
+from ferrule_sandbox._steps import OnConnection, Step, Stopped, invalid_frame
 from ferrule_sandbox.guest.replay.recorder import DIVERGED
 from ferrule_sandbox.guest.wire import SerializationError, pack
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 News: TypeAlias = HostCall | CallsPending | ReplayEntries | Printed | ConnectionRequest | NetworkConnection
 
 _UNWIND_SECONDS = 2.0
-_MAX_TAPE_BYTES = 32 << 20
+_MAX_LOG_BYTES = 32 << 20
 
 
 class _Clock:
@@ -61,7 +61,7 @@ class Exchange:
     connections: Connections | None = None
     is_waiting: bool = False
     _tools_entries: list[Any] = field(default_factory=list)
-    _tape_bytes: int = 0
+    _log_bytes: int = 0
     _serving: threading.Lock = field(default_factory=threading.Lock)
     _failure: BaseException | None = None
     _calls: Calls = field(init=False)
@@ -71,7 +71,7 @@ class Exchange:
         step = self.step
         entries, added = self.connections.begin() if self.connections else (step.entries, [])
         yield from self.store(added)
-        log = step.tape and [entries, step.tape.finished, step.has_blobs]
+        log = step.replay_log and [entries, step.replay_log.finished, step.has_blobs]
         try:
             frame = pack("command", step.command | ({"tape": log} if log else {}))
         except SerializationError as error:
@@ -113,7 +113,7 @@ class Exchange:
                     if (frame := (yield from self._serve_calls(new, has_threads))) == FINISH:
                         clock = _Clock(min(clock.remaining, _UNWIND_SECONDS))
                 case _:
-                    raise rubbish()
+                    raise invalid_frame()
 
     def serve(
         self, service: list[Any], seconds: float, repeat: bool, on_connection: OnConnection | None
@@ -149,7 +149,7 @@ class Exchange:
                 case "printed", _:
                     pass
                 case _:
-                    raise rubbish()
+                    raise invalid_frame()
 
     def with_notes(self, logs: str) -> str:
         """The prints, and then why connections failed: a program or a library may keep that to itself."""
@@ -158,14 +158,14 @@ class Exchange:
 
     def store(self, entries: Any) -> Generator[ReplayEntries, Any, None]:
         if not (isinstance(entries, list) and all(isinstance(entry, list) and entry for entry in entries)):
-            raise rubbish()
-        self._tape_bytes += len(repr(entries)) if entries else 0
-        if self._tape_bytes > _MAX_TAPE_BYTES:
+            raise invalid_frame()
+        self._log_bytes += len(repr(entries)) if entries else 0
+        if self._log_bytes > _MAX_LOG_BYTES:
             raise Stopped("The code read or changed too many files for one block of a stored run: do less at a time.")
-        if entries and self.step.tape:
+        if entries and self.step.replay_log:
             if self.step.replies is not None:
                 self.step.recorded += entries
-            if self.step.yields_tape:
+            if self.step.yields_entries:
                 yield ReplayEntries(entries)
 
     def _settle_connections(self, connections: Connections) -> Generator[News, Any, None]:
@@ -187,7 +187,7 @@ class Exchange:
                 self.step.logs = str(frame[1])
                 frame = self.channel.receive(deadline + 1, self.interrupted)
         except SerializationError as error:
-            raise rubbish() from error
+            raise invalid_frame() from error
         if self.interrupted():
             raise Stopped("The code was interrupted.")
         if frame is None and have_news() and time.monotonic() < deadline:
@@ -201,7 +201,7 @@ class Exchange:
 
     def _answer(self, topic: Any, question: Any) -> bytes:
         if topic not in ("bulk", "blobs"):
-            raise rubbish()
+            raise invalid_frame()
         try:
             return pack("return", (self.codec if topic == "bulk" else self.snapshots).answer(question))
         except SerializationError as error:

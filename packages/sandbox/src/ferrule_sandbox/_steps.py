@@ -29,8 +29,8 @@ class Step:
 
     command: dict[str, Any]
     timeout: float | None
-    tape: ReplayLog | None = None
-    yields_tape: bool = False
+    replay_log: ReplayLog | None = None
+    yields_entries: bool = False
     has_blobs: bool = False
     transfer_seconds: float = 0.0  # for large values, beside `timeout`
     replies: list[Reply] | None = None  # None if they are not kept
@@ -43,7 +43,7 @@ class Step:
     @property
     def entries(self) -> list[Any]:
         """The whole replay log so far."""
-        return [*self.tape.entries, *self.recorded] if self.tape else []
+        return [*self.replay_log.entries, *self.recorded] if self.replay_log else []
 
 
 class Stopped(Exception):
@@ -57,5 +57,5 @@ class Stopped(Exception):
         self.report = report
 
 
-def rubbish() -> Stopped:
+def invalid_frame() -> Stopped:
     return Stopped("The code wrote something to the sandbox's wire that is not a valid frame.")
