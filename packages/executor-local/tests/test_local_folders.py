@@ -10,7 +10,7 @@ from ferrule import CodeAgent, tool
 from ferrule.errors import ConfigurationError, ExecutorError, RunPaused
 from ferrule.executors import Tape
 from ferrule.testing import ScriptedModel, code
-from ferrule_executor_local import LocalPythonExecutor, _folders
+from ferrule_executor_local import LocalPythonExecutor, _directories
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_without_the_right_to_link_files_are_copied_unless_that_would_lose_somet
 
 @on_posix
 def test_a_huge_folder_shows_its_top_and_says_so(sandbox, project, monkeypatch):
-    monkeypatch.setattr(_folders, "MAX_ENTRIES", 8)
+    monkeypatch.setattr(_directories, "MAX_ENTRIES", 8)
     with pytest.warns(RuntimeWarning, match="sees only those nearest its top"):
         assert sandbox(folder=project)("open('sales é.csv').read()").output == "sales é.csv"
 

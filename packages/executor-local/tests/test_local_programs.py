@@ -60,7 +60,7 @@ def test_only_the_programs_among_the_environments_scripts_can_be_read(sandbox, t
         (tmp_path / name).write_text("#!/bin/sh\necho ran")
         (tmp_path / name).chmod(mode)
     (tmp_path / "link").symlink_to("keys.env")
-    monkeypatch.setattr(_software, "_scripts_folder", lambda: str(tmp_path))
+    monkeypatch.setattr(_software, "_scripts_directory", lambda: str(tmp_path))
     executor = sandbox()
     assert shell(executor, str(tmp_path / "tool")) == "ran"
     assert [path.name for path in tmp_path.iterdir() if attempt(executor, f"open({str(path)!r})") == "done"] == ["tool"]

@@ -16,7 +16,7 @@ MACHINERY = {
     "socket",
     "subprocess",
     "sysconfig",
-    "ferrule_executor_local._folders",
+    "ferrule_executor_local._directories",
     "ferrule_executor_local._launcher",
     "ferrule_sandbox._client",
     "ferrule_sandbox.guest",

@@ -58,7 +58,7 @@ def _start_locally(cpus: int, undo: ExitStack) -> None:
     undo.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))  # it was read on import
     # The folder holds sockets, whose paths must be short.
     short = "/tmp" if os.path.isdir("/tmp") else None
-    folder = undo.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir=short, ignore_cleanup_errors=True))
+    directory = undo.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir=short, ignore_cleanup_errors=True))
     undo.callback(ray.shutdown)
     # Even with the dashboard and usage statistics off, this server asks the clouds' metadata addresses where it runs,
     # and Ray has no option to leave it out. Should the method be renamed, `patch` raises.
@@ -70,7 +70,7 @@ def _start_locally(cpus: int, undo: ExitStack) -> None:
             resources={"TPU": 0},  # describing a TPU also asks a metadata address
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
-            _temp_dir=folder,
+            _temp_dir=directory,
             **_QUIET,
         )
 

@@ -175,21 +175,23 @@ def _cleaned(cell: Any) -> Any:
     return None if isinstance(cell, float) and math.isnan(cell) else plain(cell)
 
 
-def _attachments(cell: Any, folder: Path) -> tuple[str, ...]:
+def _attachments(cell: Any, directory: Path) -> tuple[str, ...]:
     if isinstance(cell, str) and cell.startswith("["):
         with suppress(ValueError, RecursionError):
             cell = json.loads(cell)
     if cell is not None and not isinstance(cell, list):
-        cell = [cell] if _existing(str(cell), folder) else re.split(r"[;,|\n]", str(cell))
+        cell = [cell] if _existing(str(cell), directory) else re.split(r"[;,|\n]", str(cell))
     paths = []
     for name in filter(None, (str(each).strip() for each in cell or ())):
-        if (path := _existing(name, folder)) is None:
-            raise ConfigurationError(f"The attachment {name[:200]!r} is not a file in {folder.absolute()}.")
+        if (path := _existing(name, directory)) is None:
+            raise ConfigurationError(f"The attachment {name[:200]!r} is not a file in {directory.absolute()}.")
         paths.append(path)
     return tuple(paths)
 
 
-def _existing(name: str, folder: Path) -> str | None:
+def _existing(name: str, directory: Path) -> str | None:
     spellings = (name, name.replace("\\", "/"), unicodedata.normalize("NFD", name))
-    paths = (os.path.abspath(os.path.join(folder, os.path.expanduser(each))) for each in spellings if "\0" not in each)
+    paths = (
+        os.path.abspath(os.path.join(directory, os.path.expanduser(each))) for each in spellings if "\0" not in each
+    )
     return next(filter(os.path.isfile, paths), None)

@@ -6,7 +6,7 @@ from ferrule.utils import lazy_exports
 
 if TYPE_CHECKING:
     from ferrule_cli._agents import build_agent, describe_agent
-    from ferrule_cli._data_folder import default_store
+    from ferrule_cli._data_directory import default_store
     from ferrule_cli._encodings import encoding_of
     from ferrule_cli._exit import ExitCode
     from ferrule_cli._front_ends import PLAN_ONCE, editable_arguments, thought_of
@@ -59,7 +59,7 @@ __getattr__ = lazy_exports(
         "agent_settings": "._settings",
         "agent_tree": "._tree",
         "build_agent": "._agents",
-        "default_store": "._data_folder",
+        "default_store": "._data_directory",
         "describe_agent": "._agents",
         "describe_files": "._preview",
         "encoding_of": "._encodings",

@@ -9,7 +9,7 @@ from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.policy import site_policy
 from ferrule.registry import Registry, install_hint
 from ferrule_cli._config_file import is_of_another_kind, kind_of, read_except
-from ferrule_cli._data_folder import default_store
+from ferrule_cli._data_directory import default_store
 from ferrule_cli._executors import grant_files, workspace_of
 from ferrule_cli._front_ends import PLAN_ONCE
 from ferrule_cli._imports import allow_usual_imports

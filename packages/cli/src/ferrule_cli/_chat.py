@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrule.errors import AgentError, ConfigurationError
 from ferrule.utils import did_you_mean
-from ferrule_cli._data_folder import data_folder
+from ferrule_cli._data_directory import data_directory
 from ferrule_cli._exit import ExitCode, explain, tell
 from ferrule_cli._fork import NOT_UNDONE, without_latest_task
 from ferrule_cli._inputs import MAX_TASK_BYTES, add_attachment_arguments, attached_file, decoded_task, load_image
@@ -153,7 +153,7 @@ def _line_editor(*, remember: bool) -> Callable[[], str | None]:
 
 
 def _history_file() -> str | None:
-    path = data_folder() / "history"
+    path = data_directory() / "history"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))

@@ -70,37 +70,37 @@ def _preview(path: Path, name: str) -> str:
     return _wording(name, size, list(map(printable, cut)), encoding)
 
 
-def _named_files(task: str, folder: Path) -> list[str]:
+def _named_files(task: str, directory: Path) -> list[str]:
     """Relative paths, in the order of the task. The longest name wins, so "old sales.csv" is not also "sales.csv"."""
     if len(task) > 2 * SEARCHED_CHARACTERS:
         task = f"{task[:SEARCHED_CHARACTERS]}\n{task[-SEARCHED_CHARACTERS:]}"
-    text = _folded(task.replace(f"{folder}{os.sep}", "").replace("\\ ", " ").replace(os.sep, "/"))
-    mentioned = [name for name in islice(_paths(folder, "", text), SEARCHED_ENTRIES) if _folded(name) in text]
+    text = _folded(task.replace(f"{directory}{os.sep}", "").replace("\\ ", " ").replace(os.sep, "/"))
+    mentioned = [name for name in islice(_paths(directory, "", text), SEARCHED_ENTRIES) if _folded(name) in text]
     found: dict[str, int] = {}
     for name in sorted(mentioned, key=lambda name: (-len(name), name not in task)):
         pattern = re.compile(_NAME_STARTS + re.escape(_folded(name)) + _NAME_ENDS)
         is_only_a_word = "." not in name and name not in task  # "license" does not name LICENSE
-        if not is_only_a_word and (match := pattern.search(text)) and _is_granted(folder / name, folder):
+        if not is_only_a_word and (match := pattern.search(text)) and _is_granted(directory / name, directory):
             found[name] = match.start()
             text = pattern.sub(lambda used: " " * len(used[0]), text)
     return sorted(found, key=found.__getitem__)
 
 
-def _paths(folder: Path, prefix: str, text: str) -> Iterator[str]:
+def _paths(directory: Path, prefix: str, text: str) -> Iterator[str]:
     """The directory's entries, and those of the directories within that the text mentions."""
-    with suppress(OSError), os.scandir(folder / prefix) as entries:
+    with suppress(OSError), os.scandir(directory / prefix) as entries:
         for entry in entries:
             yield (name := prefix + entry.name)
             if entry.is_dir(follow_symlinks=False) and f"{_folded(name)}/" in text:
-                yield from _paths(folder, f"{name}/", text)
+                yield from _paths(directory, f"{name}/", text)
 
 
-def _is_granted(path: Path, folder: Path) -> bool:
+def _is_granted(path: Path, directory: Path) -> bool:
     """A link must not show the model what its code could not read."""
     target = Path(os.path.realpath(path))
-    if not (os.path.isfile(target) and target.is_relative_to(folder)):
+    if not (os.path.isfile(target) and target.is_relative_to(directory)):
         return False
-    return not any(part.startswith(".") for each in (path, target) for part in each.relative_to(folder).parts)
+    return not any(part.startswith(".") for each in (path, target) for part in each.relative_to(directory).parts)
 
 
 def _folded(text: str) -> str:

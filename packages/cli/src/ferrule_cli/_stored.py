@@ -12,7 +12,7 @@ from ferrule.stores import RunStore, RunSummary, StoredRun, open_store, store_fr
 from ferrule.utils import first_line, printable
 from ferrule_cli._answers import as_text, print_json
 from ferrule_cli._config_file import read_only
-from ferrule_cli._data_folder import default_store
+from ferrule_cli._data_directory import default_store
 from ferrule_cli._exit import ExitCode, tell
 from ferrule_cli._outcome import Outcome
 from ferrule_cli._parser import Handler

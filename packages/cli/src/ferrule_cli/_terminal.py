@@ -92,8 +92,8 @@ class Terminal(Keyboard):
 
     def _edit_in(self, editor: list[str], text: str, suffix: str) -> str:
         """`click.edit` would give the editor our standard streams, which may be the task and the answer."""
-        with tempfile.TemporaryDirectory(prefix="ferrule-") as folder:
-            path = Path(folder, f"edit{suffix}")
+        with tempfile.TemporaryDirectory(prefix="ferrule-") as directory:
+            path = Path(directory, f"edit{suffix}")
             path.write_text(f"{text}\n", encoding="utf-8", errors="backslashreplace")
             subprocess.run([*editor, path], stdin=self._device, stdout=sys.stderr, check=True)
             return (decode(path.read_bytes()) or "").replace("\r\n", "\n")

@@ -18,16 +18,18 @@ from ferrule.utils import did_you_mean
 def resolve(reference: str) -> Any:
     """Unlike `pkgutil.resolve_name`, this looks beside the config file first."""
     location, _, attribute = reference.rpartition(":")
-    folder, name = os.path.split(location.removesuffix(".py"))
+    directory, name = os.path.split(location.removesuffix(".py"))
     if not name or not attribute:
         raise ConfigurationError(f'Name your own code as "module:attribute", not {os.path.basename(reference)!r}.')
     _refuse_plugin_that_is_left_out(name)
     try:
-        module = _import(name, folder)
+        module = _import(name, directory)
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
         reason = (
-            f"it is neither installed nor in {folder or 'sys.path'}" if absent else f"{type(error).__name__}: {error}"
+            f"it is neither installed nor in {directory or 'sys.path'}"
+            if absent
+            else f"{type(error).__name__}: {error}"
         )
         raise ConfigurationError(f"The module {name!r} cannot be imported: {reason}.") from error
     try:
@@ -44,14 +46,14 @@ def _refuse_plugin_that_is_left_out(module: str) -> None:
             require_allowed(plugin.distribution)
 
 
-def _import(name: str, folder: str) -> ModuleType:
+def _import(name: str, directory: str) -> ModuleType:
     top, dot, rest = name.partition(".")
     PathFinder.invalidate_caches()
-    beside = PathFinder.find_spec(top, [folder]) if folder else None
+    beside = PathFinder.find_spec(top, [directory]) if directory else None
     if beside is None:
         return import_module(name)
-    if folder not in sys.path:  # last, so that the module finds its neighbours and they hide nothing installed
-        sys.path.append(folder)
+    if directory not in sys.path:  # last, so that the module finds its neighbours and they hide nothing installed
+        sys.path.append(directory)
     if beside.origin is None or _origin_of(top) == os.path.realpath(beside.origin):
         return import_module(name)
     return import_module(_import_under_alias(beside, beside.origin) + dot + rest)

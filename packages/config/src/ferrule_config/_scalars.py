@@ -43,27 +43,27 @@ def typed(text: str) -> bool | int | float | str:
     return _TRUTH.get(text.lower(), text)
 
 
-def locate(text: str, kind: str, folder: Path) -> str:
+def locate(text: str, kind: str, directory: Path) -> str:
     """The value with whatever path it holds made absolute. `kind` is the schema's `x-location`."""
     match kind:
         case "path" if text:
-            return _absolute(text, folder)
+            return _absolute(text, directory)
         case "store" if found := re.fullmatch(r"(sqlite[+\w]*:///)(?!:memory:|file:)(.+)", text):
-            return found[1] + _absolute(found[2], folder)
+            return found[1] + _absolute(found[2], directory)
         case "model" if found := re.fullmatch(r"([\w-]+:)?((\.\.?|~)[/\\].*)", text):
-            return (found[1] or "") + _absolute(found[2], folder)
+            return (found[1] or "") + _absolute(found[2], directory)
         case "reference" if ":" in text:
-            return _absolute(text, folder)
+            return _absolute(text, directory)
         case "reference or text" if is_reference(text):
-            return _absolute(text, folder)
+            return _absolute(text, directory)
     return text
 
 
 def is_reference(text: str) -> bool:
     """Whether this is a "module:attribute", perhaps after its directory, where a template could stand too."""
-    folder, name = os.path.split(text)
-    return bool(re.fullmatch(r"[\w.]+:[\w.]+", name)) and (not folder or os.path.isdir(folder))
+    directory, name = os.path.split(text)
+    return bool(re.fullmatch(r"[\w.]+:[\w.]+", name)) and (not directory or os.path.isdir(directory))
 
 
-def _absolute(path: str, folder: Path) -> str:
-    return os.path.normpath(folder / os.path.expanduser(path))
+def _absolute(path: str, directory: Path) -> str:
+    return os.path.normpath(directory / os.path.expanduser(path))

@@ -95,5 +95,5 @@ def _is_open_to_all(root: Path, writable: bool) -> bool:
 
 def _tree(root: Path) -> Iterator[Path]:
     yield root
-    for folder, folders, files in os.walk(root):
-        yield from (Path(folder, name) for name in (*folders, *files))
+    for directory, directories, files in os.walk(root):
+        yield from (Path(directory, name) for name in (*directories, *files))

@@ -10,7 +10,7 @@ from importlib.machinery import PathFinder
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from ferrule_executor_local._folders import is_within
+from ferrule_executor_local._directories import is_within
 from ferrule_executor_local._installation import search_path, worker_environment
 
 _IMPORTER = """

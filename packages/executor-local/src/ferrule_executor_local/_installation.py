@@ -8,7 +8,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from ferrule_executor_local._folders import Survey, is_within, survey
+from ferrule_executor_local._directories import Survey, is_within, survey
 from ferrule_executor_local._machine import cgroup_limits
 from ferrule_sandbox import WORKER_ENV
 
@@ -126,11 +126,11 @@ def _place_outside(name: str) -> str | None:
 
 
 @cache
-def _editable_packages(folders: tuple[str, ...]) -> tuple[str, ...]:
+def _editable_packages(directories: tuple[str, ...]) -> tuple[str, ...]:
     """The top-level packages that .pth files and setuptools' finders lead to."""
     names = {name for finder in _modules("__editable___") for name in getattr(finder, "MAPPING", ())}
-    for folder in folders:
-        for listing in Path(folder).glob("*.pth"):
+    for directory in directories:
+        for listing in Path(directory).glob("*.pth"):
             for line in listing.read_text(errors="replace").splitlines():
                 if os.path.isabs(line):
                     names.update(_packages_in(Path(line), listing.stem))
@@ -141,9 +141,9 @@ def _modules(prefix: str) -> list[object]:
     return [module for name, module in list(sys.modules.items()) if name.startswith(prefix)]
 
 
-def _packages_in(folder: Path, distribution: str) -> Iterator[str]:
+def _packages_in(directory: Path, distribution: str) -> Iterator[str]:
     """At the top of a project, `tests` and `settings` are packages too, so only the distribution's namesake counts."""
-    is_project = any((folder / name).exists() for name in ("pyproject.toml", "setup.py", "setup.cfg"))
-    for init in folder.glob("*/__init__.py"):
+    is_project = any((directory / name).exists() for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    for init in directory.glob("*/__init__.py"):
         if not is_project or init.parent.name.lower() in distribution.lower().replace("-", "_"):
             yield init.parent.name

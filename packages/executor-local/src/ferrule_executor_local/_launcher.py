@@ -14,7 +14,7 @@ from ferrule.snapshots import Workspace as Project
 from ferrule_executor_local import _installation
 from ferrule_executor_local._bytecode import compile_in_background
 from ferrule_executor_local._check import ConfinementReport, Prober, uses_seatbelt
-from ferrule_executor_local._folders import MAX_ENTRIES, Survey, is_within, mirror, survey
+from ferrule_executor_local._directories import MAX_ENTRIES, Survey, is_within, mirror, survey
 from ferrule_executor_local._fork_server import FORK_SERVER
 from ferrule_executor_local._preloading import preloaded_server
 from ferrule_executor_local._software import Software

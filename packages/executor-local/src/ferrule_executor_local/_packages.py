@@ -76,7 +76,7 @@ def environment_with(requirements: list[str]) -> Environment:
 def _key(requirements: list[str]) -> str:
     """What the host has is not installed again, so its versions are part of the key."""
     wanted = sorted({_digest(each) if is_wheel_file(each) else each for each in requirements})
-    present = [sorted(map(str, Path(folder).glob("*.*-info"))) for folder in search_path()]
+    present = [sorted(map(str, Path(directory).glob("*.*-info"))) for directory in search_path()]
     return hashlib.sha256(json.dumps([wanted, sys.prefix, sys.version, present]).encode()).hexdigest()[:20]
 
 
@@ -136,7 +136,7 @@ def _install(environment: Environment, requirements: list[str]) -> None:
     place = ["--no-user", "--target=", f"--prefix={root}", f"--root={root.anchor}"]  # whatever pip is set up to do
     options = ["--only-binary=:all:", "--no-input", "--disable-pip-version-check", "--no-warn-script-location", *place]
     _run([python, "-I", "-c", _PIP_WITHOUT_BUILDS, "install", *options, "--", *requirements], requirements)
-    (root / _PIP_CONFIG).unlink(missing_ok=True)  # it may hold a password, and code can read this folder
+    (root / _PIP_CONFIG).unlink(missing_ok=True)  # it may hold a password, and code can read this directory
 
 
 def _run(command: list[str], requirements: list[str]) -> None:

@@ -9,7 +9,7 @@ from ferrule.policy import site_policy
 from ferrule_sandbox import options
 
 _GRANTS = {"read", "write", "folder", "network"}
-_SOURCE_CODE = r"^\.|[/\\@]|\.(zip|tar|tgz|tar\.\w+)$"  # a folder, a repository or an archive
+_SOURCE_CODE = r"^\.|[/\\@]|\.(zip|tar|tgz|tar\.\w+)$"  # a directory, a repository or an archive
 _WHEEL_FILE = r"(?!.*://|[\w.\[\], -]+@).*\.whl"
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 
 from ferrule_executor_local import _installation
-from ferrule_executor_local._folders import is_within
+from ferrule_executor_local._directories import is_within
 
 # Stands in for the system's, which may hold credentials: git gives up on a file that it can see and cannot read.
 _GIT_CONFIG = os.path.realpath(os.path.join(os.path.dirname(__file__), "gitconfig"))
@@ -34,19 +34,19 @@ class Software:
         self._programs = environment.scripts + os.pathsep + self._programs
         self._granted.append(str(environment.root))
 
-    def follow_links(self, folder: str) -> None:
-        """Have programs that walk directories take a link for the file that it leads to. Wrappers go in `folder`."""
+    def follow_links(self, directory: str) -> None:
+        """Have programs that walk directories take a link for the file that it leads to. Wrappers go in `directory`."""
         if sys.platform != "linux":  # other systems' programs have other options
             return
-        os.makedirs(folder, exist_ok=True)
+        os.makedirs(directory, exist_ok=True)
         for name, options in _FOLLOWING_LINKS.items():
             if program := shutil.which(name, path=self._programs):
-                with suppress(FileExistsError), open(os.path.join(folder, name), "x", encoding="utf-8") as wrapper:
+                with suppress(FileExistsError), open(os.path.join(directory, name), "x", encoding="utf-8") as wrapper:
                     wrapper.write(f'#!/bin/sh\nexec {shlex.quote(program)} {options} "$@"\n')
                     os.fchmod(wrapper.fileno(), 0o755)
-        self._programs = folder + os.pathsep + self._programs
+        self._programs = directory + os.pathsep + self._programs
         self._variables["TAR_OPTIONS"] = "--dereference"
-        self._granted.append(folder)
+        self._granted.append(directory)
 
     def readable(self, network: bool) -> list[str]:
         return [*_installation.readable(network), *self._granted]
@@ -57,22 +57,22 @@ class Software:
 
 def _environment_scripts() -> list[str]:
     """Only the programs, and not their directory: people keep keys in `activate` and in files beside it."""
-    folder = _scripts_folder()
+    directory = _scripts_directory()
     try:
-        return _programs_in(folder, os.stat(folder).st_mtime_ns)
+        return _programs_in(directory, os.stat(directory).st_mtime_ns)
     except OSError:
         return []
 
 
 @cache
-def _scripts_folder() -> str:
+def _scripts_directory() -> str:
     return os.path.realpath(sysconfig.get_path("scripts"))
 
 
 @cache
-def _programs_in(folder: str, _modified: int) -> list[str]:
-    if is_within(folder, _installation.readable(network=False)):
+def _programs_in(directory: str, _modified: int) -> list[str]:
+    if is_within(directory, _installation.readable(network=False)):
         return []
-    with os.scandir(folder) as entries:
+    with os.scandir(directory) as entries:
         files = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
     return [file.path for file in files if file.stat().st_mode & 0o111 and "activate" not in file.name.lower()]

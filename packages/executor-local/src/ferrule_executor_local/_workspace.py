@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ferrule_executor_local._folders import WORKSPACE_NAME, is_within
+from ferrule_executor_local._directories import WORKSPACE_NAME, is_within
 from ferrule_sandbox import remove_tree
 
 
@@ -40,8 +40,8 @@ class Workspace:
         self.is_used = False
 
     def empty(self) -> None:
-        for folder in (self.scratch, self.home):
-            remove_tree(folder)
+        for directory in (self.scratch, self.home):
+            remove_tree(directory)
         os.makedirs(self.scratch, exist_ok=True)
         self.is_used = False
 

@@ -8,7 +8,7 @@ from typing import Any
 from ferrule import AGENT_REGISTRY, MODEL_REGISTRY, Budget, CodeAgent, MultiStepAgent, Tool, load_model
 from ferrule.errors import ConfigurationError
 from ferrule.utils import did_you_mean
-from ferrule_hub._folder import Folder
+from ferrule_hub._directory import Directory
 from ferrule_hub._format import OPTIONS, PartCounter, current_form
 from ferrule_hub._layout import from_files
 from ferrule_hub._omissions import Omission, below, warn_of
@@ -21,7 +21,7 @@ _DIRECTORIES = ("workspace", "output_dir")
 
 
 def agent_from_folder(cls: type[MultiStepAgent], folder: str | Path, /, **overrides: Any) -> MultiStepAgent:
-    return agent_from_dict(cls, from_files(Folder(folder)), **overrides)
+    return agent_from_dict(cls, from_files(Directory(folder)), **overrides)
 
 
 def agent_from_dict(

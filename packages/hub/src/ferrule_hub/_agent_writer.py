@@ -9,7 +9,7 @@ from ferrule import CodeAgent, FinalAnswerTool, MultiStepAgent, Tool, ToolCallin
 from ferrule.errors import ConfigurationError
 from ferrule.policy import site_policy
 from ferrule.registry import installed_plugins
-from ferrule_hub._folder import Folder
+from ferrule_hub._directory import Directory
 from ferrule_hub._format import FORMAT_VERSION, PartCounter, current_form
 from ferrule_hub._layout import MANIFEST, to_files
 from ferrule_hub._omissions import Omission, Unsaveable, below, warn_of
@@ -45,17 +45,17 @@ def agent_to_dict(agent: MultiStepAgent) -> dict[str, Any]:
 
 def save_agent(agent: MultiStepAgent, output_dir: str | Path, relative_path: str | None = None) -> None:
     """Save an agent's configuration and tools to a directory. `relative_path` is accepted and unused."""
-    folder, files = Folder(output_dir), to_files(agent_to_dict(agent))
-    folder.write(files, replaceable=_of_earlier_save(folder, list(files)))
+    directory, files = Directory(output_dir), to_files(agent_to_dict(agent))
+    directory.write(files, replaceable=_of_earlier_save(directory, list(files)))
 
 
-def _of_earlier_save(folder: Folder, names: list[str]) -> list[str]:
+def _of_earlier_save(directory: Directory, names: list[str]) -> list[str]:
     """The files that may be replaced. Ferrule's own Python files carry a mark, so they need no mention."""
     try:
-        manifest = folder.read_json(MANIFEST)
+        manifest = directory.read_json(MANIFEST)
         current_form(manifest, MANIFEST)
     except ConfigurationError:
-        is_damaged_save = folder.has(MANIFEST) and folder.is_generated("app.py")
+        is_damaged_save = directory.has(MANIFEST) and directory.is_generated("app.py")
         if not is_damaged_save:
             return []
     else:

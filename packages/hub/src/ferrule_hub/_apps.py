@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ferrule_hub._folder import GENERATED
+from ferrule_hub._directory import GENERATED
 
 if TYPE_CHECKING:
     import jinja2

@@ -11,7 +11,7 @@ import yaml
 from ferrule.errors import ConfigurationError
 from ferrule.utils import is_valid_name
 from ferrule_hub._apps import APP_REQUIREMENTS, create_agent_gradio_app_template
-from ferrule_hub._folder import Folder
+from ferrule_hub._directory import Directory
 from ferrule_hub._format import PartCounter, current_form
 from ferrule_hub._requirements import requirements_file
 
@@ -27,17 +27,17 @@ def to_files(agent: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def from_files(folder: Folder, prefix: str = "", counter: PartCounter | None = None) -> dict[str, Any]:
-    where, counter = folder.describe(prefix + MANIFEST), counter or PartCounter()
-    agent = current_form(folder.read_json(prefix + MANIFEST), where)
+def from_files(directory: Directory, prefix: str = "", counter: PartCounter | None = None) -> dict[str, Any]:
+    where, counter = directory.describe(prefix + MANIFEST), counter or PartCounter()
+    agent = current_form(directory.read_json(prefix + MANIFEST), where)
     tools, sub_agents = _names(agent["tools"], where), _names(agent.get("managed_agents", ()), where)
     counter.count(len(tools), depth=prefix.count("/") // 2)
-    if "prompt_templates" not in agent and folder.has(prefix + PROMPTS):
-        agent["prompt_templates"] = templates = folder.read_yaml(prefix + PROMPTS)
+    if "prompt_templates" not in agent and directory.has(prefix + PROMPTS):
+        agent["prompt_templates"] = templates = directory.read_yaml(prefix + PROMPTS)
         if not isinstance(templates, dict | None):
-            raise ConfigurationError(f"{folder.describe(prefix + PROMPTS)} must be a mapping of prompt templates.")
-    agent["tools"] = [{"name": name, "code": folder.read_text(f"{prefix}tools/{name}.py")} for name in tools]
-    agent["managed_agents"] = [from_files(folder, f"{prefix}managed_agents/{name}/", counter) for name in sub_agents]
+            raise ConfigurationError(f"{directory.describe(prefix + PROMPTS)} must be a mapping of prompt templates.")
+    agent["tools"] = [{"name": name, "code": directory.read_text(f"{prefix}tools/{name}.py")} for name in tools]
+    agent["managed_agents"] = [from_files(directory, f"{prefix}managed_agents/{name}/", counter) for name in sub_agents]
     return agent
 
 

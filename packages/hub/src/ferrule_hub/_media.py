@@ -6,21 +6,21 @@ from pathlib import Path
 
 from ferrule.errors import ConfigurationError
 
-Folders = Iterable[str | os.PathLike[str]]
+Directories = Iterable[str | os.PathLike[str]]
 
 MAX_MEDIA_BYTES = 200_000_000
 
 
-def checked_folders(read: Folders | None) -> list[Path]:
+def checked_directories(read: Directories | None) -> list[Path]:
     if isinstance(read, str | os.PathLike):
         raise ConfigurationError(f"read must be a list of directories, not {read!r}: put it in brackets.")
-    return [Path(folder).expanduser() for folder in (["."] if read is None else read)]
+    return [Path(directory).expanduser() for directory in (["."] if read is None else read)]
 
 
-def readable_file(path: str | os.PathLike[str], folders: Iterable[Path]) -> Path:
+def readable_file(path: str | os.PathLike[str], directories: Iterable[Path]) -> Path:
     """The file, if it is in one of the directories and is not hidden there. The errors are written for the model."""
     real = Path(os.path.realpath(path))
-    within = (real.relative_to(root) for root in map(os.path.realpath, folders) if real.is_relative_to(root))
+    within = (real.relative_to(root) for root in map(os.path.realpath, directories) if real.is_relative_to(root))
     if not any(map(_is_visible, within)):
         raise PermissionError(
             f"{os.fspath(path)!r:.200} is hidden, or is outside the directories in the tool's `read`."

@@ -12,7 +12,7 @@ from ferrule.errors import ConfigurationError
 from ferrule.utils import printable, truncate_content
 from ferrule_hub._agent_loader import agent_from_folder
 from ferrule_hub._agent_writer import agent_to_dict
-from ferrule_hub._folder import Folder, encoded
+from ferrule_hub._directory import Directory, encoded
 from ferrule_hub._layout import LOADED_FILES, MANIFEST, to_files
 from ferrule_hub._tool_loader import build_tool
 from ferrule_hub._tool_writer import tool_files
@@ -38,18 +38,18 @@ def agent_from_hub(
     cls: type[MultiStepAgent], repo_id: str, token: Token, trust_remote_code: bool, /, **options: Any
 ) -> MultiStepAgent:
     _require_trust(repo_id, trust_remote_code)
-    folder = _download(repo_id, token, LOADED_FILES, _take_download_options(options))
-    if not folder.has(MANIFEST):
+    directory = _download(repo_id, token, LOADED_FILES, _take_download_options(options))
+    if not directory.has(MANIFEST):
         raise ConfigurationError(f"The Space {repo_id!r} has no {MANIFEST}: if it holds a tool, use load_tool.")
-    return agent_from_folder(cls, folder.path, **options)
+    return agent_from_folder(cls, directory.path, **options)
 
 
 def tool_from_hub(repo_id: str, token: Token, trust_remote_code: bool, /, **options: Any) -> Tool:
     _require_trust(repo_id, trust_remote_code)
-    folder = _download(repo_id, token, ["tool.py"], _take_download_options(options))
-    if not folder.has("tool.py"):
+    directory = _download(repo_id, token, ["tool.py"], _take_download_options(options))
+    if not directory.has("tool.py"):
         raise ConfigurationError(f"The Space {repo_id!r} has no tool.py: to call it as an app, use Tool.from_space.")
-    return build_tool(folder.read_text("tool.py"), f"The tool of {repo_id!r}", options)
+    return build_tool(directory.read_text("tool.py"), f"The tool of {repo_id!r}", options)
 
 
 def load_tool(
@@ -89,10 +89,10 @@ def _api(token: Token) -> HfApi:
     return HfApi(token=token, library_name="ferrule")
 
 
-def _download(repo_id: str, token: Token, patterns: list[str], options: Mapping[str, Any]) -> Folder:
+def _download(repo_id: str, token: Token, patterns: list[str], options: Mapping[str, Any]) -> Directory:
     with _explained(f"The Space {repo_id!r} cannot be downloaded"):
         snapshot = _api(token).snapshot_download(repo_id, repo_type="space", allow_patterns=patterns, **options)
-    return Folder(str(snapshot))
+    return Directory(str(snapshot))
 
 
 def _push(

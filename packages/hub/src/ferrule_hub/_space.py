@@ -13,7 +13,7 @@ from ferrule.errors import ConfigurationError
 from ferrule.tools import Tool
 from ferrule.utils import did_you_mean, printable, truncate_content
 from ferrule_hub._foreign import Schema, as_input, python_names
-from ferrule_hub._media import Folders, checked_folders, is_url
+from ferrule_hub._media import Directories, checked_directories, is_url
 from ferrule_hub._space_files import SpaceFiles, refuse_file_references
 
 _MEDIA = {"Image": "image", "Audio": "audio"}
@@ -48,11 +48,11 @@ class SpaceTool(Tool):
         token: str | None = None,
         *,
         all_outputs: bool = False,
-        read: Folders | None = None,
+        read: Directories | None = None,
         timeout: float = 600,
     ) -> None:
         super().__init__()
-        self.name, self.read, self.timeout = name, checked_folders(read), timeout
+        self.name, self.read, self.timeout = name, checked_directories(read), timeout
         self.client, endpoints = _connect(space_id, token)
         self._files = SpaceFiles(self.client)
         self.api_name = _endpoint_name(space_id, api_name, endpoints)

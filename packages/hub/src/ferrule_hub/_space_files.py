@@ -63,12 +63,12 @@ class SpaceFiles:
     def _copy_of(self, file: Mapping[str, Any], deadline: float) -> str:
         route = "stream/" if file.get("is_stream") else "file="
         url = self._client.src_prefixed + route + quote(file["path"])
-        folder = Path(tempfile.mkdtemp(prefix="ferrule-space-")).resolve()
-        path = folder / (Path(file["path"]).name.lstrip(".") or "file")
+        directory = Path(tempfile.mkdtemp(prefix="ferrule-space-")).resolve()
+        path = directory / (Path(file["path"]).name.lstrip(".") or "file")
         try:
             self._fetch(url, path, deadline)
         except BaseException:
-            shutil.rmtree(folder)
+            shutil.rmtree(directory)
             raise
         self._downloaded.add(str(path))
         return str(path)

@@ -8,7 +8,7 @@ from typing import Any
 from ferrule.agent_types import AgentAudio
 from ferrule.errors import MissingPluginError
 from ferrule.registry import install_hint, require_allowed
-from ferrule_hub._media import Folders, checked_folders, is_url, readable_file
+from ferrule_hub._media import Directories, checked_directories, is_url, readable_file
 from ferrule_hub._pipeline import PipelineTool
 
 MAX_SECONDS = 3600
@@ -38,12 +38,12 @@ class SpeechToTextTool(PipelineTool):
         model: Any = None,
         *,
         language: str | None = None,
-        read: Folders | None = None,
+        read: Directories | None = None,
         allow: Iterable[str] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(model, **options)
-        self.language, self.read, self.allow = language, checked_folders(read), allow
+        self.language, self.read, self.allow = language, checked_directories(read), allow
 
     def setup(self) -> None:
         from transformers import AutoModelForSpeechSeq2Seq

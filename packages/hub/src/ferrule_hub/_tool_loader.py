@@ -13,7 +13,7 @@ from typing import Any
 from ferrule.errors import ConfigurationError, MissingPluginError
 from ferrule.tools import Tool
 from ferrule_hub import _smolagents
-from ferrule_hub._folder import Folder
+from ferrule_hub._directory import Directory
 from ferrule_hub._format import TOOL_BUILDER, check_version
 
 
@@ -28,7 +28,7 @@ def tool_from_dict(tool_dict: Mapping[str, Any], /, **arguments: Any) -> Tool:
 
 def tool_from_folder(folder: str | Path, tool_file_name: str = "tool", /, **arguments: Any) -> Tool:
     """The tool that `Tool.save` wrote. This runs its code. `arguments` go to its constructor."""
-    source, name = Folder(folder), f"{tool_file_name}.py"
+    source, name = Directory(folder), f"{tool_file_name}.py"
     return build_tool(source.read_text(name), source.describe(name), arguments)
 
 

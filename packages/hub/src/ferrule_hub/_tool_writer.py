@@ -10,7 +10,7 @@ from ferrule.errors import ConfigurationError
 from ferrule.tools import FunctionTool, Tool, ToolPack, as_tools
 from ferrule.utils import is_valid_name
 from ferrule_hub._apps import APP_REQUIREMENTS, tool_app
-from ferrule_hub._folder import GENERATED, Folder
+from ferrule_hub._directory import GENERATED, Directory
 from ferrule_hub._format import FORMAT_VERSION, TOOL_BUILDER
 from ferrule_hub._module_writer import HoldsKey, ModuleWriter
 from ferrule_hub._omissions import Omission, Unsaveable, warn_of
@@ -58,11 +58,11 @@ def tool_to_dict(tool: Tool) -> dict[str, Any]:
 
 def save_tool(tool: Tool, output_dir: str | Path, tool_file_name: str = "tool", make_gradio_app: bool = True) -> None:
     """Save a tool to a directory. Several tools can share one, so `requirements.txt` is only appended to."""
-    folder, files = Folder(output_dir), tool_files(tool, tool_file_name, make_gradio_app)
-    earlier = folder.read_text("requirements.txt").splitlines() if folder.has("requirements.txt") else []
+    directory, files = Directory(output_dir), tool_files(tool, tool_file_name, make_gradio_app)
+    earlier = directory.read_text("requirements.txt").splitlines() if directory.has("requirements.txt") else []
     added = [line for line in files["requirements.txt"].splitlines() if line not in earlier]
     files["requirements.txt"] = "".join(f"{line}\n" for line in earlier + added)
-    folder.write(files, replaceable=["requirements.txt"])
+    directory.write(files, replaceable=["requirements.txt"])
 
 
 def tool_files(tool: Tool, file_name: str = "tool", with_app: bool = True) -> dict[str, str]:

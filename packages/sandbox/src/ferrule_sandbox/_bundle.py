@@ -64,9 +64,9 @@ def bundle() -> bytes:
     from importlib.resources import files
 
     sources = {}
-    for package, folder in (("_ferrule_guest", _GUEST), ("cloudpickle", Path(str(files("cloudpickle"))))):
-        for file in sorted(folder.rglob("*.py")):
-            name = ".".join((package, *file.relative_to(folder).with_suffix("").parts))
+    for package, directory in (("_ferrule_guest", _GUEST), ("cloudpickle", Path(str(files("cloudpickle"))))):
+        for file in sorted(directory.rglob("*.py")):
+            name = ".".join((package, *file.relative_to(directory).with_suffix("").parts))
             sources[name.removesuffix(".__init__")] = [file.stem == "__init__", file.read_text("utf-8")]
     packed = b64encode(zlib.compress(json.dumps(sources).encode())) + b"\n"
     return b"%010d%s" % (len(packed), packed)

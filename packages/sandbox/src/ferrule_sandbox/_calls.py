@@ -19,7 +19,7 @@ from ferrule_sandbox.guest.interpreter.proxies import host_exception
 from ferrule_sandbox.guest.wire import BATCH_BYTES, Attached, pack
 
 # Each sandbox has its own, and a path there means the same file in any of them.
-SCRATCH_FOLDER = re.compile(r"/ferrule-\w{1,40}/scratch\b")
+SCRATCH_DIRECTORY = re.compile(r"/ferrule-\w{1,40}/scratch\b")
 
 FINISH = pack("finish")
 MAX_OPEN_CALLS = 10_000
@@ -74,7 +74,7 @@ class Calls:
             return Reply(frame=FINISH)
         reply = Reply()
         if self.step.replies is not None:
-            text = SCRATCH_FOLDER.sub("/scratch", repr((target, arguments)))
+            text = SCRATCH_DIRECTORY.sub("/scratch", repr((target, arguments)))
             reply.digest = blake2b(text.encode(errors="replace"), digest_size=16).digest()
             if self._earlier or self.step.command.get("replayed"):
                 reply = self._recorded(reply.digest, has_threads)

@@ -9,7 +9,7 @@ from typing import Any
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError
 from ferrule.executors import CodeOutput, Execution, ReplayLog
 from ferrule_sandbox._bundle import bundle
-from ferrule_sandbox._calls import SCRATCH_FOLDER
+from ferrule_sandbox._calls import SCRATCH_DIRECTORY
 from ferrule_sandbox._executor import WorkerExecutor
 from ferrule_sandbox.options import as_list
 
@@ -99,7 +99,7 @@ class RemotePythonExecutor(WorkerExecutor):
     def _download(self, name: PurePosixPath, remote: PurePosixPath) -> Path | None:
         try:
             content = self.fetch_file(remote)
-        except InterpreterError:  # a folder, or a name with no file
+        except InterpreterError:  # a directory, or a name with no file
             return None
         from ferrule_sandbox.results import Folder
 
@@ -114,7 +114,7 @@ class RemotePythonExecutor(WorkerExecutor):
 
 def _moved(path: PurePosixPath, scratch: PurePosixPath) -> PurePosixPath:
     """Where a file of an earlier sandbox's scratch directory is in this one's. Any other path stays as it is."""
-    earlier = SCRATCH_FOLDER.search(str(path))
+    earlier = SCRATCH_DIRECTORY.search(str(path))
     if path.is_relative_to(scratch) or not earlier:
         return path
     return scratch / str(path)[earlier.end() + 1 :]

@@ -157,8 +157,8 @@ def _named_files(path: Path) -> Iterator[tuple[str, Path]]:
     if not path.is_dir():
         yield path.name, path
         return
-    for folder, folders, names in os.walk(path):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+    for directory, directories, names in os.walk(path):
+        directories[:] = sorted(name for name in directories if not name.startswith("."))
+        for file in (Path(directory, name) for name in sorted(names) if not name.startswith(".")):
             if file.is_file() and not file.is_symlink():
                 yield file.relative_to(path.parent).as_posix(), file

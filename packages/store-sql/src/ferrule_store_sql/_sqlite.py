@@ -167,5 +167,7 @@ class SQLiteConnection(Connection):
 
     def _is_frozen(self) -> bool:
         """In a read-only directory SQLite cannot make the side files that it otherwise needs even to read."""
-        folder = self._path.parent
-        return os.path.isdir(folder) and not os.access(folder, os.W_OK) and not os.path.exists(f"{self._path}-wal")
+        directory = self._path.parent
+        return (
+            os.path.isdir(directory) and not os.access(directory, os.W_OK) and not os.path.exists(f"{self._path}-wal")
+        )

@@ -21,7 +21,7 @@ _REPLAYED_KINDS = ("task", "result")
 
 # Each sandbox has its own, and a repeated call that names a file there is still the same call.
 # Stored digests depend on this very pattern, so it is not shared with the sandbox's, which may change.
-_SCRATCH_FOLDER = re.compile(r"/ferrule-\w{1,40}/scratch")
+_SCRATCH_DIRECTORY = re.compile(r"/ferrule-\w{1,40}/scratch")
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -61,7 +61,7 @@ def decode(text: str) -> Any:
 
 
 def digest(value: Any) -> str:
-    text = _SCRATCH_FOLDER.sub("/scratch", _sorted_json(_canonical(_tree(value, levels=2))))
+    text = _SCRATCH_DIRECTORY.sub("/scratch", _sorted_json(_canonical(_tree(value, levels=2))))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

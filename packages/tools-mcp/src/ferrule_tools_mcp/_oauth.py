@@ -35,10 +35,10 @@ _terminal = threading.Lock()
 
 
 def oauth_for(label: str, url: str, settings: OAuthSettings) -> UserAuth:
-    folder = settings.token_dir or user_data_path("ferrule", appauthor=False) / "mcp"
+    directory = settings.token_dir or user_data_path("ferrule", appauthor=False) / "mcp"
     # A service can get a token whenever it starts, so it needs no file.
     is_service = settings.grant == "client_credentials"
-    store = InMemoryOAuthStore() if is_service else FileOAuthStore(folder, encryption_key=None)
+    store = InMemoryOAuthStore() if is_service else FileOAuthStore(directory, encryption_key=None)
     issuer = settings.issuer
 
     async def look_up(context: AuthContext) -> ServerSettings:

@@ -72,8 +72,8 @@ class OnnxEmbedder:
         """Only a file that is not cached yet needs the network."""
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        if (folder := Path(self.name).expanduser()).is_dir():
-            return str(folder / file)
+        if (directory := Path(self.name).expanduser()).is_dir():
+            return str(directory / file)
         revision = _DEFAULT_REVISION if self.name == DEFAULT_MODEL else None
         cached = try_to_load_from_cache(self.name, file, revision=revision)
         return cached if isinstance(cached, str) else hf_hub_download(self.name, file, revision=revision)

@@ -97,12 +97,12 @@ class GradioUI:
 
 
 def _upload_folder(given: str | os.PathLike[str], agent: BaseAgent) -> Path:
-    folder = Path(given).expanduser().resolve()
-    _uploads.refuse_if_readable(folder, agent)
+    directory = Path(given).expanduser().resolve()
+    _uploads.refuse_if_readable(directory, agent)
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigurationError(
-            f"The upload directory {folder} cannot be made ({error.strerror}): choose another."
+            f"The upload directory {directory} cannot be made ({error.strerror}): choose another."
         ) from error
-    return folder
+    return directory

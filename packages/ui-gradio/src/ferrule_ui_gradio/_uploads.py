@@ -18,7 +18,7 @@ from ferrule_cli import describe_files, grant_covering, sandboxed_agents
 
 MAX_FILES = 20
 MAX_FILE_MB = 100
-MAX_FOLDER_MB = 500
+MAX_CONVERSATION_MB = 500
 
 
 def check(files: Sequence[Path], allowed_types: Collection[str] | None) -> None:
@@ -66,8 +66,8 @@ class Uploads:
         self._sent: WeakKeyDictionary[object, set[Path]] = WeakKeyDictionary()
 
     def add(self, files: Sequence[Path]) -> list[Path]:
-        if sum(file.stat().st_size for file in [*self._files(), *files]) > MAX_FOLDER_MB << 20:
-            raise ConfigurationError(f"A conversation holds {MAX_FOLDER_MB} MB of files: start a new one.")
+        if sum(file.stat().st_size for file in [*self._files(), *files]) > MAX_CONVERSATION_MB << 20:
+            raise ConfigurationError(f"A conversation holds {MAX_CONVERSATION_MB} MB of files: start a new one.")
         return [keep(file, self.folder) for file in files]
 
     def describe(self, files: Sequence[Path]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 # Until this is true, anybody could take our names on an index, so nothing may ask one for them.
 ON_PYPI = False
 
-# The folders in packages/ besides the core, with all that they need. A test compares these with pyproject.toml.
+# The directories in packages/ besides the core, with all that they need. A test compares these with pyproject.toml.
 BUNDLE = "cli config executor-local guard plugins providers sandbox store-sql tools-files tools-llm"
 EXTRAS = {
     "local": "models-llamacpp inference providers",
@@ -69,8 +69,8 @@ def _what_and_where(extra: str | None) -> tuple[list[str], str]:
 
     selector = f"[{extra}]" if extra else ""
     root, core = _origin("ferrule"), _origin("ferrule-core")
-    folder = _local_path(core["url"]) if core and "dir_info" in core else None
-    clone = folder.parent.parent if folder and (folder / "pyproject.toml").is_file() else None
+    directory = _local_path(core["url"]) if core and "dir_info" in core else None
+    clone = directory.parent.parent if directory and (directory / "pyproject.toml").is_file() else None
 
     # The root project would replace editable packages with copies.
     if clone and core and core["dir_info"].get("editable"):
@@ -82,15 +82,15 @@ def _what_and_where(extra: str | None) -> tuple[list[str], str]:
             return [f"ferrule{selector} @ {vcs['vcs']}+{url}@{vcs['commit_id']}"], ""
     if clone:
         return [f"{clone}{selector}"], ""
-    if folder and root and "archive_info" in root:
+    if directory and root and "archive_info" in root:
         return [f"ferrule{selector} @ {root['url']}"], ""
-    if folder or core is None:
+    if directory or core is None:
         return [f".{selector}"], " in a clone of Ferrule"
     version = metadata.version("ferrule-core")
     if ON_PYPI:
         return [f"ferrule{selector}=={version}"], ""
 
-    # Each wheel is named, since --find-links asks the index too. It also leaves no record of its folder.
+    # Each wheel is named, since --find-links asks the index too. It also leaves no record of its directory.
     wheels = [f"ferrule_{name.replace('-', '_')}-{version}-py3-none-any.whl{more}" for name, more in _packages(extra)]
     if core.get("url", "").startswith("file:"):
         return [str(_local_path(core["url"]).with_name(wheel)) for wheel in wheels], ""

@@ -97,5 +97,5 @@ def _reporting_failure(to_host: int) -> Iterator[None]:
 
 def _read_settings(from_host: int) -> dict[str, Any]:
     settings: dict[str, Any] = unpack(LineBuffer().read_line(from_host) or sys.exit())[1]
-    startup.make_folders(settings)
+    startup.make_directories(settings)
     return settings

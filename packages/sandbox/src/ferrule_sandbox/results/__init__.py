@@ -11,7 +11,7 @@ from pathlib import Path, PurePath, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
 from ferrule.snapshots import FileEntry, FileState, Snapshot
-from ferrule_sandbox._calls import SCRATCH_FOLDER
+from ferrule_sandbox._calls import SCRATCH_DIRECTORY
 from ferrule_sandbox.results._answers import replace_paths
 from ferrule_sandbox.results._files import Files, Folder, HeldPath, HeldText, numbered
 from ferrule_sandbox.workspace import is_result
@@ -74,7 +74,7 @@ class Results:
             return (name != "." and self._copy_of(name)) or value  # "." is more likely the caller's directory
         if self._directory and name.startswith(home := posixpath.dirname(self._slashed(self._directory)) + "/home/"):
             return self._copy_of(f"{_HOME}/{name.removeprefix(home)}") or value
-        scratch = None if isinstance(value, HeldPath) else SCRATCH_FOLDER.search(name)
+        scratch = None if isinstance(value, HeldPath) else SCRATCH_DIRECTORY.search(name)
         return (scratch and self._copy_of(name[scratch.end() + 1 :])) or value
 
     def _in_text(self, text: str) -> str:

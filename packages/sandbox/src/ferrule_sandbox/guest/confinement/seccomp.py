@@ -39,7 +39,7 @@ _KEEP_SPECULATION = 1 << 2  # before Linux 5.16 a filter would otherwise slow al
 
 _SIGCHLD = 17
 _ACCESS_MODE = 3
-_CURRENT_FOLDER = -100 & 0xFFFFFFFF
+_CURRENT_DIRECTORY = -100 & 0xFFFFFFFF
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 _POSITION_OF_MODE = {"creat": 1, "mknod": 1, "mknodat": 2}
 _MAKES_FILE, _PATH_ONLY = 0o20000100, 0o10000000  # O_TMPFILE's own bit with O_CREAT, and O_PATH
@@ -134,7 +134,7 @@ def _rules(policy: Policy) -> dict[str, list[Instruction]]:
         **dict.fromkeys(STARTS, _give(ask)),
         **{name: _choose(mode, (0,), _ALLOW, _REFUSE, mask=_SET_ID) for name, mode in _POSITION_OF_MODE.items()},
         **dict.fromkeys(("link", "unlink"), _give(ask)),
-        **dict.fromkeys(("linkat", "unlinkat"), _choose(0, (_CURRENT_FOLDER,), ask, _ALLOW)),
+        **dict.fromkeys(("linkat", "unlinkat"), _choose(0, (_CURRENT_DIRECTORY,), ask, _ALLOW)),
         "open": _opening(policy, flags=1),
         "openat": _opening(policy, flags=2),
         "clone": _choose(0, (0,), ask, _REFUSE, mask=_NEW_NAMESPACES),
@@ -182,7 +182,7 @@ def _opening(policy: Policy, flags: int) -> list[Instruction]:
     if policy.watch_writes:
         code += _if_any(flags, _ACCESS_MODE, _give(_NOTIFY))
     code += _if_any(flags, os.O_WRONLY | os.O_DIRECTORY | _PATH_ONLY, _give(_ALLOW))
-    return code + (_choose(0, (_CURRENT_FOLDER,), _NOTIFY, _ALLOW) if flags == 2 else _give(_NOTIFY))
+    return code + (_choose(0, (_CURRENT_DIRECTORY,), _NOTIFY, _ALLOW) if flags == 2 else _give(_NOTIFY))
 
 
 def _if_any(argument: int, bits: int, then: list[Instruction]) -> list[Instruction]:

@@ -14,7 +14,7 @@ from typing import Any, Callable
 from ..confinement.seccomp import FILE_CHANGES, SIGNALS, STARTS
 from ..confinement.syscalls import call_names
 from ..wire import unpack
-from .caller import CURRENT_FOLDER, Caller
+from .caller import CURRENT_DIRECTORY, Caller
 from .own_files import OwnFiles
 from .parallelism import pool_size
 from .sockets import Sockets
@@ -28,15 +28,15 @@ _NOW, _OMIT = (1 << 30) - 1, (1 << 30) - 2
 _IGNORE, _RESTART = 1, 0x10000000
 _MAX_SOURCES = 10_000
 _POSITION_OF_FLAGS = {"utimensat": 3, "fchownat": 4}
-# Each older call, as the newer one that takes a folder's descriptor too.
+# Each older call, as the newer one that takes a directory's descriptor too.
 _WITH_FOLDER: dict[str, Callable[..., tuple[str, list[int]]]] = {
-    "open": lambda path, flags, *_: ("openat", [CURRENT_FOLDER, path, flags]),
-    "link": lambda source, target, *_: ("linkat", [CURRENT_FOLDER, source, CURRENT_FOLDER, target]),
-    "unlink": lambda path, *_: ("unlinkat", [CURRENT_FOLDER, path]),
-    "chmod": lambda path, mode, *_: ("fchmodat", [CURRENT_FOLDER, path, mode]),
+    "open": lambda path, flags, *_: ("openat", [CURRENT_DIRECTORY, path, flags]),
+    "link": lambda source, target, *_: ("linkat", [CURRENT_DIRECTORY, source, CURRENT_DIRECTORY, target]),
+    "unlink": lambda path, *_: ("unlinkat", [CURRENT_DIRECTORY, path]),
+    "chmod": lambda path, mode, *_: ("fchmodat", [CURRENT_DIRECTORY, path, mode]),
     "fchmod": lambda file, mode, *_: ("fchmodat", [file, 0, mode]),
-    "chown": lambda path, user, group, *_: ("fchownat", [CURRENT_FOLDER, path, user, group, 0]),
-    "lchown": lambda path, user, group, *_: ("fchownat", [CURRENT_FOLDER, path, user, group, _NO_FOLLOW]),
+    "chown": lambda path, user, group, *_: ("fchownat", [CURRENT_DIRECTORY, path, user, group, 0]),
+    "lchown": lambda path, user, group, *_: ("fchownat", [CURRENT_DIRECTORY, path, user, group, _NO_FOLLOW]),
     "fchown": lambda file, user, group, *_: ("fchownat", [file, 0, user, group, 0]),
 }
 OWN_PROCESSES = 2  # the worker's snapshot, and the one that it replaces
@@ -121,7 +121,7 @@ class Broker:
         if pid and abs(pid) not in members and not any(os.path.exists(f"/proc/{p}/task/{pid}") for p in members):
             raise OSError(errno.EPERM, "")
 
-    def _open(self, caller: Caller, folder: int, address: int, flags: int) -> int | None:
+    def _open(self, caller: Caller, directory: int, address: int, flags: int) -> int | None:
         name = _name(caller, address)
         if (own := self._own_files.open(name, flags, caller.thread)) is not None:
             return caller.give(own, flags)
@@ -129,7 +129,7 @@ class Broker:
             self._list_source(name)
         # A repeated block's own writes go to copies, so this one is from C code, and would be made a second time.
         if self._repeating and flags & (os.O_WRONLY | os.O_RDWR):
-            target = os.path.realpath(caller.path(_signed(folder), address))
+            target = os.path.realpath(caller.path(_signed(directory), address))
             if (target + "/").startswith(self._outputs):
                 raise OSError(errno.EROFS, "")
         return None
@@ -154,9 +154,9 @@ class Broker:
         return 0
 
     def _change_file(self, name: str, caller: Caller, arguments: list[int]) -> None:
-        folder, path, value = arguments[:3]
+        directory, path, value = arguments[:3]
         flags = arguments[_POSITION_OF_FLAGS[name]] if name in _POSITION_OF_FLAGS else 0
-        target = caller.open(_signed(folder), path, follow=not flags & _NO_FOLLOW)
+        target = caller.open(_signed(directory), path, follow=not flags & _NO_FOLLOW)
         try:
             checked, status = f"/proc/self/fd/{target}", os.fstat(target)
             if not (os.readlink(checked) + "/").startswith(self._writable):

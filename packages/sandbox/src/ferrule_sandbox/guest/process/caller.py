@@ -6,7 +6,7 @@ import fcntl
 import os
 import struct
 
-CURRENT_FOLDER = -100
+CURRENT_DIRECTORY = -100
 
 _STILL_VALID, _ADD_DESCRIPTOR = 0x80082102, 0x40182103
 _MAX_PATH = 4096
@@ -32,18 +32,18 @@ class Caller:
     def name(self, address: int) -> str:
         return os.fsdecode(self.read(address, _MAX_PATH).partition(b"\0")[0])
 
-    def path(self, folder: int, address: int) -> str:
+    def path(self, directory: int, address: int) -> str:
         """Leads to the file that a descriptor and a path name for the caller."""
         proc = f"/proc/{self.thread}"
-        start = proc + ("/cwd" if folder == CURRENT_FOLDER else f"/fd/{folder}")
+        start = proc + ("/cwd" if directory == CURRENT_DIRECTORY else f"/fd/{directory}")
         name = self.name(address) if address else ""
         if name.startswith("/proc/self/"):
             name = proc + name.removeprefix("/proc/self")
         return os.path.join(start, name) if address else start
 
-    def open(self, folder: int, address: int, follow: bool) -> int:
+    def open(self, directory: int, address: int, follow: bool) -> int:
         """That file, without any right to its content."""
-        target = os.open(self.path(folder, address), os.O_PATH | (0 if follow or not address else os.O_NOFOLLOW))
+        target = os.open(self.path(directory, address), os.O_PATH | (0 if follow or not address else os.O_NOFOLLOW))
         try:
             self._check_still_waiting()
         except OSError:

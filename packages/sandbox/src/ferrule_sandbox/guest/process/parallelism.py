@@ -46,10 +46,12 @@ def _send_files_by_path(module: Any) -> None:
     usual = module.DupFd
 
     def duplicate(descriptor: int) -> Any:
-        folder, name = os.path.split(os.readlink(f"/proc/self/fd/{descriptor}"))
+        directory, name = os.path.split(os.readlink(f"/proc/self/fd/{descriptor}"))
         is_inherited = module.context.get_spawning_popen() is not None
         return (
-            _SentFile(descriptor, folder) if name.startswith(SHARED_PREFIX) and not is_inherited else usual(descriptor)
+            _SentFile(descriptor, directory)
+            if name.startswith(SHARED_PREFIX) and not is_inherited
+            else usual(descriptor)
         )
 
     module.DupFd = duplicate
@@ -61,12 +63,12 @@ class _SentFile:
     _held: dict[str, int] = {}
     _numbers = count()
 
-    def __init__(self, descriptor: int, folder: str) -> None:
+    def __init__(self, descriptor: int, directory: str) -> None:
         for link in list(self._held):
             if not os.path.lexists(link):
                 with suppress(KeyError):  # another thread was quicker
                     os.close(self._held.pop(link))
-        self._link, held = os.path.join(folder, f".sent.{os.getpid()}.{next(self._numbers)}"), os.dup(descriptor)
+        self._link, held = os.path.join(directory, f".sent.{os.getpid()}.{next(self._numbers)}"), os.dup(descriptor)
         os.symlink(f"/proc/{os.getpid()}/fd/{held}", self._link)
         self._held[self._link] = held
 
@@ -80,12 +82,12 @@ class _SentFile:
 def _share_modules(files: dict[str, str], home: str) -> None:
     """A pool's new interpreter gets `sys.path`, and cannot list the folder that a granted module is in."""
     if files:
-        os.makedirs(folder := os.path.join(home, ".modules"), exist_ok=True)
+        os.makedirs(directory := os.path.join(home, ".modules"), exist_ok=True)
         for name, file in files.items():
             target = os.path.dirname(file) if os.path.basename(file) == "__init__.py" else file
             with suppress(FileExistsError):
-                os.symlink(target, os.path.join(folder, name if os.path.isdir(target) else os.path.basename(target)))
-        sys.path.append(folder)
+                os.symlink(target, os.path.join(directory, name if os.path.isdir(target) else os.path.basename(target)))
+        sys.path.append(directory)
 
 
 def _list_own_processes(module: Any) -> None:

@@ -17,8 +17,8 @@ MAX_DEPTH = 64
 class Quota:
     """Counts what the folders have gained since the sandbox started."""
 
-    def __init__(self, folders: Sequence[str], megabytes: int) -> None:
-        self._folders = folders
+    def __init__(self, directories: Sequence[str], megabytes: int) -> None:
+        self._directories = directories
         self._megabytes = megabytes
         self._accepted = self._latest = self._scan(float("inf"))[0]
         self._accepted_at = time.time()
@@ -48,7 +48,7 @@ class Quota:
         if not (self._exceeded or self.excess()):
             return
         self._exceeded, self._latest = False, self._accepted
-        pending = list(self._folders)
+        pending = list(self._directories)
         while pending:
             for entry in _entries(pending.pop()):
                 with suppress(OSError):
@@ -62,12 +62,12 @@ class Quota:
 
     def _scan(self, max_files: float) -> tuple[dict[str, int], bool]:
         sizes: dict[str, int] = {}
-        pending = [(folder, 0) for folder in self._folders]
+        pending = [(directory, 0) for directory in self._directories]
         while pending:
-            folder, depth = pending.pop()
-            if depth > MAX_DEPTH or len(folder) > 3500 or len(sizes) > max_files:
+            directory, depth = pending.pop()
+            if depth > MAX_DEPTH or len(directory) > 3500 or len(sizes) > max_files:
                 return sizes, False
-            for entry in _entries(folder):
+            for entry in _entries(directory):
                 with suppress(OSError):
                     sizes[entry.path] = entry.stat(follow_symlinks=False).st_size
                     if entry.is_dir(follow_symlinks=False):
@@ -83,11 +83,11 @@ def remove_tree(path: str) -> None:
         return
     pending, emptied = [path], []
     while pending:
-        folder = pending.pop()
-        for entry in _entries(folder):
+        directory = pending.pop()
+        for entry in _entries(directory):
             with suppress(OSError):
                 if not entry.is_dir(follow_symlinks=False):
-                    os.chmod(folder, 0o700)
+                    os.chmod(directory, 0o700)
                     os.unlink(entry.path)
                     continue
                 with suppress(OSError):
@@ -95,21 +95,21 @@ def remove_tree(path: str) -> None:
                     continue
                 # Moved to the top, so that no path grows past what the system accepts.
                 moved = os.path.join(path, f".{os.urandom(8).hex()}")
-                for parent in (folder, entry.path):
+                for parent in (directory, entry.path):
                     os.chmod(parent, 0o700)
                 os.rename(entry.path, moved)
                 pending.append(moved)
-        emptied.append(folder)
-    for folder in reversed(emptied):
+        emptied.append(directory)
+    for directory in reversed(emptied):
         with suppress(OSError):
-            os.rmdir(folder)
+            os.rmdir(directory)
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def _entries(directory: str) -> list[os.DirEntry[str]]:
     try:
-        if not os.access(folder, os.R_OK | os.X_OK) and stat.S_ISDIR(os.lstat(folder).st_mode):
-            os.chmod(folder, 0o700)
-        with os.scandir(folder) as entries:
+        if not os.access(directory, os.R_OK | os.X_OK) and stat.S_ISDIR(os.lstat(directory).st_mode):
+            os.chmod(directory, 0o700)
+        with os.scandir(directory) as entries:
             return list(entries)
     except OSError:
         return []

@@ -17,10 +17,10 @@ from .forking import make_pools_survive_forks
 from .parallelism import adjust_to_confinement, pool_variables
 from .proxying import use_proxy
 
-_WINDOWS_FOLDERS = ("TEMP", "TMP", "APPDATA", "LOCALAPPDATA")
+_WINDOWS_DIRECTORIES = ("TEMP", "TMP", "APPDATA", "LOCALAPPDATA")
 
 
-def make_folders(settings: dict[str, Any]) -> None:
+def make_directories(settings: dict[str, Any]) -> None:
     """Fill in "root", "scratch" and "home", where the host has no folders of its own to offer."""
     if not settings.get("root"):
         import tempfile
@@ -45,7 +45,7 @@ def prepare(settings: dict[str, Any]) -> None:
         HOME=home,
         USERPROFILE=home,
         TMPDIR=home,
-        **dict.fromkeys(_WINDOWS_FOLDERS if sys.platform == "win32" else (), home),
+        **dict.fromkeys(_WINDOWS_DIRECTORIES if sys.platform == "win32" else (), home),
         USER="sandbox",
         MPLBACKEND="Agg",
     )
@@ -84,18 +84,18 @@ def finish(settings: dict[str, Any], brokered: bool) -> None:
     """What has to wait until the process is confined."""
     if "confine" in settings and hasattr(os, "fork"):
         adjust_to_confinement(settings, brokered)
-    if folder := settings.get("packages"):
-        _add_packages(folder)
+    if directory := settings.get("packages"):
+        _add_packages(directory)
 
 
-def _add_packages(folder: str) -> None:
+def _add_packages(directory: str) -> None:
     """They go ahead of the host's. Their .pth files are code, which runs now."""
     import site
 
     hosts = [index for index, path in enumerate(sys.path) if path.endswith(("site-packages", "dist-packages"))]
-    sys.path.insert(min(hosts, default=-1), folder)
-    site.addsitedir(folder)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), folder]))
+    sys.path.insert(min(hosts, default=-1), directory)
+    site.addsitedir(directory)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), directory]))
 
 
 def limit_resources(settings: dict[str, Any]) -> None:

@@ -45,8 +45,8 @@ class Files:
         inputs, outputs, home = settings.get("read", []), settings["write"], settings["home"]
         self._recorder, self._copies = recorder, copies
         self.has_written = False
-        self._outputs = tuple(os.path.join(folder, "") for folder in outputs)
-        self._inputs = tuple(os.path.join(folder, "") for folder in inputs) + self._outputs
+        self._outputs = tuple(os.path.join(directory, "") for directory in outputs)
+        self._inputs = tuple(os.path.join(directory, "") for directory in inputs) + self._outputs
         self._private = os.path.join(os.path.dirname(home), "")
         self._shadows = Overlay(home)
         self._changed_inputs: list[str] = []
@@ -113,9 +113,9 @@ class Files:
             name = os.fsdecode(path)
             if dir_fd is not None:
                 name = os.path.join(path_of(dir_fd), name)
-            folder, last = (name, "") if follow else os.path.split(name.rstrip(os.sep))
+            directory, last = (name, "") if follow else os.path.split(name.rstrip(os.sep))
             with self._unobserved():
-                real = os.path.normpath(os.path.join(os.path.realpath(folder), last))
+                real = os.path.normpath(os.path.join(os.path.realpath(directory), last))
         except (TypeError, ValueError, OSError):
             return None
         return real if (real + os.sep).startswith(self._inputs) and not real.startswith(self._private) else None
@@ -179,8 +179,8 @@ class Files:
 
     def _change(self, name: str, real: Callable[..., Any], positions: tuple[int, ...], /, *args: Any, **kw: Any) -> Any:
         given = [_path_argument(n, args, kw) for n in (0, 1)]
-        folders = [kw.get("dir_fd", kw.get(f"{end}_dir_fd")) for end in ("src", "dst")]
-        paths = [self.output_path(given[n], folders[n], follow=name in _FOLLOW_LINKS) for n in positions]
+        directories = [kw.get("dir_fd", kw.get(f"{end}_dir_fd")) for end in ("src", "dst")]
+        paths = [self.output_path(given[n], directories[n], follow=name in _FOLLOW_LINKS) for n in positions]
         if not any(paths):
             return real(*args, **kw)
         key = f"{name} " + " to ".join(path or "the scratch folder" for path in paths)

@@ -20,8 +20,8 @@ class Overlay:
     """The frontier is the log's last entry. Whatever was written before it is in the real files. What is written
     between it and the next step may be there in part, so it is reconciled then, and the real files take over."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
         self._numbers = count()
         self._by_path: dict[str, str] = {}
         self._opened: list[_Opened] = []
@@ -89,7 +89,7 @@ class Overlay:
         return self._by_path[path]
 
     def _new_name(self) -> str:
-        return os.path.join(self._folder, f".replayed-{os.getpid()}-{next(self._numbers)}")
+        return os.path.join(self._directory, f".replayed-{os.getpid()}-{next(self._numbers)}")
 
 
 class _Opened:

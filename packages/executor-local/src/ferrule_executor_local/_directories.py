@@ -18,8 +18,8 @@ _PRIVILEGE_NOT_HELD = 1314
 _NOT_DATA = ("__pycache__", "node_modules")
 
 
-def is_within(path: str, folders: Iterable[str]) -> bool:
-    return os.path.join(path, "").startswith(tuple(os.path.join(folder, "") for folder in folders))
+def is_within(path: str, directories: Iterable[str]) -> bool:
+    return os.path.join(path, "").startswith(tuple(os.path.join(each, "") for each in directories))
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Survey:
     """What is visible of a directory. `listable` holds the directories with nothing hidden anywhere below them."""
 
     files: list[str] = field(default_factory=list)
-    folders: list[str] = field(default_factory=list)
+    directories: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
     listable: list[str] = field(default_factory=list)
     complete: bool = True
@@ -38,25 +38,25 @@ def survey(root: str) -> Survey:
     found, pending, room = Survey(), deque([root]), MAX_ENTRIES
     hiding: set[str] = set()
     while pending and room:
-        folder = pending.popleft()
-        with suppress(OSError), os.scandir(folder) as entries:
+        directory = pending.popleft()
+        with suppress(OSError), os.scandir(directory) as entries:
             for entry in islice(entries, room):
                 room -= 1
                 if _is_hidden(entry):
                     if entry.name != "__pycache__":  # the names of bytecode files give nothing away
-                        hiding.add(folder)
+                        hiding.add(directory)
                 elif entry.is_symlink():
                     found.links.append(entry.path)
                 elif entry.is_dir():
-                    found.folders.append(entry.path)
+                    found.directories.append(entry.path)
                     pending.append(entry.path)
                 elif entry.is_file():
                     found.files.append(entry.path)
     found.complete = room > 0
-    for folder in reversed(found.folders):
-        if folder in hiding:
-            hiding.add(os.path.dirname(folder))
-    found.listable = [folder for folder in (root, *found.folders) if folder not in hiding and found.complete]
+    for directory in reversed(found.directories):
+        if directory in hiding:
+            hiding.add(os.path.dirname(directory))
+    found.listable = [each for each in (root, *found.directories) if each not in hiding and found.complete]
     return found
 
 
@@ -84,7 +84,7 @@ def mirror(root: str, found: Survey, target: str, readable: list[str], writable:
         if not os.path.join(os.path.dirname(path), "").startswith(taken):
             os.makedirs(os.path.dirname(place(path)), exist_ok=True)
             _link(path, place(path), writable)
-    for path in found.folders:
+    for path in found.directories:
         if not (path + os.sep).startswith(taken):
             os.makedirs(place(path), exist_ok=True)
     for path in (*found.files, *found.links):

@@ -17,7 +17,7 @@ MAX_FILE_BYTES = 2_000_000
 GENERATED = "# Saved by Ferrule. Saving to this folder again replaces this file."
 
 
-class Folder:
+class Directory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self._root = Path(os.path.realpath(self.path))
