@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from ferrule.errors import ContextOverflowError, ModelAccessError, ModelError, TransientModelError
+from ferrule.errors import ContextOverflowError, ModelAccessError, ModelError, ModelRefusal, TransientModelError
 from ferrule.messages import ChatMessage, MessageRole, agglomerate_stream_deltas, parse_json_if_needed
 from ferrule.models import CODEAGENT_RESPONSE_FORMAT, REMOVE_PARAMETER, RetryPolicy, caller_retries
 from ferrule_conformance.agent_runs import AgentRuns, weather
@@ -277,7 +277,9 @@ class ModelConformance(AgentRuns):
         server.default = Fault(400, "Unreadable\x1b[2J\nimage.")
         with pytest.raises(ModelError, match="Unreadable") as caught:
             model.generate(HELLO, stop_sequences=["END"])
-        assert (type(caught.value), len(server.requests)) == (ModelError, 1)
+        # The error may be the SDK's too, but none of the kinds that Ferrule treats in a way of their own.
+        special = ContextOverflowError, ModelAccessError, ModelRefusal, TransientModelError
+        assert (isinstance(caught.value, special), len(server.requests)) == (False, 1)
         assert str(caught.value).isprintable()
 
     def test_an_unreachable_server_is_named(self) -> None:

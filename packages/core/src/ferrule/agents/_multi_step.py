@@ -232,8 +232,8 @@ class MultiStepAgent(SmolagentsMethods, SharedAgent):
         return Run(self, RunOptions(self.task, run_id="detached"), self._session, Journal(), CancelToken())
 
     def _new_session(self) -> Session:
-        session = Session(AgentMemory(self.system_prompt), Monitor(getattr(self, "model", None), self.logger))
-        return with_assigned_parts(self, session)
+        memory, monitor = AgentMemory(self.system_prompt), Monitor(getattr(self, "model", None), self.logger)
+        return with_assigned_parts(self, memory, monitor)
 
     def _write_report(self, answer: Any, memory: AgentMemory) -> str:
         variables = {"name": self.name, "final_answer": answer}

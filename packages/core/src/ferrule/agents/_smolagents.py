@@ -125,16 +125,16 @@ class SmolagentsMethods(BaseAgent):
         return iter(Call(self._finalize_step, step)) if is_own else super()._call_back(run, step)
 
 
-def with_assigned_parts(agent: SmolagentsMethods, session: Session) -> Session:
+def with_assigned_parts(agent: SmolagentsMethods, memory: AgentMemory, monitor: Monitor) -> Session:
     """A memory or a monitor of the program's own class serves later runs too: as a reset copy, since runs overlap."""
-    if (memory := agent._assigned_memory) is not None and type(memory) is not AgentMemory:
-        fresh, session.memory = session.memory, copy.copy(memory)
-        vars(session.memory).update(vars(fresh), steps=list(memory.steps))
-        session.memory.reset()
-    if (monitor := agent._assigned_monitor) is not None and type(monitor) is not Monitor:
-        session.monitor = copy.copy(monitor)
-        session.monitor.reset()
-    return session
+    if (own_memory := agent._assigned_memory) is not None and type(own_memory) is not AgentMemory:
+        fresh, memory = memory, copy.copy(own_memory)
+        vars(memory).update(vars(fresh), steps=list(own_memory.steps))
+        memory.reset()
+    if (own_monitor := agent._assigned_monitor) is not None and type(own_monitor) is not Monitor:
+        monitor = copy.copy(own_monitor)
+        monitor.reset()
+    return Session(memory, monitor)
 
 
 def loop_for(agent: MultiStepAgent, run: Run) -> Loop:
