@@ -157,7 +157,9 @@ def test_granting_the_temporary_folder_does_not_hand_over_a_workspace(sandbox, t
 def test_c_code_cannot_write_again_in_a_repeated_block(sandbox, tmp_path, kind):
     source = f"import ctypes\nbool(ctypes.CDLL(None).fopen({bytes(tmp_path / 'made')}, b'w'))"
     executor = sandbox(kind, write=[tmp_path])
+    execution = executor.execute(source, Tape(finished=True))
+    assert next(execution).entries[0][:2] == ["read", "unknown native code"]
     with pytest.raises(StopIteration) as finished:
-        next(executor.execute(source, Tape(finished=True)))
+        next(execution)
     assert (finished.value.value.output, os.listdir(tmp_path)) == (False, [])
     assert (executor(source).output, os.listdir(tmp_path)) == (True, ["made"])
