@@ -38,8 +38,6 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
 
     The calls of one reply run in parallel, up to `max_tool_threads` (32) at once. The agent has a sandbox only if it
     has a `workspace`, or a tool that needs one.
-
-    It has a sandbox only if it has a `workspace`, or a tool that works in one.
     """
 
     prompt_file = _action_format = "tool_calling"
