@@ -14,7 +14,7 @@ from ferrule import LocalPythonExecutor, SQLStore, Tool, tool
 from ferrule.errors import AgentInterrupted, InexactResume
 from ferrule.executors import SandboxCall
 from ferrule.runs import _live
-from ferrule.stores import snapshot_of
+from ferrule.stores._reading import snapshot_of
 
 # A thread makes a replay unreliable, so its block gets a checkpoint. The process id shows whether a block ran again.
 CHECKPOINTED = "import os, threading\nborn = os.getpid()\n(t := threading.Thread()).start()\nt.join()\n"

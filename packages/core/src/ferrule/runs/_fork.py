@@ -3,7 +3,8 @@
 import os
 
 from ferrule.errors import ConfigurationError, StoreError
-from ferrule.stores import Record, RunStore, snapshot_of
+from ferrule.stores import Record, RunStore
+from ferrule.stores._reading import snapshot_of
 from ferrule.stores._records import EndRecord, ReplayRecord, StepRecord
 
 

@@ -14,7 +14,7 @@ from ferrule.flow import Call, Flow
 from ferrule.runs._code_execution import Block
 from ferrule.runs._resume import require_permission, variables_of
 from ferrule.snapshots import Snapshot
-from ferrule.stores import snapshot_of
+from ferrule.stores._reading import snapshot_of
 from ferrule.stores._records import BlockRecord, RanRecord, TaskRecord
 
 if TYPE_CHECKING:

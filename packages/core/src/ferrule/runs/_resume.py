@@ -18,7 +18,8 @@ from ferrule.runs._options import RunOptions
 from ferrule.runs._provided import restore_announcements
 from ferrule.runs._setup import Setup
 from ferrule.snapshots import FileState
-from ferrule.stores import Record, Unstored, snapshots_among, step_of, usage_of
+from ferrule.stores import Record, Unstored
+from ferrule.stores._reading import snapshots_among, step_of, usage_of
 from ferrule.stores._records import CompactionRecord, EndRecord, ReplyRecord, ResultRecord, TaskRecord
 
 if TYPE_CHECKING:
