@@ -1,22 +1,9 @@
 """What serving needs to know about an agent and those below it."""
 
-import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from ferrule.agents import CodeAgent, ToolCallingAgent
 from ferrule.errors import ConfigurationError
-
-
-def sandboxed_agents(agent: object, inherits_need: bool = False) -> Iterator[CodeAgent | ToolCallingAgent]:
-    is_needed = inherits_need or any(getattr(each, "needs_sandbox", False) for each in getattr(agent, "plugins", ()))
-    if isinstance(agent, CodeAgent) or (
-        isinstance(agent, ToolCallingAgent)
-        and (is_needed or agent.workspace or any(tool.in_sandbox for tool in agent.tools.values()))
-    ):
-        yield agent
-    for helper in getattr(agent, "managed_agents", {}).values():
-        yield from sandboxed_agents(helper, is_needed)
+from ferrule_cli import grant_covering, sandboxed_agents
 
 
 def check_sandboxes(agent: object) -> None:
@@ -37,22 +24,14 @@ def refuse_output_dir(agent: object) -> None:
         raise ConfigurationError(
             "All users' result files would land in one output_dir: remove it, and download them from /runs/{id}/files."
         )
-    for helper in getattr(agent, "managed_agents", {}).values():
-        refuse_output_dir(helper)
+    for sub_agent in getattr(agent, "managed_agents", {}).values():
+        refuse_output_dir(sub_agent)
 
 
 def refuse_if_readable(path: Path, agent: object) -> None:
     """For a file that holds every user's runs or tokens."""
-    for each in sandboxed_agents(agent):
-        options = each.executor_kwargs | {"workspace": each.workspace}
-        for option in ("read", "write", "folder", "files", "workspace"):
-            given = options.get(option) or ()
-            for granted in [given] if isinstance(given, str | os.PathLike) else given:
-                folder = Path(granted).expanduser().resolve()
-                if not path.is_relative_to(folder):
-                    continue
-                is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-                if not (option == "folder" and is_hidden):
-                    raise ConfigurationError(
-                        f"Every user's code could read {path}, as it is given {folder} ({option}): move it outside."
-                    )
+    if grant := grant_covering(path, agent):
+        option, granted = grant
+        raise ConfigurationError(
+            f"Every user's code could read {path}, as it is given {granted} ({option}): move it outside."
+        )

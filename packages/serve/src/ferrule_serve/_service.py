@@ -10,8 +10,8 @@ from pathlib import Path
 from ferrule.agents import BaseAgent
 from ferrule.errors import ConfigurationError
 from ferrule.stores import open_store, store_from_environment
-from ferrule_cli import default_store
-from ferrule_serve._agents import check_sandboxes, refuse_if_readable, refuse_output_dir, sandboxed_agents
+from ferrule_cli import default_store, sandboxed_agents
+from ferrule_serve._agents import check_sandboxes, refuse_if_readable, refuse_output_dir
 from ferrule_serve._attachments import Attachments
 from ferrule_serve._database import Database, SQLiteDatabase
 from ferrule_serve._errors import logger
