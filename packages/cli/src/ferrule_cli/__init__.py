@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ferrule_cli._smolagents import interactive_mode, load_model, parse_arguments, run_smolagent
     from ferrule_cli._stored import store_url
     from ferrule_cli._tree import agent_tree
+    from ferrule_cli._upload_names import upload_names
 
 __all__ = [
     "PLAN_ONCE",
@@ -48,6 +49,7 @@ __all__ = [
     "sandboxed_agents",
     "store_url",
     "thought_of",
+    "upload_names",
 ]
 __getattr__ = lazy_exports(
     __name__,
@@ -77,5 +79,6 @@ __getattr__ = lazy_exports(
         "sandboxed_agents": "._sandboxes",
         "store_url": "._stored",
         "thought_of": "._front_ends",
+        "upload_names": "._upload_names",
     },
 )

@@ -3,21 +3,19 @@
 import hashlib
 import re
 import tempfile
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from ferrule.errors import StoreError
-from ferrule_cli import describe_files, encoding_of
+from ferrule_cli import describe_files, encoding_of, upload_names
 from ferrule_serve._database import Database, Transaction
 from ferrule_serve._errors import DatabaseUnavailable, Refusal
 from ferrule_serve._limits import Limits
 from ferrule_serve._rows import RunRow
 
-FOLDER = "attachments"
+DIRECTORY = "attachments"
 MAX_QUOTED_BYTES = 100_000
 
 
@@ -97,21 +95,18 @@ def too_much_attached(limits: Limits) -> Refusal:
 
 
 def _free_name(given: str, taken: set[str]) -> str:
-    """One that code can type, that names no other directory, and that replaces nothing."""
-    last_part = re.split(r"[/\\]", unicodedata.normalize("NFC", given))[-1]
-    name = PurePosixPath(re.sub(r"[^\w. ()-]", "_", last_part).strip(". ") or "file")
-    stem, suffix = name.stem.encode()[:160].decode(errors="ignore"), name.suffix[:16]
-    names = (f"{FOLDER}/{stem}{number}{suffix}" for number in chain([""], (f"-{n}" for n in count(2))))
+    """A client may send a file's whole path."""
+    names = (f"{DIRECTORY}/{name}" for name in upload_names(re.split(r"[/\\]", given)[-1]))
     return next(each for each in names if each.casefold() not in taken)
 
 
 def _previewed(files: Sequence[Upload]) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, FOLDER).mkdir()
+    with tempfile.TemporaryDirectory() as root:
+        Path(root, DIRECTORY).mkdir()
         for name, content in files:
-            Path(folder, name).write_bytes(content)
-        described = describe_files("", {"no_folder": True}, [f"{folder}/{each.name}" for each in files])
-    return described.replace(f"{folder}/", "")
+            Path(root, name).write_bytes(content)
+        described = describe_files("", {"no_folder": True}, [f"{root}/{each.name}" for each in files])
+    return described.replace(f"{root}/", "")
 
 
 def _quoted(file: Upload) -> str:

@@ -1,11 +1,8 @@
 """Keeps uploaded files, and lets the code of one conversation read them."""
 
-import re
 import shutil
-import unicodedata
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,7 +11,7 @@ from ferrule.agents import BaseAgent, CodeAgent, ToolCallingAgent
 from ferrule.errors import ConfigurationError
 from ferrule.policy import site_policy
 from ferrule.registry import Registry, file_access_of
-from ferrule_cli import describe_files, grant_covering, sandboxed_agents
+from ferrule_cli import describe_files, grant_covering, sandboxed_agents, upload_names
 
 MAX_FILES = 20
 MAX_FILE_MB = 100
@@ -34,17 +31,15 @@ def check(files: Sequence[Path], allowed_types: Collection[str] | None) -> None:
             raise ConfigurationError(f"{file.name} is over {MAX_FILE_MB} MB: upload a part of it.")
 
 
-def keep(file: Path, folder: Path) -> Path:
+def keep(file: Path, directory: Path) -> Path:
     """Copy a file into the directory, under a name that code can type and that replaces nothing."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    name = Path(re.sub(r"[^\w. ()-]", "_", unicodedata.normalize("NFC", file.name)).strip(". ") or "file")
-    stem, suffix = name.stem.encode()[:180].decode(errors="ignore"), name.suffix[:16]
-    path, numbers = folder / f"{stem}{suffix}", count(2)
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    names = upload_names(file.name)
     while True:
+        path = directory / next(names)
         with suppress(FileExistsError), file.open("rb") as source, path.open("xb") as target:
             shutil.copyfileobj(source, target)
             return path
-        path = folder / f"{stem}-{next(numbers)}{suffix}"
 
 
 def refuse_if_readable(root: Path, agent: BaseAgent) -> None:
