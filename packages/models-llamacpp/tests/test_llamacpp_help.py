@@ -1,7 +1,10 @@
 """The help for SmolLM, with a scripted model and the real sandbox."""
 
+import pytest
+
 from ferrule import CodeAgent, ToolCallingAgent
 from ferrule.testing import ScriptedModel
+from ferrule_models_llamacpp import LlamaCppModel
 from ferrule_models_llamacpp._help import REMINDER, SmallModelHelp
 
 ANSWER = "<code>\nfinal_answer('1.200')\n</code>"
@@ -37,3 +40,10 @@ def test_a_plan_and_a_last_resort_answer_are_left_alone():
 def test_a_tool_calling_agent_is_left_alone():
     _, (only,) = run(['{"name": "final_answer", "arguments": {"answer": "1.200"}}'], ToolCallingAgent)
     assert REMINDER not in only
+
+
+@pytest.mark.parametrize(("file", "plugins"), [("SmolLM3-Q4_K_M.gguf", [SmallModelHelp]), ("coder.gguf", [])])
+def test_which_models_get_help(file, plugins, tmp_path, monkeypatch):
+    monkeypatch.setattr(LlamaCppModel, "_start_engine", lambda self: None)
+    (tmp_path / file).write_bytes(b"GGUF")
+    assert [type(plugin) for plugin in LlamaCppModel(tmp_path / file).plugins] == plugins
