@@ -1,4 +1,4 @@
-"""Help for SmolLM as a code agent. Left alone it seldom calls `final_answer`; docs/local-models.md has the figures."""
+"""Help for SmolLM as a code agent. Left alone it often omits `final_answer`; docs/local-models.md has the figures."""
 
 from dataclasses import replace
 from itertools import pairwise
