@@ -100,3 +100,8 @@ def test_answers_of_each_kind():
     table, whole = shown(pandas.DataFrame({"<i>": range(60)}))
     assert (table.count("<tr>"), html.escape("<i>") in table) == (51, True)
     assert Path(whole["path"]).read_text().splitlines()[-1] == "59,59"
+
+
+@pytest.mark.parametrize("formula", ["2*3*4 = 24", "2**3 + 4**2", "(a+b)*(c+d)*e", "x[0]*2 + y*2"])
+def test_a_formula_keeps_its_operators(formula):
+    assert markup.prose(f"*So* it is **{formula}**.") == f"<p><em>So</em> it is <strong>{formula}</strong>.</p>"

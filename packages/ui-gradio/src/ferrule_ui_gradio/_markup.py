@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import NewType
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from PIL import Image
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
@@ -23,6 +24,7 @@ MAX_IMAGE_SIDE = 1600
 # Gradio reads a message as Markdown with formulas, and a blank line would end the HTML block that keeps it from that.
 _AS_ENTITIES = str.maketrans({character: f"&#{ord(character)};" for character in "\n\t\u2028\u2029$`{}\\"})
 _WEB_ADDRESS = re.compile(r"(?i)https?://|mailto:")
+_TIMES = re.compile(r"(?<=[0-9A-Za-z)\]])\*\*?(?=[0-9A-Za-z(])")
 
 
 class _Markdown(MarkdownIt):
@@ -30,8 +32,19 @@ class _Markdown(MarkdownIt):
         return _WEB_ADDRESS.match(url) is not None
 
 
+def _keep_operator(state: StateInline, silent: bool) -> bool:
+    """Read as emphasis, 2*3*4 would be shown as 234."""
+    if not (operator := _TIMES.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.pending += operator[0]
+    state.pos = operator.end()
+    return True
+
+
 # Without a class for the language, no fence becomes a Mermaid diagram, which can load images.
 _MARKDOWN = _Markdown("js-default", {"langPrefix": "fence-", "breaks": True}).disable("image")
+_MARKDOWN.inline.ruler.before("emphasis", "operator", _keep_operator)
 
 
 def text(value: str) -> Html:
