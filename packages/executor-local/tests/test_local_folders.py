@@ -1,13 +1,16 @@
 import os
 import shutil
+import sqlite3
+import tarfile
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from local_helpers import attempt, lacking, on_linux, on_posix
 
 from ferrule import CodeAgent, tool
-from ferrule.errors import ConfigurationError, ExecutorError, RunPaused
+from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError, ModelError, RunPaused
 from ferrule.executors import Tape
 from ferrule.testing import ScriptedModel, code
 from ferrule_executor_local import LocalPythonExecutor, _directories
@@ -163,3 +166,51 @@ def test_c_code_cannot_write_again_in_a_repeated_block(sandbox, tmp_path, kind):
         next(execution)
     assert (finished.value.value.output, os.listdir(tmp_path)) == (False, [])
     assert (executor(source).output, os.listdir(tmp_path)) == (True, ["made"])
+
+
+def agent_in(folder, *blocks, **options):
+    model = ScriptedModel(code(f"import os, shutil\n{block}") for block in blocks)
+    return CodeAgent([], model, executor_kwargs={"folder": folder}, verbosity_level=-1, **options)
+
+
+@on_linux
+def test_archives_and_copies_of_a_folders_files_have_their_content(project):
+    copy = "shutil.make_archive('all', 'gztar', 'data')\nos.system('cp -a data backup')"
+    hidden = f"os.symlink({str(project / '.env')!r}, 'secret')"
+    with agent_in(project, f"{copy}\n{hidden}\nfinal_answer(1)") as agent:
+        files = agent.run("Back it up.", return_full_result=True).files
+    assert list(files) == ["all.tar.gz", "backup/2024/q1.csv"]
+    assert files["backup/2024/q1.csv"].read_text() == "q1.csv"
+    with tarfile.open(files["all.tar.gz"]) as archive:
+        assert archive.extractfile("./2024/q1.csv").read() == b"q1.csv"
+
+
+@on_linux
+def test_a_moved_file_of_a_folder_is_a_result_and_the_original_is_said_to_stay(project):
+    move = "os.rename('sales é.csv', 'old.csv')\nos.remove('app/main.py')\nfinal_answer(1)"
+    warning = "moved or deleted 'app/main.py' and 1 more only in its sandbox"
+    with agent_in(project, move) as agent, pytest.warns(RuntimeWarning, match=warning):
+        result = agent.run("Tidy up.", return_full_result=True)
+    assert {name: path.read_text() for name, path in result.files.items()} == {"old.csv": "sales é.csv"}
+    assert (project / "sales é.csv").exists()
+
+
+@on_linux
+def test_a_moved_file_of_a_folder_is_there_after_a_resume(project, tmp_path):
+    store = f"sqlite:///{tmp_path}/runs.db"
+    move = "os.system('mv sales* old.csv')"  # a block that starts a program gets a checkpoint, and is not repeated
+    with agent_in(project, move, store=store) as agent, pytest.warns(RuntimeWarning), pytest.raises(ModelError):
+        agent.run("Tidy up.", run_id="tidy")
+    with agent_in(project, "final_answer(open('old.csv').read())", store=store) as agent:
+        assert agent.resume("tidy") == "sales é.csv"
+
+
+@on_linux
+def test_code_is_told_how_to_read_a_database_in_wal_mode(sandbox, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE orders AS SELECT 7")
+    executor = sandbox(folder=tmp_path)
+    query = "sqlite3.connect({!r}).execute('SELECT * FROM orders').fetchone()[0]".format
+    with pytest.raises(InterpreterError, match="Copy the database under a new name"):
+        executor("import shutil, sqlite3\n" + query("shop.db"))
+    assert executor("shutil.copy('shop.db', 'copy.db')\n" + query("copy.db")).output == 7

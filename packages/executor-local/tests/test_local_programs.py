@@ -55,6 +55,13 @@ def test_searches_see_the_files_of_a_folder(sandbox, tmp_path):
     assert shell(executor, "grep needle src").endswith("src: Is a directory")
 
 
+def test_programs_describe_the_files_of_a_folder_and_not_their_links(sandbox, tmp_path):
+    (tmp_path / "notes").write_text("a" * 12345)
+    executor = sandbox(folder=tmp_path)
+    for command in ("du -b notes", "stat -c %s notes", "ls -l"):
+        assert "12345" in shell(executor, command).split()
+
+
 def test_only_the_programs_among_the_environments_scripts_can_be_read(sandbox, tmp_path, monkeypatch):
     for name, mode in {"tool": 0o755, "activate": 0o755, "postactivate": 0o755, "keys.env": 0o644}.items():
         (tmp_path / name).write_text("#!/bin/sh\necho ran")

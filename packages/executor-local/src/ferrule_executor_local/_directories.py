@@ -66,10 +66,11 @@ def _is_hidden(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir(follow_symlinks=False) and os.path.exists(os.path.join(entry.path, "pyvenv.cfg"))
 
 
-def mirror(root: str, found: Survey, target: str, readable: list[str], writable: list[str]) -> None:
+def mirror(root: str, found: Survey, target: str, readable: list[str], writable: list[str]) -> list[str]:
     """Fill `target` with links, so that relative paths reach the caller's files and new files stay in the sandbox.
 
     What is `readable` or `writable` below `root` is linked as a whole. Of the rest, only what was `found` is.
+    Returns the links.
     """
 
     def place(path: str) -> str:
@@ -80,16 +81,16 @@ def mirror(root: str, found: Survey, target: str, readable: list[str], writable:
     if is_within(root, granted):
         whole = [os.path.join(root, name) for name in os.listdir(root)[:MAX_ENTRIES]]
     taken = tuple(os.path.join(path, "") for path in whole)
-    for path in whole:
-        if not os.path.join(os.path.dirname(path), "").startswith(taken):
-            os.makedirs(os.path.dirname(place(path)), exist_ok=True)
-            _link(path, place(path), writable)
+    linked = [path for path in whole if not os.path.join(os.path.dirname(path), "").startswith(taken)]
+    for path in linked:
+        os.makedirs(os.path.dirname(place(path)), exist_ok=True)
     for path in found.directories:
         if not (path + os.sep).startswith(taken):
             os.makedirs(place(path), exist_ok=True)
-    for path in (*found.files, *found.links):
-        if not (path + os.sep).startswith(taken):
-            _link(path, place(path), writable)
+    linked += [path for path in (*found.files, *found.links) if not (path + os.sep).startswith(taken)]
+    for path in linked:
+        _link(path, place(path), writable)
+    return list(map(place, linked))
 
 
 def _link(path: str, place: str, writable: list[str]) -> None:

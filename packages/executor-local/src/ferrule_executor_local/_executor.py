@@ -146,6 +146,7 @@ class LocalPythonExecutor(WorkerExecutor):
             self._unrecorded_block = ""
         if self._launcher:
             self._launcher.is_in_replay_log |= tape is not None  # not before: a block that fails may never be repeated
+            self._launcher.report_removed_links()
             if result.is_final_answer and not self._has_result_files:
                 self._launcher.workspace.keep_if_named_in(result.output)
         return result

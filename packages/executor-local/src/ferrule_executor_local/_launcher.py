@@ -34,6 +34,7 @@ class Launcher:
 
     def __init__(self, writable: list[str], base: str | None, earlier_name: object) -> None:
         self._base = base
+        self._links: set[str] = set()
         self.is_in_replay_log = False
         self.project: Project | None = None
         try:
@@ -66,6 +67,7 @@ class Launcher:
             "scratch": workspace.scratch,
             "home": workspace.home,
             "cwd": self._base if works_in_place else None,
+            "mirrored": None if works_in_place else self._base,
             "read": [*executor.read, *filter(None, [executor.folder]), *large],
             "write": executor.write,
             "path": [*_installation.search_path(), *own_path],
@@ -108,6 +110,19 @@ class Launcher:
         if report.gaps:
             _warn_once(f"{report.problem}. The code still has its limits. To confine it, {report.remedy}.")
 
+    def report_removed_links(self) -> None:
+        """To the code it looked as if the caller's files had gone, and its answer is likely to say so."""
+        if gone := {link for link in self._links if not os.path.lexists(link)}:
+            self._links -= gone
+            first = os.path.relpath(min(gone), self.workspace.scratch)
+            names = f"{first!r} and {len(gone) - 1:,} more" if len(gone) > 1 else repr(first)
+            warnings.warn(
+                f"The code moved or deleted {names} only in its sandbox, and not in {self._base}. "
+                "To let it change that directory, use a workspace (--edit) or name it in write (--write).",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
     def _link_large_files(self) -> list[str]:
         """Returns the originals, which the code may read."""
         if not (project := self.project):
@@ -137,7 +152,7 @@ class Launcher:
             )
         try:
             if self._base and not self.workspace.is_used:  # or code may have planted links there
-                mirror(self._base, visible, self.workspace.scratch, executor.read, executor.write)
+                self._links = set(mirror(self._base, visible, self.workspace.scratch, executor.read, executor.write))
         except OSError as error:
             raise ExecutorError(
                 f"{self._base} cannot be linked into the sandbox ({error}): check its permissions."

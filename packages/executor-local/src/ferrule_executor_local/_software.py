@@ -13,8 +13,10 @@ from ferrule_executor_local._directories import is_within
 
 # Stands in for the system's, which may hold credentials: git gives up on a file that it can see and cannot read.
 _GIT_CONFIG = os.path.realpath(os.path.join(os.path.dirname(__file__), "gitconfig"))
-# These pass over links in silence. With `-d read`, grep's `-R` has no effect until it is given `-r`.
+# These pass over links in silence, or describe the link in place of its file.
+# With `-d read`, grep's `-R` has no effect until it is given `-r`.
 _FOLLOWING_LINKS = {"grep": "-R -d read", "find": "-L", "rg": "--follow"}
+_FOLLOWING_LINKS |= dict.fromkeys(("du", "file", "ls", "stat"), "-L")
 
 
 class Software:

@@ -38,6 +38,7 @@ class FileTree:
     def __init__(self, settings: dict[str, Any], blobs: HostBlobs) -> None:
         self._scratch, self._home, self._blobs = settings["scratch"], settings["home"], blobs
         self._grants = (*settings.get("read", ()), *settings["write"])
+        self._mirrored = settings.get("mirrored")
         self._own = (settings["root"], _SUPPLIED, *self._grants) if "confine" not in settings else ("/",)
         self._known: dict[str, tuple[Signature, list[Any]]] = {}
         self._latest: Entries = {}
@@ -179,16 +180,35 @@ class FileTree:
                 for each in found:
                     name = prefix + each.name
                     with suppress(FileNotFoundError):  # not `each.stat`, which on Windows can be out of date
-                        if self._is_kept(name, each, status := _lstat(each.path)):
+                        if stat.S_ISLNK((status := _lstat(each.path)).st_mode) and self._is_moved(name, each):
+                            status = _stat(each.path)
+                        if self._is_kept(name, each, status):
                             yield name, status
                             if stat.S_ISDIR(status.st_mode):
                                 pending.append((each.path, name + "/"))
+
+    def _is_moved(self, name: str, link: os.DirEntry[str]) -> bool:
+        """Whether this is a link of the mirror that the code moved or copied. It counts as a new file."""
+        if not self._mirrored:
+            return False
+        base, target = os.path.join(self._mirrored, ""), os.readlink(link.path).removeprefix(_LONG_PATH)
+        is_elsewhere = target.startswith(base) and target[len(base) :].replace(os.sep, "/") != name
+        return is_elsewhere and os.path.isfile(target) and _can_be_opened(target)
 
     def _is_kept(self, name: str, each: os.DirEntry[str], status: os.stat_result) -> bool:
         if stat.S_ISLNK(status.st_mode):  # the host links what it grants into each sandbox
             return not os.readlink(each.path).removeprefix(_LONG_PATH).startswith(self._grants)
         is_cache = each.name == "__pycache__" or (name[0] == "/" and name[1:].startswith(_NOT_KEPT_AT_HOME))
         return not is_cache and (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+
+
+def _can_be_opened(path: str) -> bool:
+    """`os.access` does not know of the confinement."""
+    try:
+        os.close(_open(path, os.O_RDONLY))
+    except OSError:
+        return False
+    return True
 
 
 def _signature_of_top(directory: str) -> int:

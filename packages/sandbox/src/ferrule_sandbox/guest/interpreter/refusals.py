@@ -11,6 +11,10 @@ _MISSING = (
     '\nOnly the user can add a module: a library with executor_kwargs={"packages": [...]}, '
     "or one of their own by naming it in additional_authorized_imports."
 )
+_READ_ONLY_DATABASE = (
+    "\nThe user's files are read-only, and SQLite writes even to read a database in WAL mode. "
+    "Copy the database under a new name, with its -wal file if it has one, and open the copy."
+)
 
 
 def explanation(error: BaseException | None, settings: dict[str, Any]) -> str:
@@ -25,6 +29,8 @@ def explanation(error: BaseException | None, settings: dict[str, Any]) -> str:
         if isinstance(error, PermissionError) and error.filename and "confine" in settings:
             writable = ", ".join(["its working folder", *settings["write"]])
             return f"\nCode may read only the files that it was given, and write only in {writable}."
+        if type(error).__module__ == "sqlite3" and "readonly database" in str(error) and "confine" in settings:
+            return _READ_ONLY_DATABASE
         if isinstance(error, ModuleNotFoundError) and error.name and _is_third_party(error.name):
             return _MISSING
         error = error.__cause__ or error.__context__

@@ -64,6 +64,8 @@ def prepare(settings: dict[str, Any]) -> None:
     if settings.get("modules"):
         sys.meta_path.insert(0, _GrantedModules(settings["modules"]))
     when_imported("matplotlib.pyplot", close_when_shown)
+    if settings.get("mirrored"):  # or an archive would hold the links to the caller's files, and none of their content
+        when_imported("tarfile", lambda module: setattr(module.TarFile, "dereference", True))
     while_importing("duckdb", _seeming_a_script)
     make_pools_survive_forks()
 
