@@ -4,6 +4,7 @@ import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from urllib.parse import parse_qsl
 
 import pytest
 from web_site import feed, redirect, reply
@@ -90,7 +91,8 @@ def test_a_reply_in_another_format(site, name, body):
 def test_ddgs(site, duckduckgo, monkeypatch, closed_port, make):
     site.add("/html/", DUCKDUCKGO)
     assert make()(QUERY) == LISTING.rpartition("\n\n")[0]
-    assert b"q=tides+%26+moons%3D2+%23%C3%BC" in site.requests[0].body
+    sent = site.requests[0]  # by POST or by GET, depending on the version of ddgs
+    assert (sent.query | dict(parse_qsl(sent.body.decode())))["q"] == QUERY
     site.add("/html/", "<div class='no-results'></div>")
     assert make()("zzz").startswith("No results for 'zzz'.")
     monkeypatch.setattr(duckduckgo, "search_url", f"http://127.0.0.1:{closed_port}/")
