@@ -224,7 +224,8 @@ def test_errors_inside_a_stream(server, build, status, kind, rate_limited):
     server.queue(Reply("Hi", extra={"error": Fault(status, "It broke.")}))
     with pytest.raises(ModelError, match=f"{status}: It broke") as caught:
         agglomerate_stream_deltas(list(build(retry=False).generate_stream(HELLO)))
-    assert (type(caught.value), getattr(caught.value, "rate_limited", False)) == (kind, rate_limited)
+    assert (type(caught.value).__name__, getattr(caught.value, "rate_limited", False)) == (kind.__name__, rate_limited)
+    assert isinstance(caught.value, kind)
 
 
 def test_a_spending_cap_is_named(server, build):

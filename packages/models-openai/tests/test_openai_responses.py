@@ -147,7 +147,7 @@ def test_a_failure_after_the_status_200_is_known_by_its_code(responses, model, c
     for call in lambda: model(HELLO), *[lambda: streamed(model)] * 3:
         with pytest.raises(ModelError, match="It broke") as caught:
             call()
-        assert type(caught.value) is kind
+        assert (isinstance(caught.value, kind), type(caught.value).__name__) == (True, kind.__name__)
 
 
 @pytest.mark.parametrize(

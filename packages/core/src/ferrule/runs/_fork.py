@@ -13,7 +13,8 @@ def fork_run(store: RunStore, run_id: str, step: int | None, new_id: str | None)
     own = [(index, record) for index, record in enumerate(records) if "/" not in record.key]
     ends = [own[0][0], *(index for index, record in own if _is_action(record))]
     if step is not None and (type(step) is not int or not 0 <= step < len(ends)):
-        raise ConfigurationError(f"The run {run_id!r} has {len(ends) - 1} steps: give 0 to that number, not {step!r}.")
+        last = len(ends) - 1
+        raise ConfigurationError(f"The run {run_id!r} has {last} steps: give a step from 0 to {last}, not {step!r}.")
     length = ends[-1 if step is None else step] + 1
     for record in records[length:]:  # the end of its task belongs to a step that gave the answer
         if record.kind not in ("plugin_state", "blob", EndRecord.kind) or record.data.get("error"):

@@ -24,7 +24,7 @@ def fork_graph(
     outputs = outputs_from_start(stored)
     if (step := len(outputs) - 1 if step is None else step) not in range(len(outputs)) or type(step) is not int:
         raise ConfigurationError(
-            f"The run {run_id!r} has {len(outputs) - 1} steps: give 0 to that number, not {step!r}."
+            f"The run {run_id!r} has {len(outputs) - 1} steps: give a step from 0 to {len(outputs) - 1}, not {step!r}."
             if outputs
             else f"The run {run_id!r} has no state yet: resume it first."
         )

@@ -23,7 +23,7 @@ from .limits import Limits
 from .scratch import remove_tree
 from .sockets import Sockets
 from .spawning import NewWorker, Pipes
-from .tree import ProcessTree, death_report, is_alive
+from .tree import ProcessTree, death_report, exit_code, is_alive
 from .tunnel import Tunnel
 
 _RUBBISH = "The code wrote something to the sandbox's wire that is not a valid frame, or is too large."
@@ -252,7 +252,7 @@ class Supervisor:
     def _check_limits(self) -> None:
         excess = self._limits.excess((self._snapshot, self._next_snapshot), self._busy and self._host_waits)
         if not is_alive(self._worker):  # it may be no child of this process, where orphans cannot be adopted
-            self._replace_dead_worker(self._family.reap().get(self._worker))
+            self._replace_dead_worker(exit_code(self._worker))
         elif excess:
             self._stop(excess)
         elif self._busy and self._host_waits and (text := self._live_prints.take()):

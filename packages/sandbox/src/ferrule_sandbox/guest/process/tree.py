@@ -72,6 +72,16 @@ class ProcessTree:
             pause = min(2 * pause, 0.02)
 
 
+def exit_code(pid: int) -> int | None:
+    """Of a child that is dying: its main thread may be gone a moment before the others."""
+    with suppress(ChildProcessError):
+        for _ in range(100):
+            if (ended := os.waitpid(pid, os.WNOHANG))[0]:
+                return os.waitstatus_to_exitcode(ended[1])
+            time.sleep(0.005)
+    return None
+
+
 def death_report(code: int | None) -> str:
     if code is None:
         return "The Python process ended."
