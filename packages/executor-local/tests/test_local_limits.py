@@ -234,3 +234,17 @@ def test_snapshots_do_not_pile_up(sandbox):
     with pytest.raises(InterpreterError, match="exited"):
         executor("import os\nos._exit(0)")
     assert executor("n").output == 49
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="only a fork is waited for")
+@pytest.mark.parametrize("seconds", [0.5, 60])
+def test_a_block_that_is_given_up_during_a_slow_snapshot_loses_the_variables_only_if_that_hangs(sandbox, seconds):
+    executor = sandbox()
+    executor(f"import os, time\nkept = 1\nos.register_at_fork(before=lambda: time.sleep({seconds}))")
+    executor.timeout_seconds = 0.05
+    with pytest.raises(InterpreterError, match="time limit") as raised:
+        executor("kept = 2")
+    executor.timeout_seconds = 30
+    assert (raised.value.rolled_back, executor("globals().get('kept')").output) == (
+        (True, 1) if seconds < 1 else (False, None)
+    )

@@ -32,6 +32,7 @@ _NO_ALLOW_LIST = (
     'runtime is supervising. Pass network=False or network=True, or use executor_type="docker"'
 )
 _NO_SNAPSHOT_NEEDED = -1
+_FORK_SECONDS = 5
 
 
 class Supervisor:
@@ -40,7 +41,8 @@ class Supervisor:
     def __init__(self, meanwhile: Callable[[], object] | None) -> None:
         adopt_orphans()
         self._signals, signalled = os.pipe()
-        os.set_blocking(signalled, False)
+        for end in (self._signals, signalled):
+            os.set_blocking(end, False)
         signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -87,14 +89,17 @@ class Supervisor:
         try:
             self._tell_host(pack("started", {"scratch": settings["scratch"], "gaps": self._take_on(self._first)}))
             while True:
-                for descriptor, _ in self._poll.poll(max(0.0, self._limits.due - time.monotonic()) * 1000):
-                    if handler := self._handlers.get(descriptor):
-                        handler()
+                self._handle_events(self._limits.due)
                 if time.monotonic() >= self._limits.due:
                     self._check_limits()
         except (EOFError, ConnectionError):
             self._family.kill()
             _remove_root(settings["root"], owner)
+
+    def _handle_events(self, deadline: float) -> None:
+        for descriptor, _ in self._poll.poll(max(0.0, deadline - time.monotonic()) * 1000):
+            if handler := self._handlers.get(descriptor):
+                handler()
 
     def _watch(self, descriptor: int, handler: Callable[[], object], events: int = select.POLLIN) -> None:
         self._handlers[descriptor] = handler
@@ -239,7 +244,8 @@ class Supervisor:
             self._unwatch(self._broker.listener)
 
     def _notice_deaths(self) -> None:
-        os.read(self._signals, CHUNK_BYTES)
+        with suppress(BlockingIOError):  # `_withdraw` has read it since the poll
+            os.read(self._signals, CHUNK_BYTES)
         if self._worker in (codes := self._family.reap()):
             self._replace_dead_worker(codes[self._worker])
 
@@ -265,12 +271,17 @@ class Supervisor:
 
     def _abort(self) -> None:
         """The host gives up the current command, even if its result is already on the way."""
-        if self._held is not None:  # it never began, and the worker is stuck in the snapshot that it would need
-            self._snapshot = 0
-        kept = self._report is not None or self._restore()
+        kept = self._withdraw() if self._held is not None else self._report is not None or self._restore()
         self._tell_host(pack("aborted", {"logs": self._collect_logs(), "kept": kept}))
         if not kept:
             sys.exit()
+
+    def _withdraw(self) -> bool:
+        """Drop a command that never began. A large worker may be slow to fork; one that is stuck there is lost."""
+        self._held, deadline = None, time.monotonic() + _FORK_SECONDS
+        while self._next_snapshot is None and time.monotonic() < deadline:
+            self._handle_events(deadline)
+        return self._next_snapshot is not None
 
     def _stop(self, reason: str) -> None:
         was_busy = self._busy
