@@ -227,6 +227,8 @@ def test_tokens_stream_and_a_run_is_stopped_and_resumed(serve, visit, expect, tm
     release = threading.Event()
 
     class Halting(ScriptedModel):
+        generate_in_thread = True  # as our adapters do, so that Stop need not wait for it
+
         def generate_stream(self, messages, **kwargs):
             yield ChatMessageStreamDelta("Let me think. ")
             release.wait(200)

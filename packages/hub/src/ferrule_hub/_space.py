@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,8 @@ class SpaceTool(Tool):
             try:
                 return self._returned(job.result(self.timeout), deadline)
             except TimeoutError:
-                job.cancel()
+                with suppress(Exception):  # an app that is too slow to answer may be too slow for this as well
+                    job.cancel()
                 raise TimeoutError(f"The app gave no result within {self.timeout:g} seconds: try later.") from None
 
     def _sendable(self, parameter: Mapping[str, Any], value: Any, scratch: Path) -> Any:
