@@ -14,7 +14,7 @@ from ferrule._smolagents.log_entry import LogEntry
 from ferrule._util.objects import is_overridden, overridable
 from ferrule._util.text import printable
 from ferrule.errors import MissingPluginError
-from ferrule.events import Event, Notice
+from ferrule.events import Event, Notice, RunStarted
 from ferrule.memory import ActionStep, MemoryStep, PlanningStep
 from ferrule.messages import ChatMessage
 from ferrule.registry._catalog import from_plugin
@@ -58,6 +58,7 @@ class AgentLogger:
 
     _console: Any = None
     _in_delta = False
+    _is_built_in = False
 
     def __init__(self, level: LogLevel | int = LogLevel.INFO, console: Any = None) -> None:
         self.level = level
@@ -143,7 +144,9 @@ class AgentLogger:
 
     def on_event(self, event: Event) -> None:
         """Show an event of a run. Without ferrule-cli, only notices are shown."""
-        if self.level < LogLevel.ERROR and not is_overridden(self, *_LOG_METHODS):
+        if isinstance(event, RunStarted):  # once a run, since this takes longer than a silent event
+            self._is_built_in = not is_overridden(self, *_LOG_METHODS)
+        if self.level < LogLevel.ERROR and self._is_built_in:
             return
         if isinstance(event, Notice):
             self.log_as("note", event.message, level=LogLevel.INFO if event.kind == "compaction" else LogLevel.ERROR)

@@ -23,9 +23,12 @@ def is_overridden(instance: object, *names: str) -> bool:
 
     It goes by the function's identity, because `functools.wraps` copies its name and module. It takes a class too.
     """
-    methods = (getattr(instance, name, None) for name in names)
-    functions = (method.__func__ if type(method) is MethodType else method for method in methods)
-    return not all(type(function) is FunctionType and function in _built_in_methods for function in functions)
+    for name in names:
+        method = getattr(instance, name, None)
+        function = method.__func__ if type(method) is MethodType else method
+        if type(function) is not FunctionType or function not in _built_in_methods:
+            return True
+    return False
 
 
 def overrides_without_twin(instance: object, method: str, async_twin: str) -> bool:
