@@ -205,6 +205,7 @@ def test_a_stored_run_keeps_its_api(vendor, tmp_path):
     assert vendor.apis == ["chat", "chat"]
 
 
+@pytest.mark.needs("the extra hub")
 def test_only_a_chosen_api_is_saved(responses, tmp_path):
     assert "api" not in OpenAIModel("m", api_key="k").to_dict()
     (tmp_path / "agent.yaml").write_text(f"model: {{name: 'openai:m', api: responses, api_base: '{responses.url}'}}")

@@ -1,7 +1,6 @@
 from contextlib import ExitStack, closing
 
 import pytest
-from serve_helpers import Client, Gate, by_header, serving
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +37,8 @@ def stack():
 @pytest.fixture
 def serve(stack):
     """Serves an agent, and gives a client whose user is "ann"."""
+    from serve_helpers import Client, by_header, serving
+
     from ferrule_serve import create_app
 
     def serve(agent, **options):
@@ -49,6 +50,8 @@ def serve(stack):
 
 @pytest.fixture
 def gate(stack):
+    from serve_helpers import Gate
+
     yield (gate := Gate())
     gate.open.set()
 

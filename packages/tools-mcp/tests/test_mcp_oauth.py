@@ -111,6 +111,7 @@ def test_without_anyone_to_ask_it_fails_at_once():
             MCPClient({"url": url, "oauth": {"browser": False}})
 
 
+@pytest.mark.needs("the extra hub")
 def test_no_token_is_in_errors_stores_or_saved_agents(browser, home):
     calls = [("blab", {"in_protocol": each}) for each in (True, False)]
     with guarded() as (url, accounts), MCPClient({"url": url, "oauth": True}) as tools:

@@ -154,6 +154,8 @@ def test_a_server_that_is_deployed_again(path):
         with MCPClient(url) as (act, _):
             running.close()
             running.enter_context(on_loopback(second := Forgetful(sse=path == "/sse"), path, urlsplit(url).port))
+            if path == "/sse":  # a call that is in flight as the old stream ends has an unknown outcome, rightly
+                threading.Event().wait(1)
             assert act(1) == "1"
     assert second.effects == [1]
 
