@@ -24,6 +24,7 @@ if sys.platform == "win32":
     import pywintypes
 
     ENGINE_ERRORS += (pywintypes.error,)  # those of a named pipe are not
+_STREAM_ERRORS: tuple[type[Exception], ...] = (*ENGINE_ERRORS, RuntimeError)  # a closed named pipe raises that
 STILLBORN_SECONDS = 600
 
 _HEADER = struct.Struct(">BxxxL")
@@ -163,7 +164,7 @@ class _Container:
                 return _read_pipe(self._socket) if self._is_pipe else bytes(self._socket.recv(_CHUNK_BYTES))
             except TimeoutError:  # the time-out is for writes; a worker may be quiet for as long as it likes
                 continue
-            except (*ENGINE_ERRORS, RuntimeError):  # which a named pipe raises once it is closed
+            except _STREAM_ERRORS:
                 return b""
 
 

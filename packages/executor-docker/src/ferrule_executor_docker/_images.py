@@ -25,6 +25,9 @@ class _Failed(Exception):
     """The engine reports a failure in the middle of a response."""
 
 
+_FAILURES: tuple[type[Exception], ...] = (*ENGINE_ERRORS, _Failed)
+
+
 def find(client: docker.DockerClient, name: str) -> str | None:
     try:
         return _id_of(client, name)
@@ -40,7 +43,7 @@ def pulled(client: docker.DockerClient, name: str) -> str:
             _tell(f"Pulling the Docker image {name}, once.\n")
             try:
                 _show_download(_checked(client.api.pull(name, stream=True, decode=True)))
-            except (*ENGINE_ERRORS, _Failed) as error:
+            except _FAILURES as error:
                 raise ExecutorError(
                     f"Docker has no image {name!r}, and cannot pull it: {reason(error)}. Check the name and the "
                     "connection, run `docker login`, or set image to one that `docker images` lists."
@@ -79,7 +82,7 @@ def _build(client: docker.DockerClient, dockerfile: str, name: str, again: bool,
                 for event in _checked(client.api.build(fileobj=source, tag=name, rm=True, forcerm=True, decode=True)):
                     text = event.get("stream", "")
                     said = "" if text.startswith(("Step ", " ---> ")) else (said + text)[-1500:]
-            except (*ENGINE_ERRORS, _Failed) as error:
+            except _FAILURES as error:
                 output = printable(said.replace("\x1b[91m", "").replace("\x1b[0m", "").strip())
                 raise ExecutorError(f"Docker could not build the image: {output or reason(error)}\n{fix}") from error
     return _id_of(client, name)
