@@ -1,6 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
+from network_helpers import Resolver, Server
 
 from ferrule_executor_local import LocalPythonExecutor, _check, _fork_server, _launcher
 from ferrule_sandbox import guest_command
@@ -34,3 +35,15 @@ def fork_server(monkeypatch):
 
     yield make
     server.stop()
+
+
+@pytest.fixture
+def resolver(monkeypatch):
+    return Resolver(monkeypatch)
+
+
+@pytest.fixture
+def site(tmp_path):
+    (tmp_path / "hello").write_text("hello")
+    with Server(tmp_path) as server:
+        yield server

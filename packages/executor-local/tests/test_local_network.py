@@ -12,14 +12,17 @@ from itertools import product
 import psutil
 import pytest
 from local_helpers import WithoutFork, attempt, eventually, lacking, sandbox_processes
-from network_helpers import Resolver, Server
+from network_helpers import Server
 
 from ferrule import CodeAgent
 from ferrule.errors import ConfigurationError, ExecutionTimeoutError, ExecutorError, InterpreterError
 from ferrule.testing import ScriptedModel
 from ferrule_conformance.clouds import write_wheel
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a list is refused")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a list is refused"),
+    pytest.mark.usefixtures("resolver"),
+]
 
 END_OF_HEAD = b"\r\n\r\n"
 PRELUDE = """
@@ -31,18 +34,6 @@ def ask_proxy(request):
         proxy.sendall(request)
         return proxy.makefile('rb').readline().decode()
 """
-
-
-@pytest.fixture(autouse=True)
-def resolver(monkeypatch):
-    return Resolver(monkeypatch)
-
-
-@pytest.fixture
-def site(tmp_path):
-    (tmp_path / "hello").write_text("hello")
-    with Server(tmp_path) as server:
-        yield server
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 from local_helpers import eventually
-from network_helpers import Resolver, Server
 
 from ferrule import CodeAgent, RunPaused, Tool, Verdict, hookimpl, tool
 from ferrule.errors import InexactResume, PolicyError, ReplayStopped
@@ -13,7 +12,10 @@ from ferrule.events import NetworkConnection
 from ferrule.executors import ConnectionRequest, ReplayEntries, ReplayLog, SandboxCall
 from ferrule.testing import ScriptedModel, code
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a list is refused")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a list is refused"),
+    pytest.mark.usefixtures("resolver"),
+]
 
 GET = "import urllib.request\ndef get(url): return urllib.request.urlopen(url).read().decode()\n"
 CHILD = f"""import subprocess, sys
@@ -46,18 +48,6 @@ class Fetch(Tool):
 
     def forward(self, url):
         return SandboxCall(GET, "get", {"url": url})
-
-
-@pytest.fixture(autouse=True)
-def resolver(monkeypatch):
-    return Resolver(monkeypatch)
-
-
-@pytest.fixture
-def site(tmp_path):
-    (tmp_path / "hello").write_text("hello")
-    with Server(tmp_path) as server:
-        yield server
 
 
 @pytest.fixture
