@@ -24,6 +24,12 @@ _DIGEST = re.compile("[0-9a-f]{64}")
 _NAME = re.compile(r"/?(?!\.\.?(/|$))[^/\0]+(/(?!\.\.?(/|$))[^/\0]+)*")
 
 
+def check_replayed(differing: Any) -> None:
+    """`differing` is the worker's list of the variables that a replay has not made as they were."""
+    if differing and isinstance(differing, list):
+        raise ReplayStopped(f"Run again, the code gave {', '.join(map(str, differing))[:500]} another value.")
+
+
 class Snapshots:
     """`ask` calls a service of the worker, and raises `InterpreterError` if that fails.
 
@@ -106,8 +112,7 @@ class Snapshots:
             case {"is_fork_unsafe": is_fork_unsafe, "differing": list(names)}:
                 self.rescue = snapshot if is_fork_unsafe else self.rescue
                 self._is_due, self._replay_seconds = False, 0.0
-                if names:
-                    raise ReplayStopped(f"Run again, the code gave {', '.join(map(str, names))[:500]} another value.")
+                check_replayed(names)
             case _:
                 raise InterpreterError("The sandbox did not say whether it has loaded the checkpoint.")
 

@@ -92,6 +92,8 @@ class Block:
             self.run.stop.check()
             if isinstance(error, ReplayStopped) and self._sandbox.is_stored:
                 self._require_permission(error)
+            if isinstance(error, ReplayStopped):
+                yield from self.run.emit(Notice("divergence", str(error)))
             yield from self._record(RanRecord(str(error), error.logs, error.rolled_back, self.journal.digest(None)))
             raise
         yield from self._record(RanRecord(None, output.logs, False, self.journal.digest(output.output)), output)
@@ -105,6 +107,8 @@ class Block:
             output = yield from self._run_code()
         except InterpreterError as error:
             self.run.stop.check()
+            if isinstance(error, ReplayStopped) and not error.rolled_back:
+                return f"gave another result ({str(error).strip().splitlines()[-1]})"
             if self.earlier.error is None or error.rolled_back:
                 return f"failed, so what it defined may be missing ({str(error).strip().splitlines()[-1]})"
             return None if _same_prints(error.logs, self.earlier.logs) else "printed something else"

@@ -1,4 +1,4 @@
-"""Names each thread and each job of a pool by who started it, which is the same whenever a block is run."""
+"""Names each thread and each job of a pool or a queue by its origin, which is the same whenever a block is run."""
 
 from __future__ import annotations
 
@@ -32,6 +32,12 @@ def next_origin(kind: str) -> str:
 
 def name_thread(thread: Any) -> None:
     thread._ferrule_origin = next_origin("thread")
+
+
+def take_item(queue: Any) -> None:
+    """What follows is work on that item, whichever thread has got it."""
+    queue._ferrule_taken = getattr(queue, "_ferrule_taken", 0) + 1
+    _place.origin, _place.started = f"item{queue._ferrule_taken}", Counter()
 
 
 def as_job(function: Callable[..., Any]) -> Callable[..., Any]:

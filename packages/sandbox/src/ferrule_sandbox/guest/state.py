@@ -34,6 +34,9 @@ class State:
         self._reported: Entries = {}
         self._version = ""
 
+    def expect_checkpoints(self) -> None:
+        self._checkpoints.watch_libraries()
+
     def before_work(self) -> None:
         self._outputs = self._outputs or [versions_of(self._settings["write"])]
 

@@ -14,10 +14,11 @@ from typing import Any
 from ..blobs import HostBlobs
 from ..file_tree import FileTree
 from ..interpreter import Interpreter
+from ..marks import mark_of
 from ..masks import Masks
 from ..threads import may_have_thread, may_have_used_frameworks
 from . import modules, pickling
-from .marks import mark_of
+from .libraries import Libraries
 from .sets import holders_of_reordered_sets
 
 FORK_UNSAFE = {"polars": rb"polars-\d|tokio|async-exec", "duckdb": rb""}
@@ -52,6 +53,11 @@ class Checkpoints:
     ) -> None:
         self.interpreter, self.settings, self.masks, self._blobs = interpreter, settings, masks, blobs
         self.given, self._tree = given, tree
+        self._libraries = Libraries()
+
+    def watch_libraries(self) -> None:
+        """It slows imports down, so it waits until checkpoints are to be stored."""
+        self.interpreter.importing = self._libraries.importing
 
     def save(self) -> dict[str, Any]:
         """The "checkpoint", and what it has "lost" for lack of a way to pickle it."""
@@ -59,10 +65,14 @@ class Checkpoints:
         namespace = self.interpreter.namespace
         variables = {name: value for name, value in list(namespace.items()) if not str(name).startswith("__ferrule")}
         variables.pop("__builtins__", None)
+        libraries = self._libraries.changed() | modules.unsaved_libraries(self.interpreter, self.settings)
+        replayed = [name for name, value in variables.items() if self._libraries.owner_of(value) in libraries]
+        borrowed = {name: self._libraries.global_name(value) for name, value in variables.items()}
+        variables.update({name: pickling.Global(*place) for name, place in borrowed.items() if place})
         # Large values first, so that a change in a small one does not shift all of their chunks.
         variables = dict(sorted(variables.items(), key=lambda item: _length(item[1]) < 10_000))
-        lost = modules.unsaved(self.interpreter, self.settings)
-        lost += self._tree.unsaved(self.interpreter.all_code())
+        lost = [f"the state of the module {name}" for name in sorted(libraries)]
+        lost += modules.unsaved_resources(self.interpreter) + self._tree.unsaved(self.interpreter.all_code())
         state = modules.capture(self.settings)
         left_out = holders_of_reordered_sets(variables, map("".join, self.interpreter.sources.values()))
         try:
@@ -80,7 +90,7 @@ class Checkpoints:
             "versions": _versions(imported),
             "imported": imported,
             "deleted": [name for name in self.given if name not in namespace],
-            "marks": {name: mark_of(variables[name]) for name in left_out},
+            "marks": {name: mark_of(namespace.get(name), self.masks) for name in (*left_out, *replayed)},
             "parts": [self._blobs.put(part) for part in dumped],
             "sources": self._blobs.put(pickling.dump(self, self.interpreter.sources, MAX_BYTES)[0]),
         }
@@ -93,9 +103,10 @@ class Checkpoints:
         Returns the names of the variables that such a replay has not made as they were.
         """
         namespace, marks = self.interpreter.namespace, {} if is_whole else checkpoint.get("marks", {})
-        differing = [name for name, mark in marks.items() if mark_of(namespace.get(name)) != mark]
+        differing = [name for name, mark in marks.items() if mark_of(namespace.get(name), self.masks) != mark]
         for name in checkpoint["imported"] if is_whole else ():
-            import_module(name)
+            with self._libraries.importing(name):
+                import_module(name)
         now = _versions(checkpoint["imported"])
         for name, version in checkpoint["versions"].items():
             if now.get(name, version) != version:
@@ -107,6 +118,7 @@ class Checkpoints:
             self.interpreter.namespace.pop(name, None)
         self.interpreter.namespace.update(variables)
         self.interpreter.adopt(checkpoint["imported"], sources)
+        self.masks.forget_those_in(self.interpreter.all_code())
         return differing
 
     def _unpicklable(self, variables: dict[str, Any], known: list[str]) -> list[str]:

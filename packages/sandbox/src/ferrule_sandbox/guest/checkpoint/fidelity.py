@@ -9,6 +9,7 @@ from pickle import PicklingError
 from types import ModuleType
 from typing import Any
 
+from ..native import is_standard
 from .resources import Reduced
 
 # Libraries that pickle their objects in their own way, and keep all that matters. Others may leave state out.
@@ -78,11 +79,8 @@ def _library_that_pickles(kind: type) -> str | None:
 
 
 def _is_faithful(library: str) -> bool:
-    if library in _FAITHFUL.split() or library.startswith("_cython"):  # whose functions go by their names
-        return True
-    if hasattr(sys, "stdlib_module_names"):
-        return library in sys.stdlib_module_names
-    return library != "__main__" and "-packages" not in str(getattr(sys.modules.get(library), "__file__", ""))
+    # Cython's functions go by their names.
+    return library in _FAITHFUL.split() or library.startswith("_cython") or is_standard(library)
 
 
 def _reduce_tensor(tensor: Any) -> Reduced:

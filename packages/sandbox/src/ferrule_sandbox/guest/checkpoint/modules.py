@@ -15,7 +15,13 @@ from typing import Any, Callable
 
 from ..interpreter import Interpreter
 
-_CHANGES_A_SETTING = re.compile(r"(?i)seed$|^(set|use$|register|reset|enable|disable|add_|install)|config$|filter")
+# For state that `Libraries` does not see, because it is in C or is private to a familiar library.
+_CHANGES_A_SETTING = re.compile(
+    r"(?i)seed$|^(set|use$|register|reset|enable|disable|add_|add\w+hook|install|init|signal$|stack_size)"
+    r"|config$|filter|textdomain$"
+)
+_SETTER_WITH_A_RESULT = re.compile(r"seed$|^set(?!diff|xor|default$)|^signal$")
+_SAVED_TARGET = re.compile(r"\b(environ|rcParams|getcontext|options)\b")
 _OPENS_A_DESCRIPTOR = re.compile(r"\bos\.(open|pipe|dup2?)\(")
 _IN_THE_BACKGROUND = re.compile(r""" &['"]|nohup """)
 
@@ -49,8 +55,8 @@ def restore(state: dict[str, Any]) -> None:
             time.tzset()
 
 
-def unsaved(interpreter: Interpreter, settings: dict[str, Any]) -> list[str]:
-    """What `capture` would miss, in words."""
+def unsaved_libraries(interpreter: Interpreter, settings: dict[str, Any]) -> set[str]:
+    """The code's own modules, and those with a setting that it names and that `capture` would miss."""
     namespace = interpreter.namespace
     changed = {"duckdb"}.intersection(sys.modules)  # its default connection holds tables
     for name, module in list(sys.modules.items()):
@@ -62,16 +68,21 @@ def unsaved(interpreter: Interpreter, settings: dict[str, Any]) -> list[str]:
     imports = {name: library for imported, _ in blocks for name, library in imported.items()}
     for name, call in (setting for _, found in blocks for setting in found):
         if library := _library_of(namespace.get(name)) or imports.get(name):
-            is_saved = library in _KNOWN and not call.startswith("register") if call else library in _KNOWN_ASSIGNMENTS
+            is_saved = library in _KNOWN and call and not call.startswith("register")
             changed.update(() if is_saved else [library])
+    return changed
+
+
+def unsaved_resources(interpreter: Interpreter) -> list[str]:
+    """In words."""
     code, programs = interpreter.all_code(), getattr(sys.modules.get("subprocess"), "_active", None) or ()
     others = {
         "file descriptors": _OPENS_A_DESCRIPTOR.search(code),
-        "a thread that is still running": _has_running_thread(namespace),
+        "a thread that is still running": _has_running_thread(interpreter.namespace),
         "a program that is still running": _IN_THE_BACKGROUND.search(code)
         or any(each.poll() is None for each in programs),
     }
-    return [f"the state of the module {name}" for name in sorted(changed)] + [what for what in others if others[what]]
+    return [what for what in others if others[what]]
 
 
 def _library_of(value: Any) -> str | None:
@@ -103,15 +114,21 @@ def _survey(source: str) -> tuple[dict[str, str], set[tuple[str, str]]]:
 
 def _settings_in(node: Any) -> Iterator[tuple[Any, str]]:
     if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
-        yield node, "putenv" if ast.unparse(node).startswith("os.environ") else ""
+        yield node, "set" if _SAVED_TARGET.search(ast.unparse(node)) else ""
+    if isinstance(node, ast.Call) and _SETTER_WITH_A_RESULT.search(name := _name_of(node.func)):
+        is_of_a_result = any(isinstance(each, ast.Call) for each in ast.walk(node.func))
+        yield from () if is_of_a_result else [(node.func, name)]
     is_statement = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
     for used in [node.value] if is_statement else getattr(node, "decorator_list", ()):
         function = getattr(used, "func", used)
-        name = getattr(function, "attr", None) or getattr(function, "id", "")
-        if name == "setattr" and getattr(used, "args", None):
+        if (name := _name_of(function)) == "setattr" and getattr(used, "args", None):
             yield used.args[0], ""
         elif _CHANGES_A_SETTING.search(name):
             yield function, name
+
+
+def _name_of(function: Any) -> str:
+    return getattr(function, "attr", None) or getattr(function, "id", "")
 
 
 def _has_running_thread(namespace: dict[str, Any]) -> bool:
@@ -171,6 +188,5 @@ _STATE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
     "matplotlib": (lambda mpl: dict(dict.items(mpl.rcParams)), lambda mpl, params: dict.update(mpl.rcParams, params)),
     "matplotlib.pyplot": (_figures, _set_figures),
 }
-# Libraries whose settings are all in the state above, whether they are changed by a call or by an assignment too.
-_KNOWN_ASSIGNMENTS = {"decimal", "matplotlib", "pandas"}
-_KNOWN = {*_KNOWN_ASSIGNMENTS, "numpy", "os", "random", "seaborn", "sklearn", "warnings"}
+# Libraries whose setters change only the state above.
+_KNOWN = {"decimal", "matplotlib", "numpy", "os", "pandas", "random", "seaborn", "sklearn", "warnings"}

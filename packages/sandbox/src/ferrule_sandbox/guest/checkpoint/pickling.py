@@ -11,6 +11,7 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from ..interpreter.proxies import Handle
+from .clients import is_part_of_a_client, reduce_part
 from .databases import reduce_database
 from .fidelity import Fidelity
 from .resources import reduce_resource
@@ -22,6 +23,16 @@ FAILURES = (Exception, SystemExit)  # an object's own `__reduce__` may raise any
 
 _FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__dict__", "__doc__", "__module__", "__name__", "__qualname__")
 _loading: list[Checkpoints] = []
+
+
+class Global:
+    """Comes back as that attribute of that module, and not as a copy of it."""
+
+    def __init__(self, module: str, attribute: str) -> None:
+        self._module, self._attribute = module, attribute
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (sys.modules[self._module], self._attribute)
 
 
 def dump(owner: Checkpoints, value: Any, limit: int, forbidden: Collection[int] = ()) -> list[Any]:
@@ -89,6 +100,8 @@ class _Pickler(pickle.Pickler):
                 None,
                 _set_attributes,
             )
+        if kind is Global:
+            return NotImplemented
         if kind is CellType:
             return _reduce_cell(value)
         if issubclass(kind, Handle):
@@ -98,6 +111,8 @@ class _Pickler(pickle.Pickler):
             return _view, (value.base, value.shape, value.dtype, offset, value.strides, value.flags.writeable)
         if kind.__module__ == "sqlite3" and kind.__name__ in ("Connection", "Cursor"):
             return reduce_database(value, self._owner.interpreter.all_code())
+        if is_part_of_a_client(kind):
+            return reduce_part(value, self._owner.interpreter.all_code())
         reduced = reduce_resource(value, self._owner.settings["root"]) or self._fidelity.reduce(value)
         return reduced or super().reducer_override(value)
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-import gc
 from collections.abc import Iterable
 from functools import cache
 from operator import is_not
 from typing import Any
 
+from ..marks import sets_in
+
 _BY_ADDRESS: Any = object.__hash__
-_CONTAINERS = ("builtins", "collections", "__main__")
 _BLIND_FUNCTIONS = ("len", "sorted", "min", "max", "bool")
 _BLIND_METHODS = ("add", "update", "discard", "remove", "clear", "issubset", "issuperset", "isdisjoint")
 
@@ -20,25 +20,6 @@ def holders_of_reordered_sets(variables: dict[str, Any], blocks: Iterable[str]) 
     uses = [_uses(block) for block in blocks]
     blind = {name for names, _ in uses for name in names}.difference(*(others for _, others in uses))
     return [name for name, value in variables.items() if name not in blind and any(map(_is_reordered, sets_in(value)))]
-
-
-def sets_in(value: Any) -> list[Any]:
-    """Those in built-in containers and in the code's own objects. A library's objects look after theirs."""
-    found, level = [], [value]
-    seen: set[int] = set()
-    while level:
-        kinds = {kind for kind in set(map(type, level)) if _is_a_container(kind)}
-        containers = {id(each): each for each in level if type(each) in kinds and id(each) not in seen}
-        seen.update(containers)
-        found += [each for each in containers.values() if isinstance(each, (set, frozenset))]
-        level = gc.get_referents(*containers.values())
-    return found
-
-
-def _is_a_container(kind: type) -> bool:
-    if kind.__module__ == "builtins":
-        return kind in (list, tuple, dict, set, frozenset)
-    return kind.__module__ in _CONTAINERS and not issubclass(kind, type)
 
 
 def _is_reordered(members: Any) -> bool:

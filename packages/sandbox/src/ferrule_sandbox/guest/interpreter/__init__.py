@@ -7,6 +7,7 @@ import linecache
 import sys
 from _thread import get_ident
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count, islice
 from types import CodeType, FrameType, ModuleType
 from typing import Any, Callable, NoReturn
@@ -46,6 +47,7 @@ class Interpreter:
         self._tools = Tools()
         self.tools = self._tools.functions
         self.imported: set[str] = set()
+        self.importing: Callable[[str, Iterable[str]], AbstractContextManager[None]] = lambda *_: nullcontext()
         self.sources: dict[str, list[str]] = {}
         self.ending: list[Callable[[], None]] = []
         self.loop: Any = None
@@ -117,6 +119,10 @@ class Interpreter:
             for name in self.tools.keys() & self.namespace.keys():
                 if callable(self.namespace[name]):
                     del self.namespace[name]
+
+    def names_in_block(self) -> list[str]:
+        """Those at the top level of the latest block, whether or not they are variables."""
+        return list(self._before)
 
     def assigned(self) -> dict[str, str]:
         """The variables that the latest block has set, each with the name of its type."""
@@ -200,4 +206,5 @@ class Interpreter:
             allowed = ", ".join(self.imports) or "none"
             raise ImportError(f"Import of {name} is not allowed. Authorized imports: {allowed}.", name=name)
         self.imported.add(name)
-        return builtins.__import__(name, globals, locals, fromlist, level)
+        with nullcontext() if from_library or level else self.importing(name, fromlist or ()):
+            return builtins.__import__(name, globals, locals, fromlist, level)

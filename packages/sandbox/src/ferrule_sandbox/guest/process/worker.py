@@ -151,6 +151,8 @@ class Worker:
         if "tape" in command:
             self._recorder.begin(*command["tape"])
             self._replayer.begin(command["code"])
+            if self._recorder.has_blobs:
+                self._state.expect_checkpoints()
         self._holder = None
         self._turn.release()
         try:
@@ -170,7 +172,9 @@ class Worker:
             self._holder = get_ident()
             if self._recorder.active:
                 self._recorder.stop()
-                result.update(is_repeatable=self._replayer.end(), tape=self._recorder.take())
+                if differing := self._replayer.end():
+                    result["differing"] = differing
+                result.update(is_repeatable=self._replayer.is_repeatable, tape=self._recorder.take())
 
     def _encode_output(self, value: Any, result: dict[str, Any]) -> None:
         """A block does not fail because its last expression cannot be copied: the host gets its text instead."""
@@ -224,7 +228,7 @@ class Worker:
 
     def _exchange_calls(self, new: list[str]) -> None:
         if new and self._recorder.active:
-            self._replayer.before_call()
+            self._replayer.before_call(new[0])
         rest = dump_json([self._recorder.take(), bool(_count()), process_time()])
         write_all(self._outbound, f'["calls",[[{",".join(new)}],{rest[1:]}]\n'.encode())
         verb, body = self._receive()

@@ -48,9 +48,14 @@ class Clock:
         return self._last
 
 
-def install(recorder: Recorder, may_skip_sleep: Callable[[], bool]) -> None:
-    sleep = time.sleep
-    _install("sleep", lambda seconds, /: sleep(min(seconds, 0) if may_skip_sleep() else seconds))
+def install(recorder: Recorder, may_skip_sleep: Callable[[], bool], note_sleep: Callable[[], None]) -> None:
+    real_sleep = time.sleep
+
+    def sleep(seconds: float, /) -> None:
+        real_sleep(min(seconds, 0) if may_skip_sleep() else seconds)
+        note_sleep()
+
+    _install("sleep", sleep)
     wall = Clock(recorder, "time")
     _replace("time", wall)
     for name in _STOPWATCHES:

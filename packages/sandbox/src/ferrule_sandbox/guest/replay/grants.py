@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 
 from ..blobs import HostBlobs
-from .native import has_unknown_native_code
+from ..native import has_unknown_native_code
 from .recorder import Recorder
 
 MAX_ENTRIES = 20_000

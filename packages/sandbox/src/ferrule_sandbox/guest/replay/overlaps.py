@@ -1,11 +1,13 @@
 """Records how the calls of a block's threads raced, so that a replay, whose calls take no time, sees the same.
 
 Three orders are kept: that in which equal calls were sent, by which the host tells them apart; that in which calls
-returned and the code's timeouts ran out; and that of `as_completed`.
+returned and the code's timeouts ran out; and that of `as_completed`. If the code could tell how long a call took, as by
+polling, that time is kept too.
 """
 
 from __future__ import annotations
 
+import re
 import sys
 from _thread import allocate_lock
 from collections import Counter
@@ -18,22 +20,36 @@ from typing import Any, Callable
 from .. import origins
 from ..import_hooks import when_imported
 from .recorder import Recorder
+from .variables import Variables
 
 PATIENCE_SECONDS = 2  # after which the threads are taken to share their work otherwise than they did
+MAX_HELD_SECONDS = 600
 
+_POLLS = re.compile(
+    r"\.(done|running|cancel|is_alive|is_set|ready|empty|qsize|get_nowait)\(|block(ing)?=False"
+    r"|while .*(time|monotonic|counter|now)\("
+)
 _POLL_SECONDS = 0.001
 _REACTION_SECONDS = 0.05  # for the code to act on a timeout, before the call that it waited for returns
 _TIMEOUT = "timeout"
 _WAITERS = ("__main__", "concurrent.futures._base")
 
 
+class _Open:
+    """A call that has not returned. A replay holds its outcome back for `held` seconds."""
+
+    def __init__(self, name: str, held: float | None) -> None:
+        self.name, self.held, self.sent, self.noted = name, held, monotonic(), 0.0
+
+
 class Overlaps:
     """An event is a name, and the seconds from the block's first such call that it may take to come again."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, all_code: Callable[[], str], variables: Variables) -> None:
+        self._recorder, self._all_code, self._variables = recorder, all_code, variables
         self.begin()
         when_imported("threading", self._watch_threads)
+        when_imported("queue", _name_queued_work)
         when_imported("concurrent.futures.thread", _name_jobs)
         when_imported("concurrent.futures", self._watch_completions)
         when_imported("asyncio.events", self._watch_timers)
@@ -42,35 +58,65 @@ class Overlaps:
         origins.begin_block()
         self._lock = allocate_lock()
         self._sent: Counter[str] = Counter()
-        self._open = self._events = 0
-        self._first_call = self._latest_news = self._latest_timeout = 0.0
+        self._open: set[_Open] = set()
+        self._events, self._polls = 0, False
+        self._first_call = self._latest_news = self._latest_timeout = self._latest_sleep = 0.0
         self._given_up: set[str] = set()
 
     def make(self, text: str, make_call: Callable[..., list[Any]]) -> list[Any]:
         """`make_call` takes the call's text, and a context in which to queue it."""
         from hashlib import blake2b
 
-        digest, names = blake2b(text.encode(errors="replace"), digest_size=8).hexdigest(), []
+        digest, calls = blake2b(text.encode(errors="replace"), digest_size=8).hexdigest(), []
 
         @contextmanager
         def queuing() -> Iterator[None]:
-            key = f"sent {digest} {origins.next_origin('call')}"
+            key = f"sent {digest} {self._origin_of_call()}"
             place = self._recorder.recall(key) or 0
             with self._when("sent", lambda: self._sent[digest] >= place):
                 if self._sent[digest] and not place:
                     self._recorder.keep(key, self._sent[digest])
-                names.append(f"{digest} {self._sent[digest]}")
+                name = f"{digest} {self._sent[digest]}"
+                calls.append(_Open(name, self._recorder.recall(f"held {name}")))
                 self._sent[digest] += 1
-                self._open += 1
-                self._first_call = self._first_call or monotonic()
+                self._open.update(calls)
+                if not self._first_call:
+                    self._first_call, self._polls = monotonic(), bool(_POLLS.search(self._all_code()))
                 yield
 
         outcome = make_call(text, queuing())
         if outcome[0] != "finish":
-            with self._when("event", lambda: self._may_return(names[0])):
-                self._open -= 1
-                self._pass(names[0], 0)
+            self._hold_back(call := calls[0])
+            with self._when("event", lambda: self._may_return(call.name)):
+                self._open.discard(call)
+                self._note_time(call, monotonic() - call.sent)
+                self._pass(call.name, call.noted)
         return outcome
+
+    def note_sleep(self) -> None:
+        self._latest_sleep = monotonic()
+
+    def note_open_calls(self) -> None:
+        """The run may stop before they return. Twice their age is noted, so that this is seldom needed again."""
+        for call in list(self._open):
+            if (age := monotonic() - call.sent) > call.noted:
+                self._note_time(call, 2 * age + _REACTION_SECONDS)
+
+    def _origin_of_call(self) -> str:
+        """A bare thread may have taken other work from a list this time, which its locals then show."""
+        origin = origins.next_origin("call")
+        is_bare = origin.split("/")[-2].startswith("thread")
+        return f"{origin} {self._variables.mark_of_locals()}" if is_bare else origin
+
+    def _note_time(self, call: _Open, seconds: float) -> None:
+        if call.held is None and (self._polls or self._latest_sleep > call.sent):
+            call.noted = round(seconds, 3)
+            self._recorder.keep(f"held {call.name}", call.noted)
+
+    def _hold_back(self, call: _Open) -> None:
+        if (call.held or 0) > MAX_HELD_SECONDS:
+            self._recorder.diverge("would have had to poll a call for many minutes")
+        sleep(max(0, call.sent + (call.held or 0) - monotonic()))
 
     def _may_return(self, name: str) -> bool:
         has_reacted = monotonic() - self._latest_timeout > _REACTION_SECONDS
@@ -147,8 +193,7 @@ class Overlaps:
         def run(timer: Any) -> None:
             is_a_sleep = getattr(timer._callback, "__module__", "") == "asyncio.futures"
             events.Handle._run(timer)
-            if not is_a_sleep:
-                self._note_timeout()
+            self.note_sleep() if is_a_sleep else self._note_timeout()
 
         events.TimerHandle._run = run
 
@@ -157,6 +202,16 @@ def _code_is_waiting() -> bool:
     """Directly, or through an event or a queue. A library's own thread wakes up as it likes."""
     caller = sys._getframe(2)
     return any(frame and frame.f_globals.get("__name__") in _WAITERS for frame in (caller, caller.f_back))
+
+
+def _name_queued_work(queue: Any) -> None:
+    real_get = queue.Queue._get
+
+    def _get(source: Any) -> Any:
+        origins.take_item(source)
+        return real_get(source)
+
+    queue.Queue._get = _get
 
 
 def _name_jobs(module: Any) -> None:

@@ -79,8 +79,11 @@ class Recorder:
             return value
 
     def recall(self, key: str) -> Any:
-        """What `keep` was given under this key, however often it is asked for; or None."""
-        return answers[0][0] if (answers := self._answers.get(key)) else None
+        """What `keep` was last given under this key, however often it is asked for; or None."""
+        return answers[-1][0] if (answers := self._answers.get(key)) else None
+
+    def recall_all(self, key: str) -> list[Any]:
+        return [value for value, _ in self._answers.get(key, ())]
 
     def keep(self, key: str, value: Any) -> None:
         with self._lock:

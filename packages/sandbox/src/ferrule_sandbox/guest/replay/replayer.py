@@ -15,16 +15,17 @@ from ..file_tree import FileTree
 from ..import_hooks import when_imported
 from ..interpreter import Interpreter
 from ..masks import Masks
+from ..native import has_unknown_native_code
 from . import clocks
 from .files import Files
 from .grants import UnseenAccess
 from .inputs import Inputs
 from .listings import Listings
-from .native import has_unknown_native_code
 from .overlaps import Overlaps
 from .programs import Programs
 from .randomness import Entropy
 from .recorder import MAX_READINGS, Recorder, inside_an_import
+from .variables import Variables
 
 _PROGRAMS = ("os.exec", "os.fork", "os.posix_spawn", "os.spawn", "os.system", "subprocess.Popen")
 _PROCESS_MODULES = ("asyncio", "concurrent", "multiprocessing", "subprocess")
@@ -52,8 +53,9 @@ class Replayer:
         self._recorder, self._interpreter, self._root = recorder, interpreter, settings["root"]
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=recorder.stop)
-        self._entropy, self.overlaps = Entropy(recorder), Overlaps(recorder)
-        clocks.install(recorder, self._may_skip_sleep)
+        self._masks, self._variables = masks, Variables(recorder, interpreter, masks)
+        self._entropy, self.overlaps = Entropy(recorder), Overlaps(recorder, interpreter.all_code, self._variables)
+        clocks.install(recorder, self._may_skip_sleep, self.overlaps.note_sleep)
         outputs, network = settings["write"], settings["network"] or "allowed_hosts" in settings
         self._grants = [*settings.get("read", ()), *outputs]
         real = dict(vars(os))
@@ -64,7 +66,8 @@ class Replayer:
         self._programs = Programs(recorder, settings, tree, blobs, masks, self._around_program)
         _claim_support(real)
         self._announced: set[str] = set()  # by their reasons, since the host may void one kind
-        self._was_unrepeatable = False
+        self._was_unrepeatable = self._has_threads = False
+        self._calls = 0
         self._unrepeatable: dict[str, str] = {}
         if outputs or network:
             self._unrepeatable.update(dict.fromkeys(_PROGRAMS, "would have started a program a second time"))
@@ -78,7 +81,10 @@ class Replayer:
     def begin(self, source: str) -> None:
         self._announced.clear()
         self._inputs.begin()
-        self._was_unrepeatable = bool(_thread._count() or _UNRECORDED.search(source))
+        self._masks.forget_those_in(source)
+        self._has_threads, self._calls = bool(_thread._count()), 0
+        self._was_unrepeatable = self._has_threads or bool(_UNRECORDED.search(source))
+        self._variables.begin()
         self._entropy.begin()
         self.overlaps.begin()
         self._programs.begin()
@@ -86,16 +92,30 @@ class Replayer:
         if self._files:
             self._files.begin()
 
-    def before_call(self) -> None:
+    def before_call(self, call: str) -> None:
+        """`call` is its text on the wire, which starts with a number that differs between workers."""
         self._announced.clear()
         self._unseen.note_writes()
         if self._files:
             self._files.before_call()
+        self.overlaps.note_open_calls()
+        self._calls += 1
+        # Threads may end in another order in any run, and one that is at work could be caught anywhere.
+        needs_no_check = self._has_threads or self._recorder.finished or self.is_repeatable
+        if names := () if needs_no_check else self._variables.differing(self._calls, call.partition(",")[2]):
+            self._recorder.diverge(f"gave {', '.join(names)} another value")
 
-    def end(self) -> bool:
-        """Whether running the block again is sure to do the same."""
+    def end(self) -> list[str]:
+        """The variables that a replay has made differently, where there is no checkpoint to put them right."""
         self._unseen.note_writes()
         self._hand_over_files()
+        self.overlaps.note_open_calls()
+        is_settled = self._recorder.has_blobs or _thread._count() or self.is_repeatable
+        return [] if is_settled else self._variables.differing(self._calls + 1)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether running the block again, as far as it has come, is sure to do the same."""
         return not (
             self._was_unrepeatable
             or self._recorder.readings >= MAX_READINGS
@@ -126,6 +146,7 @@ class Replayer:
         @wraps(real_start)
         def start(thread: Any) -> None:
             self._audit("Thread.start", ())
+            self._has_threads = True
             origins.name_thread(thread)
             real_start(thread)
 

@@ -1,0 +1,105 @@
+"""Digests of values, by which to tell whether a replay has made them again."""
+
+from __future__ import annotations
+
+import gc
+import re
+from itertools import islice
+from types import GeneratorType, ModuleType
+from typing import Any
+
+from .blobs import digest_of
+from .masks import Masks
+
+_PLAIN = (str, bytes, int, float, bool, type(None))
+_SHOWN_BY_REPR = ("datetime", "decimal", "pathlib", "uuid")
+_CONTAINERS = ("builtins", "collections", "__main__")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_MAX_DEPTH = 4
+_GLANCE_ITEMS = 1000
+_GLANCE_LENGTH = 100_000
+
+
+def mark_of(value: Any, masks: Masks) -> str:
+    """Of as much as can be seen without changing the value."""
+    try:
+        outline = _Outline(is_whole=True)
+        seen = [outline.of(value), [outline.of(list(each)) for each in sets_in(value)]]
+    except Exception as error:  # such as a connection that is closed
+        seen = [type(error).__name__]
+    return _digest(seen, masks)
+
+
+def glance_at(value: Any, masks: Masks) -> str:
+    """A mark of its beginning only, which is quick however large the value is."""
+    return _digest(_Outline(is_whole=False).of(value), masks)[:12]
+
+
+def sets_in(value: Any) -> list[Any]:
+    """Those in built-in containers and in the code's own objects. A library's objects look after theirs."""
+    found, level = [], [value]
+    seen: set[int] = set()
+    while level:
+        kinds = {kind for kind in set(map(type, level)) if _is_a_container(kind)}
+        containers = {id(each): each for each in level if type(each) in kinds and id(each) not in seen}
+        seen.update(containers)
+        found += [each for each in containers.values() if isinstance(each, (set, frozenset))]
+        level = gc.get_referents(*containers.values())
+    return found
+
+
+class _Outline:
+    def __init__(self, is_whole: bool) -> None:
+        self._is_whole, self._items = is_whole, 0
+
+    def of(self, value: Any, depth: int = _MAX_DEPTH) -> Any:
+        kind, library = type(value), str(type(value).__module__).partition(".")[0]
+        self._items += 1
+        if kind is int:
+            return hex(value)  # a long one has no repr
+        if kind in _PLAIN:
+            return value[:_GLANCE_LENGTH] if kind in (str, bytes) and not self._is_whole else value
+        if library in _SHOWN_BY_REPR:
+            return repr(value)
+        if self._is_whole and (library, kind.__name__) == ("sqlite3", "Connection"):
+            return _content_of(value)
+        if not depth or (parts := self._parts(value, library)) is None:
+            return kind.__name__
+        room = None if self._is_whole else max(0, _GLANCE_ITEMS - self._items)
+        return [self.of(each, depth - 1) for each in list(islice(parts, room))]
+
+    def _parts(self, value: Any, library: str) -> Any:
+        kind = type(value)
+        if kind in (list, tuple):
+            return value
+        if kind is dict or (library == "collections" and issubclass(kind, dict)):
+            return value.values()
+        if kind is GeneratorType and value.gi_frame:
+            return value.gi_frame.f_lineno, dict(value.gi_frame.f_locals)
+        if kind is ModuleType and self._is_whole:
+            return [each for name, each in vars(value).items() if name[:1] != "_" and type(each) is not ModuleType]
+        if (library == "__main__" and not issubclass(kind, type)) or kind.__name__ == "CompletedProcess":
+            return getattr(value, "__dict__", {}).values()
+        return None
+
+
+def _digest(outline: Any, masks: Masks) -> str:
+    return digest_of(masks.hide(_ADDRESS.sub("", repr(outline)).encode(errors="replace")))
+
+
+def _is_a_container(kind: type) -> bool:
+    if kind.__module__ == "builtins":
+        return kind in (list, tuple, dict, set, frozenset)
+    return kind.__module__ in _CONTAINERS and not issubclass(kind, type)
+
+
+def _content_of(connection: Any) -> str | None:
+    """None for one whose content is all in a file, which is restored by itself."""
+    factories = connection.row_factory, connection.text_factory
+    connection.row_factory, connection.text_factory = None, str
+    try:
+        if not connection.in_transaction and connection.execute("pragma database_list").fetchall()[0][2]:
+            return None
+        return digest_of("".join(connection.iterdump()).encode(errors="replace"))
+    finally:
+        connection.row_factory, connection.text_factory = factories
