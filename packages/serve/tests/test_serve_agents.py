@@ -9,7 +9,7 @@ import pytest
 from serve_helpers import QUIET, Client, answer, by_header, model_for, of_type, repeat_last, serving, until
 
 from ferrule import CodeAgent, ToolCallingAgent, tool
-from ferrule.errors import ConfigurationError
+from ferrule.errors import ConfigurationError, StoreError
 from ferrule.testing import ScriptedModel, code, tool_call
 from ferrule_serve import Limits, create_app, current_user
 from ferrule_teams import END, START, Graph, Pipeline
@@ -177,6 +177,13 @@ def test_a_graph_stops_between_two_nodes_and_pauses_before_one(sqlite_url, gate)
         assert of_type(client.events(run_id), "NodeUpdate")[0]["path"] == ["write"]
         assert client.run(client.act(run_id, "fork", 201)["run_id"])["output"] == run["output"]
     assert gate.calls == ["write", "check"]
+
+
+def test_a_store_that_cannot_be_used_is_refused_before_serving(tmp_path):
+    (directory := tmp_path / "runs").mkdir()
+    with pytest.raises(StoreError, match="is a directory"):
+        create_app(ToolCallingAgent([], ScriptedModel([]), store=f"sqlite:///{directory}"))
+    assert list(tmp_path.iterdir()) == [directory]
 
 
 def test_an_agent_that_would_mix_its_users_up_is_refused(sqlite_url, tmp_path):

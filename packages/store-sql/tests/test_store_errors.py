@@ -61,6 +61,35 @@ def test_a_mistyped_path_creates_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("make", "message"), [(Path.mkdir, "is a directory.*add a file name"), (os.mkfifo, "pipe.*name a regular file")]
+)
+def test_a_path_that_is_no_file_is_called_what_it_is(tmp_path, make, message):
+    make(path := tmp_path / "runs")
+    bank, mode = Bank(url := f"sqlite:///{path}"), path.stat().st_mode
+    for attempt in (SQLStore(url).runs, lambda: bank.json_agent(answer("ok")).run("Pay.")):
+        with pytest.raises(StoreError, match=message):
+            attempt()
+    assert (list(tmp_path.rglob("*")), path.stat().st_mode) == ([path], mode)
+
+
+def test_a_path_that_passes_through_a_file(tmp_path):
+    (tmp_path / "notes").touch()
+    with pytest.raises(StoreError, match="has a file where its path needs a directory"):
+        Bank(f"sqlite:///{tmp_path}/notes/runs.db").json_agent(answer("ok")).run("Pay.")
+
+
+def test_a_store_that_cannot_be_opened_is_not_called_damaged(sqlite_url):
+    waiting(sqlite_url)
+    store, limits = SQLStore(sqlite_url), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))  # file permissions would not stop root
+    try:
+        with pytest.raises(StoreError, match="cannot be opened"):
+            store.runs()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
 def test_an_id_that_is_taken(store_url):
     bank = waiting(store_url)
     with pytest.raises(StoreError, match="already exists: resume it"):

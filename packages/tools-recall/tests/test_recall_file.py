@@ -1,3 +1,4 @@
+import os
 import resource
 import shutil
 import sqlite3
@@ -79,9 +80,19 @@ def test_a_file_that_cannot_be_used_is_left_alone(path, spoil, message):
     assert path.read_bytes() == before
 
 
-def test_a_folder_is_not_a_file(tmp_path):
-    with pytest.raises(StoreError, match="check its path"):
-        Recall(tmp_path).remember("x")
+@pytest.mark.parametrize(
+    ("make", "message"), [(Path.mkdir, "is a directory.*add a file name"), (os.mkfifo, "pipe.*name a regular file")]
+)
+def test_a_path_that_is_no_file_is_called_what_it_is(tmp_path, make, message):
+    make(path := tmp_path / "memories")
+    for call in (Recall(path).remember, Recall(path).recall):
+        with pytest.raises(StoreError, match=message):
+            call("x")
+
+
+def test_a_path_that_passes_through_a_file(path):
+    with pytest.raises(StoreError, match="has a file where its path needs a directory"):
+        Recall(path / "memories.db").remember("x")
 
 
 def test_a_locked_file(path, monkeypatch):

@@ -89,6 +89,7 @@ class Service:
         if not self.has_worker:
             raise needs_postgres("A server without a worker")
         refuse_if_readable(path := Path(self.store.conninfo), self._agent)
+        self.store.runs(limit=1)  # or a file that is no store would show only when each run fails
         database = SQLiteDatabase(path.with_name(f"{path.name}-serve"))
         return database, LocalQueue(database, self.name)
 

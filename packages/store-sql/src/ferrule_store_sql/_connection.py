@@ -77,7 +77,9 @@ class Connection(ABC):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error and isinstance(error, (peewee.PeeweeException, OSError, self.driver_error)):
-            cause = getattr(error, "orig", error)
+            cause = error
+            while hasattr(cause, "orig"):  # peewee wraps twice what fails while a query connects
+                cause = cause.orig
             raise self.failure(self.diagnose(cause), cause) from error
 
     def close(self) -> None:

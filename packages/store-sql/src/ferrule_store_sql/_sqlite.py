@@ -141,6 +141,12 @@ class SQLiteConnection(Connection):
         return set(self.database.get_tables()) if self._path.exists() else set()
 
     def diagnose(self, error: BaseException) -> str:
+        if os.path.isdir(self._path):
+            return "is a directory, not a database file: add a file name to its URL, such as /runs.db"
+        if os.path.exists(self._path) and not os.path.isfile(self._path):
+            return "is a device, pipe or socket, not a database file: name a regular file"
+        if any(map(os.path.isfile, self._path.parents)):
+            return "has a file where its path needs a directory: correct the URL"
         if isinstance(error, OSError):
             return FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else FORBIDDEN
         name = getattr(error, "sqlite_errorname", "")  # such as SQLITE_IOERR_WRITE

@@ -1,6 +1,7 @@
 """The SQLite file: its tables, its format number and its failures."""
 
 import errno
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -51,11 +52,20 @@ def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
         with closing(_begin(path, write)) as database:
             yield database
             database.commit()
-    except OSError as error:
-        raise _failure(path, _FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else _FORBIDDEN, error) from error
-    except sqlite3.Error as error:
-        code = getattr(error, "sqlite_errorname", "_").split("_")[1]
-        raise _failure(path, _PROBLEMS.get(code, _DAMAGED), error) from error
+    except (OSError, sqlite3.Error) as error:
+        raise _failure(path, _diagnose(path, error), error) from error
+
+
+def _diagnose(path: Path, error: Exception) -> str:
+    if os.path.isdir(path):
+        return "is a directory, not a database: add a file name to its path, such as memories.db"
+    if os.path.exists(path) and not os.path.isfile(path):
+        return "is a device, pipe or socket, not a database: name a regular file"
+    if any(map(os.path.isfile, path.parents)):
+        return "has a file where its path needs a directory: correct the path"
+    if isinstance(error, OSError):
+        return _FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else _FORBIDDEN
+    return _PROBLEMS.get(getattr(error, "sqlite_errorname", "_").split("_")[1], _DAMAGED)
 
 
 def _begin(path: Path, write: bool) -> sqlite3.Connection:
