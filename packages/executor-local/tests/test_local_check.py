@@ -92,6 +92,21 @@ def test_an_attempt_that_fails_for_another_reason_proves_nothing():
     assert ConfinementReport(refused).without([SIGNALS]).gaps == [SIGNALS]
 
 
+@pytest.mark.parametrize(
+    ("allowed", "enforced", "gaps"),
+    [
+        ([], [FILES, NETWORK, PROCESSES], []),
+        (["signal a process"], [FILES, NETWORK], [SIGNALS]),
+        (["inspect a process"], [FILES, NETWORK, SIGNALS], [PROCESSES]),
+        (["change times"], [NETWORK, PROCESSES], [FILE_DETAILS]),
+    ],
+)
+def test_no_guarantee_is_claimed_twice_or_with_a_gap_in_it(allowed, enforced, gaps):
+    refused = {attempt: "refused" for attempts in _check._ATTEMPTS.values() for attempt in attempts}
+    report = ConfinementReport(refused | dict.fromkeys(allowed, "allowed"))
+    assert (report.enforced, report.gaps) == (enforced, gaps)
+
+
 def test_where_nothing_confines_every_attempt_is_seen_to_succeed():
     executor = lacking(linux=False)()
     assert (set(executor.check_confinement().attempts.values()), executor.confined) == ({"allowed"}, False)

@@ -45,7 +45,7 @@ def test_a_sound_installation_has_no_problem(site):
     allowed = "ferrule-cli,ferrule-plugins,ferrule-executor-local,ferrule-models-openai,ferrule-store-sql"
     done = site.ferrule("doctor", FERRULE_PLUGINS=allowed)
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.count("was seen to keep code") == 5
+    assert [done.stdout.count(words) for words in ("was seen to keep code", "your files", "signalling")] == [3, 1, 1]
     for part in (
         "ferrule-store-sql 0.",
         "openai:some-model at api.openai.com",

@@ -55,10 +55,15 @@ class ConfinementReport:
         }
 
     @property
+    def enforced(self) -> list[str]:
+        """The guarantees that are enforced with all their parts, without those that are part of another of them."""
+        partial = {_PART_OF.get(gap) for gap in self.gaps}
+        return _without_parts([name for name, holds in self.guarantees.items() if holds and name not in partial])
+
+    @property
     def gaps(self) -> list[str]:
         """The guarantees that are not enforced, without those that are part of another of them."""
-        gaps = [name for name, is_enforced in self.guarantees.items() if not is_enforced]
-        return [name for name in gaps if _PART_OF.get(name) not in gaps]
+        return _without_parts([name for name, is_enforced in self.guarantees.items() if not is_enforced])
 
     @property
     def problem(self) -> str:
@@ -74,6 +79,10 @@ class ConfinementReport:
 
     def without(self, guarantees: Collection[str]) -> ConfinementReport:
         return replace(self, lacking=self.lacking.union(guarantees))
+
+
+def _without_parts(guarantees: list[str]) -> list[str]:
+    return [name for name in guarantees if _PART_OF.get(name) not in guarantees]
 
 
 def uses_seatbelt(executor: LocalPythonExecutor) -> bool:

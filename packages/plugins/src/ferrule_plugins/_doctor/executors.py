@@ -16,9 +16,8 @@ def check_sandbox() -> Iterator[Finding]:
 
 
 def _confinement(report: Any, subject: str) -> Iterator[Finding]:
-    for guarantee, is_enforced in report.guarantees.items():
-        if is_enforced:
-            yield Finding("ok", f"{subject} was seen to {guarantee}.")
+    for guarantee in report.enforced:
+        yield Finding("ok", f"{subject} was seen to {guarantee}.")
     if report.gaps:
         seen = [f"{attempt} ({outcome})" for attempt, outcome in report.attempts.items() if outcome != "refused"]
         evidence = f" Not refused: {', '.join(seen)}." if seen else ""
