@@ -440,3 +440,46 @@ def test_prints_a_question_a_plot_files_and_a_fork(serve, visit, expect, tmp_pat
     assert "stay made" in asked[0]
     click(page, "Resume")
     expect(page.locator(".fr-answer")).to_have_text("Oslo []")
+
+
+def test_the_chat_goes_to_its_end_for_a_task_or_another_conversation_and_not_while_one_reads(serve, visit, expect):
+    go_on = threading.Event()
+
+    def long_answer(word):
+        return tool_call("final_answer", answer="\n\n".join(f"{word} {number}" for number in range(60)))
+
+    def late_answer(messages):
+        assert go_on.wait(60)
+        return long_answer("Third")
+
+    def settle():
+        page.evaluate("new Promise(done => setTimeout(done, 500))")  # Gradio scrolls 300 ms after a message
+
+    def scroll_up():
+        settle()
+        page.locator("#chat").hover()
+        page.mouse.wheel(0, -100_000)
+        expect(page.locator(".fr-said").first).to_be_in_viewport()
+
+    model = ScriptedModel([long_answer("First"), long_answer("Second"), late_answer, long_answer("Fourth")])
+    page = visit(serve(ToolCallingAgent([], model))[1])
+    for task, last_line in [("Count.", "First 59"), ("Count again.", "Second 59")]:
+        send(page, task)
+        expect(page.locator(".fr-answer").get_by_text(last_line)).to_be_in_viewport()
+        expect(page.locator("#delete")).to_be_visible()
+        scroll_up()
+    send(page, "Count slowly.")
+    expect(page.locator(".fr-said").get_by_text("Count slowly.")).to_be_in_viewport()
+    scroll_up()
+    go_on.set()
+    expect(page.locator(".fr-answer")).to_have_count(3)
+    settle()
+    expect(page.locator(".fr-said").first).to_be_in_viewport()
+
+    click(page, "New conversation")
+    expect(page.locator(".fr-answer")).to_have_count(0)
+    send(page, "Count elsewhere.")
+    expect(page.locator(".fr-answer").get_by_text("Fourth 59")).to_be_in_viewport()
+    scroll_up()
+    page.locator("#history").get_by_text("Count.", exact=True).click()
+    expect(page.locator(".fr-answer").get_by_text("Third 59")).to_be_in_viewport()

@@ -33,6 +33,8 @@ _ABOUT_FORK = f"Start a new conversation from after this step? This one stays as
 _CONFIRM_FORK = f"(key, current) => [key, current, confirm({json.dumps(_ABOUT_FORK)}) ? ferrule.forkedStep : '']"
 # The second half of a double click may land on the next question, which nobody has had time to read.
 _NAME_QUESTION = "(id, ...rest) => [ferrule.isRepeatedClick ? '' : id, ...rest]"
+# Gradio follows new messages only while the chat is at its end.
+_SCROLL_TO_END = "() => { const log = document.querySelector('#chat [role=log]'); log.scrollTo(0, log.scrollHeight); }"
 
 Updates = dict[Any, Any]
 Values = dict[Any, Any]
@@ -105,13 +107,15 @@ class Page:
         quiet: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "concurrency_limit": None}
         place: set[Any] = {self.key, self.current}
         shown = [self.chat, self.history, self.delete, self.stop, self.resume, *self.panel.shown]
+        going_to_end = [
+            self.box.submit(self._submit, place | {self.box, self.review_plans}, [self.current, self.box], **quiet),
+            self.history.input(lambda chosen: chosen or "", self.history, self.current, preprocess=False, **quiet),
+            self.resume.click(self._resume, place | {self.review_plans}, **quiet),
+        ]
         actions = [
             app.load(self._arrive, self.key, [self.key, self.current, self.box], **quiet),
-            self.box.submit(self._submit, place | {self.box, self.review_plans}, [self.current, self.box], **quiet),
             self.new.click(lambda: "", None, self.current, **quiet),
-            self.history.input(lambda chosen: chosen or "", self.history, self.current, preprocess=False, **quiet),
             self.delete.click(self._delete, [self.key, self.current], self.current, js=_CONFIRM_DELETE, **quiet),
-            self.resume.click(self._resume, place | {self.review_plans}, **quiet),
             self.stop.click(self._stop, place, **quiet),
             self.fork.click(
                 self._fork, [self.key, self.current, self.forked_step], self.current, js=_CONFIRM_FORK, **quiet
@@ -125,11 +129,13 @@ class Page:
             (self.panel.approve_all, self._decider(approve=True, all_=True)),
             (self.panel.deny_all, self._decider(approve=False, all_=True)),
         ]:
-            actions.append(button.click(decider, reply, js=_NAME_QUESTION, trigger_mode="multiple", **quiet))
+            going_to_end.append(button.click(decider, reply, js=_NAME_QUESTION, trigger_mode="multiple", **quiet))
         app.load(None, js=resources.files(__package__).joinpath("clicks.js").read_text("utf-8"))
         # On a phone the open sidebar would cover the chat.
         app.load(None, None, self.sidebar, js="() => ({__type__: 'update', open: innerWidth > 768})")
-        for action in actions:
+        for action in going_to_end:
+            action.success(None, js=_SCROLL_TO_END)
+        for action in (*actions, *going_to_end):
             action.success(self._follow, place | {self.panel.id}, shown, trigger_mode="multiple", **quiet)
 
     def _arrive(self, key: object, request: gr.Request) -> tuple[object, str, Any]:
