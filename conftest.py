@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from store_postgres import new_schema, restartable_server
 
 ROOT = Path(__file__).parent
 PACKAGES = ROOT / "packages"
@@ -64,3 +65,42 @@ def _no_user_settings(monkeypatch, tmp_path_factory):
     for name in ("FERRULE_MODEL", "FERRULE_PLUGINS", "FERRULE_POLICY", "FERRULE_STORE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data"))
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/store/runs.db"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with restartable_server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_server(postgres):
+    return postgres.url
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    return new_schema(postgres_server)
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay(paid):
+    from ferrule import tool
+
+    @tool(requires_approval=True)
+    def pay(euros: int) -> str:
+        """Pay a bill."""
+        paid.append(euros)
+        return f"paid {euros}"
+
+    return pay

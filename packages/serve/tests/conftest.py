@@ -3,26 +3,6 @@ from contextlib import ExitStack, closing
 import pytest
 
 
-@pytest.fixture(scope="session")
-def postgres_server():
-    from store_postgres import running_server
-
-    with running_server() as url:
-        yield url
-
-
-@pytest.fixture
-def postgres_url(postgres_server):
-    from store_postgres import new_schema
-
-    return new_schema(postgres_server)
-
-
-@pytest.fixture
-def sqlite_url(tmp_path):
-    return f"sqlite:///{tmp_path}/store/runs.db"
-
-
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.needs("PostgreSQL"))])
 def store(request):
     return request.getfixturevalue(f"{request.param}_url")

@@ -1,17 +1,13 @@
 """A real server on loopback, a client for it, and a model that any process can take over."""
 
 import json
-import sys
 import threading
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 
 from ferrule.testing import ScriptedModel, tool_call
-
-sys.path.append(str(Path(__file__).parents[2] / "store-sql/tests"))  # for its PostgreSQL server
 
 QUIET = {"verbosity_level": -1}
 TEAM_EVENTS = ("NodeUpdate",)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from serve_helpers import QUIET, Client, answer, model_for, of_type, parse_events, repeat_last, until
 from sse_starlette.sse import AppStatus
 
-from ferrule import CodeAgent, ToolCallingAgent, tool
+from ferrule import CodeAgent, ToolCallingAgent
 from ferrule.errors import ModelError, TransientModelError
 from ferrule.messages import ChatMessage, ChatMessageStreamDelta
 from ferrule.testing import code, tool_call
@@ -86,22 +86,6 @@ class Thread:
 
 def text_in(events):
     return "".join(each["delta"] for each in of_type(events, "TEXT_MESSAGE_CONTENT"))
-
-
-@pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
-def pay(paid):
-    @tool(requires_approval=True)
-    def pay(euros: int) -> str:
-        """Pay a bill."""
-        paid.append(euros)
-        return f"paid {euros}"
-
-    return pay
 
 
 @pytest.fixture

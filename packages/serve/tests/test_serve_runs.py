@@ -24,11 +24,6 @@ from ferrule_serve import Limits, create_app, current_user
 
 
 @pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
 def bank(store, paid, gate):
     @tool(requires_approval=True)
     def pay(euros: int) -> str:

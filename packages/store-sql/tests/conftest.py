@@ -2,28 +2,6 @@ import asyncio
 
 import pytest
 from store_helpers import Bank
-from store_postgres import new_schema, restartable_server
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with restartable_server() as server:
-        yield server
-
-
-@pytest.fixture
-def postgres_server(postgres):
-    return postgres.url
-
-
-@pytest.fixture
-def postgres_url(postgres_server):
-    return new_schema(postgres_server)
-
-
-@pytest.fixture
-def sqlite_url(tmp_path):
-    return f"sqlite:///{tmp_path}/store/runs.db"
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.needs("PostgreSQL"))])

@@ -352,21 +352,6 @@ def test_the_command_serves_loopback_and_calls_nobody(visit, expect, tmp_path):
     assert (process.returncode, errors) == (0, "Only this computer can reach it. Ctrl-C stops it.\n")
 
 
-@pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
-def pay(paid):
-    @tool(requires_approval=True)
-    def pay(euros: int) -> None:
-        """Pay a bill."""
-        paid.append(euros)
-
-    return pay
-
-
 def test_the_second_half_of_a_double_click_decides_nothing(serve, visit, expect, pay, paid, tmp_path):
     script = [tool_call("pay", euros=10), tool_call("pay", euros=9000), tool_call("final_answer", answer="Done")]
     url = serve(ToolCallingAgent([pay], ScriptedModel(script), store=f"sqlite:///{tmp_path}/runs.db"))[1]

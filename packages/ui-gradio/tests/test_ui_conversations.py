@@ -66,21 +66,6 @@ def written(path, content):
     return path
 
 
-@pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
-def pay(paid):
-    @tool(requires_approval=True)
-    def pay(euros: int) -> None:
-        """Pay a bill."""
-        paid.append(euros)
-
-    return pay
-
-
 def test_a_visitor_cannot_reach_anothers_run_or_one_made_elsewhere(host, store):
     agent = ToolCallingAgent([], ScriptedModel(lambda messages: tool_call("final_answer", answer="hi")), store=store)
     agent.run("The operator's", run_id="operator")
