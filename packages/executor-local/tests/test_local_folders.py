@@ -11,6 +11,7 @@ from local_helpers import attempt, lacking, on_linux, on_posix
 
 from ferrule import CodeAgent, tool
 from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError, ModelError, RunPaused
+from ferrule.events import Notice
 from ferrule.executors import Tape
 from ferrule.testing import ScriptedModel, code
 from ferrule_executor_local import LocalPythonExecutor, _directories
@@ -188,11 +189,43 @@ def test_archives_and_copies_of_a_folders_files_have_their_content(project):
 @on_linux
 def test_a_moved_file_of_a_folder_is_a_result_and_the_original_is_said_to_stay(project):
     move = "os.rename('sales é.csv', 'old.csv')\nos.remove('app/main.py')\nfinal_answer(1)"
-    warning = "moved or deleted 'app/main.py' and 1 more only in its sandbox"
+    warning = "moved, deleted or replaced 'app/main.py' and 1 more only in its sandbox"
     with agent_in(project, move) as agent, pytest.warns(RuntimeWarning, match=warning):
         result = agent.run("Tidy up.", return_full_result=True)
     assert {name: path.read_text() for name, path in result.files.items()} == {"old.csv": "sales é.csv"}
     assert (project / "sales é.csv").exists()
+
+
+@on_linux
+@pytest.mark.parametrize(
+    "change",
+    [
+        "os.remove('app/main.py')",
+        "shutil.rmtree('app')\n1 / 0",
+        "os.system('sed -i s/main/other/ app/main.py')",
+        "open('new', 'w').close()\nos.replace('new', 'app/main.py')",
+    ],
+)
+def test_the_model_is_told_once_that_the_original_stays(project, change):
+    blocks = f"print('Tidying', end='')\n{change}", "print('Next')", "final_answer(1)"
+    with agent_in(project, *blocks) as agent, pytest.warns(RuntimeWarning, match="only in its sandbox"):
+        agent.run("Tidy up.")
+    first, second = (step.observations for step in agent.memory.steps[1:3])
+    assert first.startswith("Tidying\n[The code moved, deleted or replaced 'app/main.py' only in its sandbox. ")
+    assert (second, (project / "app/main.py").read_text()) == ("Next", "main.py")
+
+
+@on_linux
+@pytest.mark.filterwarnings("ignore:The code moved")
+@pytest.mark.parametrize("change", ["os.remove('app/main.py')", "os.system('sed -i s/main/other/ app/main.py')"])
+def test_that_note_does_not_make_a_replay_differ(project, tmp_path, change):
+    store = f"sqlite:///{tmp_path}/runs.db"
+    blocks = change, "os.remove('shortcut')\nlines = (line for line in 'ab')"  # no checkpoint holds a generator
+    with agent_in(project, *blocks, store=store) as agent, pytest.raises(ModelError):
+        agent.run("Tidy up.", run_id="tidy")
+    with agent_in(project, "final_answer(next(lines))", store=store) as agent:
+        events = list(agent.resume("tidy", stream=True))
+    assert (events[-1].output, [event for event in events if isinstance(event, Notice)]) == ("a", [])
 
 
 @on_linux

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ferrule.errors import ConfigurationError, ExecutorError
-from ferrule.executors import Execution, ReplayEntries, ReplayLog
+from ferrule.errors import ConfigurationError, ExecutorError, InterpreterError
+from ferrule.executors import CodeOutput, Execution, ReplayEntries, ReplayLog
 from ferrule.snapshots import Blobs, FileState, Snapshot, Workspace
 from ferrule_executor_local._machine import default_memory_mb
 from ferrule_executor_local._requirements import checked_packages
@@ -140,13 +140,18 @@ class LocalPythonExecutor(WorkerExecutor):
                 yield ReplayEntries([["workspace", launcher.workspace.name]])
         # A replay log has to see the import, which draws numpy's seed.
         self._unrecorded_block = options.code(code) if tape is None and not self.restore_state else ""
+        if self._launcher:  # what happened between blocks must not be in this one's output, which a replay compares
+            self._launcher.report_removed_links()
         try:
             result = yield from super().execute(code, tape)
+        except InterpreterError as error:
+            self._note_removed_links(error)
+            raise
         finally:
             self._unrecorded_block = ""
         if self._launcher:
             self._launcher.is_in_replay_log |= tape is not None  # not before: a block that fails may never be repeated
-            self._launcher.report_removed_links()
+            self._note_removed_links(result)
             if result.is_final_answer and not self._has_result_files:
                 self._launcher.workspace.keep_if_named_in(result.output)
         return result
@@ -194,6 +199,10 @@ class LocalPythonExecutor(WorkerExecutor):
         launcher, self._launcher = self._launcher, None
         if launcher:
             launcher.workspace.close()
+
+    def _note_removed_links(self, outcome: CodeOutput | InterpreterError) -> None:
+        if self._launcher and (note := self._launcher.report_removed_links()):
+            outcome.logs = "\n".join(filter(None, [outcome.logs.removesuffix("\n"), note]))
 
     def _describe_directory(self, sent: list[str]) -> str:
         if not (self.folder and (files := files_in(self.folder))):

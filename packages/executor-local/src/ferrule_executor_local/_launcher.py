@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 import warnings
 from contextlib import suppress
@@ -34,7 +35,7 @@ class Launcher:
 
     def __init__(self, writable: list[str], base: str | None, earlier_name: object) -> None:
         self._base = base
-        self._links: set[str] = set()
+        self._links: dict[str, int] = {}  # each with its kind, since Windows may have made a copy
         self.is_in_replay_log = False
         self.project: Project | None = None
         try:
@@ -110,18 +111,23 @@ class Launcher:
         if report.gaps:
             _warn_once(f"{report.problem}. The code still has its limits. To confine it, {report.remedy}.")
 
-    def report_removed_links(self) -> None:
-        """To the code it looked as if the caller's files had gone, and its answer is likely to say so."""
-        if gone := {link for link in self._links if not os.path.lexists(link)}:
-            self._links -= gone
-            first = os.path.relpath(min(gone), self.workspace.scratch)
-            names = f"{first!r} and {len(gone) - 1:,} more" if len(gone) > 1 else repr(first)
-            warnings.warn(
-                f"The code moved or deleted {names} only in its sandbox, and not in {self._base}. "
-                "To let it change that directory, use a workspace (--edit) or name it in write (--write).",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+    def report_removed_links(self) -> str:
+        """To the code it looked as if the caller's files had changed. Warns, and returns a note for the model."""
+        gone = [link for link, kind in self._links.items() if _kind_of(link) != kind]
+        if not gone:
+            return ""
+        for link in gone:
+            del self._links[link]
+        first = os.path.relpath(min(gone), self.workspace.scratch)
+        names = f"{first!r} and {len(gone) - 1:,} more" if len(gone) > 1 else repr(first)
+        change = f"The code moved, deleted or replaced {names} only in its sandbox"
+        warnings.warn(
+            f"{change}, and not in {self._base}. "
+            "To let it change that directory, use a workspace (--edit) or name it in write (--write).",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return f"[{change}. The user's originals are as they were: say so in your answer.]\n"
 
     def _link_large_files(self) -> list[str]:
         """Returns the originals, which the code may read."""
@@ -152,12 +158,20 @@ class Launcher:
             )
         try:
             if self._base and not self.workspace.is_used:  # or code may have planted links there
-                self._links = set(mirror(self._base, visible, self.workspace.scratch, executor.read, executor.write))
+                links = mirror(self._base, visible, self.workspace.scratch, executor.read, executor.write)
+                self._links = {link: _kind_of(link) for link in links}
         except OSError as error:
             raise ExecutorError(
                 f"{self._base} cannot be linked into the sandbox ({error}): check its permissions."
             ) from error
         return visible
+
+
+def _kind_of(path: str) -> int:
+    try:
+        return stat.S_IFMT(os.lstat(path).st_mode)
+    except OSError:
+        return 0
 
 
 @cache
