@@ -38,11 +38,11 @@ RACES = {
     "wait_for": LATE.format("await asyncio.wait_for(stuck(), 0.3)"),
     "Future.result": "pool = ThreadPoolExecutor()\n" + LATE.format("pool.submit(stuck).result(0.3)"),
     "wait": "got = [len(each) for each in wait([ThreadPoolExecutor().submit(stuck)], timeout=0.3)]",
-    "a look at a future": "future = ThreadPoolExecutor().submit(stuck)\nsum(range(9_000_000))\ngot = future.done()",
+    "a look at a future": "future = ThreadPoolExecutor().submit(stuck)\nfor _ in range(15_000_000): pass\ngot = future.done()",
     "a look after a sleep": "import time\nresults = []\n"
     "threading.Thread(target=lambda: results.append(stuck())).start()\ntime.sleep(0.3)\ngot = len(results)",
     "polling a task": "async def work():\n    return await stuck()\ntask, got = asyncio.create_task(work()), 0\n"
-    "while got < 5 and not task.done():\n    await asyncio.sleep(0.05)\n    got += 1",
+    "while got < 12 and not task.done():\n    await asyncio.sleep(0.05)\n    got += 1",
     "workers on a queue": "import queue\njobs = queue.Queue()\n[jobs.put(n) for n in range(4)]\n"
     + WORKERS.format(take="jobs.get()", pause="0.05 * (job if os.environ['FIRST'] else 3 - job)"),
     "workers on a list": "jobs = [3, 2, 1, 0]\n" + WORKERS.format(take="jobs.pop()", pause="0.2 * job"),
