@@ -49,6 +49,18 @@ def test_clocks_random_numbers_and_hash_order_repeat(restart):
     assert all(other.output[n] != first.output[n] for n in (0, 8, 14, 15, 16, 17, 18, 19))
 
 
+def test_a_log_of_run_store_1_gives_the_random_values_that_it_gave(restart):
+    executor = restart()
+    blocks = {
+        "01": "import uuid\nuuid.uuid4().hex",
+        "02": "import random, tempfile\n[random.random(), tempfile.mkdtemp()[-8:]]",
+    }
+    drawn = [
+        drive(executor, block, Tape([["read", "seed", seed, 1]], True))[0].output for seed, block in blocks.items()
+    ]
+    assert drawn == ["02aa22b368f146779ce3c34cb6915929", [0.027584932449907118, "uuy8cq9n"]]
+
+
 def test_a_block_that_reads_nothing_records_nothing(restart):
     executor = restart()
     drive(executor, "import random, time", Tape())

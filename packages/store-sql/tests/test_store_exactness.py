@@ -126,7 +126,9 @@ def test_a_block_under_way_that_cannot_be_repeated_keeps_its_approval(bank, tmp_
     assert (SQLStore(bank.store).load("r").state, bank.paid, (tmp_path / "log").read_text()) == ("paused", [], "x\n")
 
 
-@pytest.mark.parametrize(("block", "is_exact"), [("x = 1", True), ("x = 1\nprint(born)", False)])
+@pytest.mark.parametrize(
+    ("block", "is_exact"), [("x = born = 1", True), ("x = 1", False), ("x = born = print(born)", False)]
+)
 @pytest.mark.parametrize("damage", ["another version", "a missing blob"])
 def test_a_checkpoint_that_cannot_be_loaded_falls_back_on_a_replay(bank, block, is_exact, damage):
     break_off(bank.code_agent(CHECKPOINTED + block))

@@ -133,3 +133,35 @@ def test_an_http_client_comes_back_with_its_cookies_and_repeats_no_request(bank)
             assert resumed.resume("r") == [True, 204, 204, True]
         server.shutdown()
     assert server.seen == [("/a", None, None), ("/b", None, "ada"), ("/c", "session=7", "ada")]
+
+
+@pytest.mark.parametrize(
+    ("setup", "expression", "value"),
+    [
+        (
+            "import io, logging\nlogging.basicConfig(stream=(out := io.StringIO()), level=10, format='%(name)s')\n"
+            "log = logging.getLogger('a')\nlogging.getLogger('a.b').setLevel(40)",
+            "(log.debug(''), logging.getLogger('a.b').info(''), out.getvalue())[2]",
+            "a\n",
+        ),
+        (
+            "import tempfile\nwith tempfile.NamedTemporaryFile('w', delete=False) as f:\n    f.write('x')",
+            "[f.closed, open(f.name).read()]",
+            [True, "x"],
+        ),
+        (
+            "class Bag:\n    def __getattr__(self, name): return self.items[name]\nbag = Bag()\nbag.items = {'a': 1}",
+            "bag.a",
+            1,
+        ),
+        (
+            "import math\nown = float('nan')\nvalues = [math.nan, own, float('nan')]",
+            "[[each is nan for each in values] for nan in (math.nan, own)]",
+            [[True, False, False], [False, True, False]],
+        ),
+    ],
+)
+def test_a_checkpoint_alone_brings_back(bank, setup, expression, value):
+    break_off(bank.code_agent(CHECKPOINTED + setup))
+    assert lost(bank) == []
+    assert (bank.code_agent(f"final_answer({expression})").resume("r"), bank.notices) == (value, [])

@@ -48,7 +48,8 @@ BASE_BUILTIN_MODULES = [
 class CodeOutput:
     """What a block gave: its last expression's value or its final answer, what it printed, and the plots it showed.
 
-    `assigned` has the variables that it set, each with the name of its type.
+    `assigned` has the variables that it set, each with the name of its type. After a replay, `differing` has those
+    that did not come out as they had.
     """
 
     output: Any
@@ -56,6 +57,7 @@ class CodeOutput:
     is_final_answer: bool
     images: list[Any] = field(default_factory=list, kw_only=True, repr=False)
     assigned: dict[str, str] = field(default_factory=dict, kw_only=True, repr=False, compare=False)
+    differing: list[str] = field(default_factory=list, kw_only=True, repr=False, compare=False)
 
 
 @dataclass
@@ -64,7 +66,7 @@ class HostCall:
 
     `name` is a tool's name. When `is_tool` is false it describes an operation on a host object instead, such as
     "Connection.execute". If the code `has_threads`, its calls come in no fixed order. An operation that
-    `reads_attribute` calls no method.
+    `reads_attribute` calls no method, and one that `is_lost` is on an object that did not survive a restart.
     """
 
     name: str
@@ -74,6 +76,7 @@ class HostCall:
     is_tool: bool = True
     has_threads: bool = False
     reads_attribute: bool = field(default=False, kw_only=True)
+    is_lost: bool = field(default=False, kw_only=True)
 
 
 @dataclass

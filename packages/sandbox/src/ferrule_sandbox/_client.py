@@ -19,7 +19,7 @@ from ferrule_sandbox import options
 from ferrule_sandbox._channel import Channel, WorkerLost
 from ferrule_sandbox._exchange import Exchange, News, deny_connection
 from ferrule_sandbox._handles import HostCodec
-from ferrule_sandbox._snapshots import Snapshots, check_replayed
+from ferrule_sandbox._snapshots import Snapshots
 from ferrule_sandbox._steps import OnConnection, Reply, Step, Stopped
 from ferrule_sandbox.guest.codec import Placeholder
 from ferrule_sandbox.guest.interpreter.proxies import host_exception
@@ -124,13 +124,13 @@ class WorkerClient:
         if result:
             snapshots.note_block(hints, step.seconds)
             self._sent_since_block &= self._unsent_variables.keys()
-        check_replayed(result.get("differing"))
         if "error" in result and not step.answer:
             raise InterpreterError(str(result["error"]), logs=step.logs)
         plots = self._plots() if "figures" in hints and snapshots.is_attached else []
         assigned = result["assigned"].items() if isinstance(result.get("assigned"), dict) else ()
         kinds = {str(name): str(kind) for name, kind in assigned}
-        return CodeOutput(value, step.logs, bool(step.answer), images=plots, assigned=kinds)
+        differing = [str(name) for name in result["differing"]] if isinstance(result.get("differing"), list) else []
+        return CodeOutput(value, step.logs, bool(step.answer), images=plots, assigned=kinds, differing=differing)
 
     def snapshot(self) -> Snapshot | None:
         has_worker = self.is_connected or self._journal  # or one that would be restored

@@ -74,7 +74,8 @@ class HostCodec(Codec):
             raise AttributeError(f"{description.type_name} is on the host, where only public names can be used: {name}")
         label = f"{description.type_name}.{name}{'=' if kind == 'set' else ''}"
         operate = partial(self._operate, loan, kind, name)
-        return HostCall(label, operate, args, kwargs, is_tool=False, reads_attribute=kind == "get")
+        is_lost = isinstance(loan.target, Placeholder | Unstored)
+        return HostCall(label, operate, args, kwargs, is_tool=False, reads_attribute=kind == "get", is_lost=is_lost)
 
     def _operate(self, loan: Loan, kind: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Lends what the result holds, here where its source is known and a refusal is recorded as the outcome."""

@@ -20,14 +20,10 @@ REPLAY_SECONDS = 0.5
 MAX_FILES = 200_000
 
 _COST_FACTOR = 4
+_CHEAP_SECONDS = 0.1
+_IDLE_FACTOR = 20  # so that checkpoints which are merely safer than a replay take 5% of the time
 _DIGEST = re.compile("[0-9a-f]{64}")
 _NAME = re.compile(r"/?(?!\.\.?(/|$))[^/\0]+(/(?!\.\.?(/|$))[^/\0]+)*")
-
-
-def check_replayed(differing: Any) -> None:
-    """`differing` is the worker's list of the variables that a replay has not made as they were."""
-    if differing and isinstance(differing, list):
-        raise ReplayStopped(f"Run again, the code gave {', '.join(map(str, differing))[:500]} another value.")
 
 
 class Snapshots:
@@ -46,7 +42,8 @@ class Snapshots:
         self._files: dict[str, FileEntry] = {}
         self._version = ""
         self._sent: set[str] = set()
-        self._may_have_changed = self._is_due = False
+        self._may_have_changed = self._is_due = self._is_wanted = False
+        self._idle_since, self._idle_seconds = time.monotonic(), 0.0
         self._replay_seconds = self._cost = self._upload_seconds = 0.0
         self._upload_began = 0.0
         self._room = self._restored_bytes = 0
@@ -70,7 +67,9 @@ class Snapshots:
     def note_block(self, hints: Collection[str], seconds: float) -> None:
         self._may_have_changed |= "changed" in hints or not self.is_attached
         self._replay_seconds += seconds
-        self._is_due |= "unrepeatable" in hints
+        self._idle_since = time.monotonic()
+        self._is_due |= "unrepeatable" in hints or ("risky" in hints and self._cost < _CHEAP_SECONDS)
+        self._is_wanted |= "unsure" in hints
         self.rescue = None
         if "fork_unsafe" in hints and (taken := self._checkpoint()).checkpoint:
             self.rescue = taken
@@ -82,6 +81,7 @@ class Snapshots:
 
     def before_block(self) -> list[Snapshot]:
         """Files that the coming block finds and does not make: those of a block that was given up, then the host's."""
+        self._idle_seconds += time.monotonic() - self._idle_since  # mostly, the model has been writing it
         if not (self.is_attached and self._may_have_changed and (self._sent or self.is_stored)):
             return []
         sent, self._sent, left = self._sent, set(), self._changed_files()
@@ -90,10 +90,11 @@ class Snapshots:
 
     def take(self, is_between_blocks: bool) -> Snapshot | None:
         is_slow = self._replay_seconds > max(REPLAY_SECONDS, _COST_FACTOR * self._cost)
+        is_affordable = self._is_wanted and self._idle_seconds > max(REPLAY_SECONDS, _IDLE_FACTOR * self._cost)
         taken = Snapshot()
-        if self.is_stored and is_between_blocks and (self._is_due or is_slow or self.rescue):
+        if self.is_stored and is_between_blocks and (self._is_due or is_slow or is_affordable or self.rescue):
             taken = self.rescue or self._checkpoint()  # before the files, since pickling may write to one
-            self._is_due, self._replay_seconds = False, 0.0
+            self._forget_blocks()
         must_look = self._may_have_changed or taken.checkpoint or not is_between_blocks
         snapshot = self._changed_files() if must_look else Snapshot(directory=self.directory)
         if not snapshot.problem:
@@ -111,10 +112,17 @@ class Snapshots:
         match self._ask("load_checkpoint", snapshot.checkpoint, not snapshot.lost):
             case {"is_fork_unsafe": is_fork_unsafe, "differing": list(names)}:
                 self.rescue = snapshot if is_fork_unsafe else self.rescue
-                self._is_due, self._replay_seconds = False, 0.0
-                check_replayed(names)
+                self._forget_blocks()
+                if names:
+                    raise ReplayStopped(f"Run again, the code gave {', '.join(map(str, names))[:500]} another value.")
             case _:
                 raise InterpreterError("The sandbox did not say whether it has loaded the checkpoint.")
+
+    def _forget_blocks(self) -> None:
+        """A checkpoint now stands for them."""
+        self._is_due = self._is_wanted = False
+        self._replay_seconds = self._idle_seconds = 0.0
+        self._idle_since = time.monotonic()
 
     def _changed_files(self) -> Snapshot:
         self._may_have_changed = False

@@ -34,11 +34,11 @@ from ferrule.runs._journal import Journal
 from ferrule.runs._overlap import AbortBlock, CallQueue, QueuedCall
 from ferrule.runs._resume import calls_made, require_permission
 from ferrule.runs._review import Connections
-from ferrule.runs._sandbox import note_snapshot, save_snapshot
+from ferrule.runs._sandbox import SANDBOX_PATH, note_snapshot, save_snapshot
 from ferrule.runs._stubs import DirectCalls, has_replaced_stubs
 from ferrule.runs._tool_call import Diverged, call_host_object, call_tool, digest_of, identify
 from ferrule.snapshots import Snapshot
-from ferrule.stores._records import RanRecord, ReplayRecord, ResultRecord, SnapshotRecord
+from ferrule.stores._records import BlockRecord, RanRecord, ReplayRecord, ResultRecord, SnapshotRecord
 from ferrule.tools import Tool
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class Block:
         self.run, self.journal, self.executor, self.code = run, journal, executor, code
         self.earlier = journal.find(RanRecord)
         self.tools = run.tools
+        self.differing: list[str] = []  # the variables that a replay has changed, with no other sign of it
         self._replay_records = list(journal.numbered(ReplayRecord, "tape"))
         self._sandbox, self._keys = run.session.sandbox, CallKeys(journal)
 
@@ -92,10 +93,12 @@ class Block:
             self.run.stop.check()
             if isinstance(error, ReplayStopped) and self._sandbox.is_stored:
                 self._require_permission(error)
-            if isinstance(error, ReplayStopped):
+            if isinstance(error, ReplayStopped) and not self._keys.have_skipped_one:  # or that has had a notice
                 yield from self.run.emit(Notice("divergence", str(error)))
             yield from self._record(RanRecord(str(error), error.logs, error.rolled_back, self.journal.digest(None)))
             raise
+        if output.differing and self._sandbox.is_stored:  # the run stopped between this block and its step's record
+            require_permission(self.run, output.differing, "Run again, the last block gave them other values.")
         yield from self._record(RanRecord(None, output.logs, False, self.journal.digest(output.output)), output)
         return output
 
@@ -107,15 +110,14 @@ class Block:
             output = yield from self._run_code()
         except InterpreterError as error:
             self.run.stop.check()
-            if isinstance(error, ReplayStopped) and not error.rolled_back:
-                return f"gave another result ({str(error).strip().splitlines()[-1]})"
             if self.earlier.error is None or error.rolled_back:
                 return f"failed, so what it defined may be missing ({str(error).strip().splitlines()[-1]})"
             return None if _same_prints(error.logs, self.earlier.logs) else "printed something else"
         same = self.earlier.error is None and _same_prints(output.logs, self.earlier.logs)
-        if same and self.earlier.digest == self.journal.digest(output.output) and not self._keys.have_skipped_one:
-            return None
-        return "gave another result, so its variables may have other values"
+        if not same or self.earlier.digest != self.journal.digest(output.output) or self._keys.have_skipped_one:
+            return "gave another result, so its variables may have other values"
+        self.differing = output.differing
+        return None
 
     def tool_for(self, call: HostCall) -> Tool | None:
         """None for an operation on a handle, or a function that was given to the executor itself."""
@@ -137,6 +139,8 @@ class Block:
             return record.result()
         if tool := self.tool_for(call):
             return (yield from call_tool(self.run, tool, call.args, call.kwargs, key, identity))
+        if call.is_lost and self.journal.find(BlockRecord) and not self.journal.find(ResultRecord, key):
+            require_permission(self.run, [f"the object behind {call.name}"], "A tool returned it before the restart.")
         return (yield from call_host_object(self.run, call, key, identity))
 
     def _run_code(self) -> Flow[CodeOutput]:
@@ -283,6 +287,6 @@ def _advance(resume: Callable[[Any], Any], reply: Any) -> Any:
 
 
 def _same_prints(now: str, before: str) -> bool:
-    """An object's address, which its default `repr` shows, is another in every process."""
-    address = re.compile(r" at 0x[0-9a-fA-F]+")
+    """An object's address, which its default `repr` shows, is another in every process. So may the sandbox's be."""
+    address = re.compile(rf" at 0x[0-9a-fA-F]+|{SANDBOX_PATH}")
     return address.sub("", now) == address.sub("", before)

@@ -40,6 +40,7 @@ class Rebuild:
         # A crash may have come between a block's checkpoint and the record of its step.
         self.end = len(self.history) + bool(ran and ran.snapshot and ran.snapshot.checkpoint)
         self.differences: list[str] = []
+        self.differing: list[str] = []  # variables
         self.files_are_stale = False
 
     def everything(self) -> Flow[None]:
@@ -52,6 +53,8 @@ class Rebuild:
             yield from self._restore(position, replay=True)
             if failure and position == start:
                 self._require_exact([f"the checkpoint ({failure})"])
+        if self.differing and self.sandbox.is_stored:
+            self._require_exact(self.differing)
         if self.end == len(self.history):  # a block that was under way takes its own snapshots, as it comes to them
             is_block = self.resuming and self.run.journal.find(BlockRecord)
             self._add_snapshots(self.end, _BEFORE_THE_BLOCK if is_block else None)
@@ -77,12 +80,23 @@ class Rebuild:
         if replay and self.sandbox.executor and (block := journal.find(BlockRecord)):
             self._add_snapshots(position, _BEFORE_THE_BLOCK)
             yield from self._restore_files()
-            if difference := (yield from Block(run, journal, self.sandbox.executor, block.code).replay()):
-                yield from self._report(position, difference)
+            yield from self._replay(position, Block(run, journal, self.sandbox.executor, block.code))
         self._add_snapshots(position)
         if replay and (snapshot := self._after_block(position)).lost:
             failure = (yield from self._restore_variables(snapshot)) if snapshot.checkpoint else None
             self._require_exact([*snapshot.lost, *filter(None, [failure and f"the checkpoint ({failure})"])])
+
+    def _replay(self, position: int, block: Block) -> Flow[None]:
+        if difference := (yield from block.replay()):
+            yield from self._report(position, difference)
+        # A checkpoint of this block or a later one is about to be laid over it, and checks what it cannot replace.
+        elif block.differing and not any(self._can_put_right(each) for each in range(position, self.end)):
+            yield from self._report(position, f"gave {', '.join(block.differing)[:500]} another value")
+            self.differing += block.differing
+
+    def _can_put_right(self, position: int) -> bool:
+        snapshot = self._after_block(position)
+        return bool(snapshot.checkpoint and snapshot.lost)
 
     def _add_snapshots(self, position: int, names: tuple[str, ...] | None = None) -> None:
         is_given_up = self._is_task(position) or (position == len(self.history) and not self.resuming)

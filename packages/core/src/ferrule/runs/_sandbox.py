@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ferrule.runs._code_execution import Suspended
     from ferrule.runs._run import Run
 
+SANDBOX_PATH = r"/ferrule-\w{1,40}(?=/(?:scratch|home)\b)"
+
 
 class Sandbox:
     """A resumed run may take this over from the session that paused.

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count
+from pathlib import PurePath
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +33,7 @@ from ferrule.policy import site_policy
 from ferrule.runs._journal import Journal
 from ferrule.runs._overlap import AbortBlock, may_overlap, note_queue, one_at_a_time
 from ferrule.runs._review import Connections, ask_question, review_call, review_handle
-from ferrule.runs._sandbox import save_snapshot
+from ferrule.runs._sandbox import SANDBOX_PATH, save_snapshot
 from ferrule.runs._subagent import AgentTool
 from ferrule.runs._tool_context import ToolContext, waits_for_an_answer
 from ferrule.snapshots import Snapshot
@@ -164,6 +166,9 @@ def _invoke(run: Run, tool: Tool, arguments: dict[str, Any], key: str, identity:
         result = yield from context.call(making)
         if tool.in_sandbox and isinstance(result, SandboxCall):
             return (yield from Call(_call_in_sandbox, run, result, key, cancel=run.session.sandbox.interrupt))
+        holds_up_the_code = not (one_at_a_time.get() and may_overlap(tool, run))
+        if run.session.sandbox.is_stored and holds_up_the_code and _names_a_sandbox_file(arguments):
+            yield from Call(_save_files, run, key)  # which the tool may have written, and a replay will not
         return result
 
     started = ToolStarted(run.call_id(key), run.parent_span, tool.name, arguments)
@@ -203,6 +208,16 @@ def _call_in_sandbox(run: Run, request: SandboxCall, key: str) -> Any:
                 _sync.complete(save_snapshot(run, sandbox.executor.snapshot(), key))
             elif run.journal.log:  # a resume will not make this call again, and has to know what it lacks
                 _sync.complete(run.journal.write(SnapshotRecord(Snapshot(lost=["the sandbox's files"])), key))
+
+
+def _names_a_sandbox_file(arguments: dict[str, Any]) -> bool:
+    return any(isinstance(each, str | PurePath) and re.search(SANDBOX_PATH, str(each)) for each in arguments.values())
+
+
+def _save_files(run: Run, key: str) -> None:
+    with (sandbox := run.session.sandbox).lock:
+        if sandbox.executor:
+            _sync.complete(save_snapshot(run, sandbox.executor.snapshot(), key.partition("#")[0]))
 
 
 def _bind(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -94,6 +94,11 @@ class FileTree:
                 self._known[name] = _signature(status), entry
         self._latest, self._reported = entries, None
 
+    def has(self, entries: Entries) -> bool:
+        """Whether the files here have this content."""
+        present = self._scan(send=False)
+        return all(_chunks(present.get(name)) == _chunks(entry) for name, entry in entries.items())
+
     def restore(self, entries: Entries) -> Entries:
         """Have just these entries. Returns them as they turned out, which may be without their times and modes."""
         self.apply({**{name: None for name, _ in self._walk()}, **entries})

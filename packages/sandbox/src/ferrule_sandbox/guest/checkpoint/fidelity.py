@@ -19,7 +19,8 @@ _FAITHFUL = (
     "shapely sklearn statsmodels sympy torch urllib3 xarray xgboost"
 )
 _PICKLE_METHODS = ("__getstate__", "__reduce__", "__reduce_ex__")
-_REFUSED = ("builtins.memoryview", "logging.Logger", "logging.RootLogger", "numpy.memmap", "weakref.finalize")
+_REFUSED = ("builtins.memoryview", "numpy.memmap", "weakref.finalize")
+_MADE_BY_PYTHON = 1 << 9  # a class's flag
 _VIEWS = {type({}.keys()): "keys", type({}.values()): "values", type({}.items()): "items"}
 # Their state is saved with their module's.
 _SINGLETONS = {
@@ -57,6 +58,8 @@ class Fidelity:
             return getattr(dict, _VIEWS[kind]), (gc.get_referents(value)[0],)
         if isinstance(value, defaultdict) and kind is not defaultdict:  # its constructor may take other arguments
             return _new, (kind,), (value.default_factory, vars(value), dict(value)), None, None, _fill
+        if not library and hasattr(kind, "__getattr__") and _delegates(kind):
+            return _new, (kind,), vars(value), None, None, _set_dict
         module, attribute = _SINGLETONS.get(name) or (kind.__module__, None if library else self._global_name(value))
         if attribute and getattr(sys.modules.get(module), attribute, None) is value:
             return getattr, (sys.modules[module], attribute)
@@ -78,6 +81,13 @@ def _library_that_pickles(kind: type) -> str | None:
     return next((base.__module__.partition(".")[0] for base in owners), None)
 
 
+def _delegates(kind: type) -> bool:
+    """Loading would ask its `__getattr__` for `__setstate__`, before it has the attributes that that needs."""
+    bases = kind.__mro__[:-1]
+    is_plain = all(base.__flags__ & _MADE_BY_PYTHON and not vars(base).get("__slots__") for base in bases)
+    return is_plain and "__dict__" in dir(kind) and not hasattr(kind, "__setstate__")
+
+
 def _is_faithful(library: str) -> bool:
     # Cython's functions go by their names.
     return library in _FAITHFUL.split() or library.startswith("_cython") or is_standard(library)
@@ -95,6 +105,10 @@ def _set_gradient(tensor: Any, state: list[Any]) -> None:
 
 def _new(kind: Any) -> Any:
     return kind.__new__(kind)
+
+
+def _set_dict(value: Any, attributes: dict[str, Any]) -> None:
+    object.__getattribute__(value, "__dict__").update(attributes)
 
 
 def _fill(mapping: Any, state: tuple[Any, dict[str, Any], dict[Any, Any]]) -> None:

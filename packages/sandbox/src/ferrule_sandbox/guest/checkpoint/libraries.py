@@ -30,7 +30,7 @@ _IGNORED = re.compile(
     r"\..*(?i:cache|memo(?!ry)|lock$)|\.__(annotations|builtins|loader|slotnames|spec|warningregistry)__$"
     r"|^(sys|inspect|pytz|time|os\.environb?|warnings\.(filters|onceregistry)|tempfile\.tempdir)\b|^concurrent.*Executor$"
     r"|^(matplotlib|seaborn).*\.(rcParams\w*|figs|backend)$|^pandas\.options|^openpyxl.*idx_base$|^PIL.*[A-Z]$"
-    r"|^PIL.*colormap$|^tqdm.*monitor$|^networkx.*argmap"
+    r"|^logging\b.*\.(root|manager)$|^PIL.*colormap$|^tqdm.*monitor$|^networkx.*argmap"
 )
 _COLLECTIONS = (list, tuple, set, frozenset, deque, CellType)
 _HOLDERS = ("_thread", "collections", "types")  # whose objects stand for a dict

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 from ..interpreter import Interpreter
+from . import loggers
 
 # For state that `Libraries` does not see, because it is in C or is private to a familiar library.
 _CHANGES_A_SETTING = re.compile(
@@ -21,6 +22,7 @@ _CHANGES_A_SETTING = re.compile(
     r"|config$|filter|textdomain$"
 )
 _SETTER_WITH_A_RESULT = re.compile(r"seed$|^set(?!diff|xor|default$)|^signal$")
+_BEYOND_THE_STATE = re.compile(r"^register|Class$|Factory$")
 _SAVED_TARGET = re.compile(r"\b(environ|rcParams|getcontext|options)\b")
 _OPENS_A_DESCRIPTOR = re.compile(r"\bos\.(open|pipe|dup2?)\(")
 _IN_THE_BACKGROUND = re.compile(r""" &['"]|nohup """)
@@ -68,7 +70,7 @@ def unsaved_libraries(interpreter: Interpreter, settings: dict[str, Any]) -> set
     imports = {name: library for imported, _ in blocks for name, library in imported.items()}
     for name, call in (setting for _, found in blocks for setting in found):
         if library := _library_of(namespace.get(name)) or imports.get(name):
-            is_saved = library in _KNOWN and call and not call.startswith("register")
+            is_saved = library in _KNOWN and call and not _BEYOND_THE_STATE.search(call)
             changed.update(() if is_saved else [library])
     return changed
 
@@ -78,7 +80,7 @@ def unsaved_resources(interpreter: Interpreter) -> list[str]:
     code, programs = interpreter.all_code(), getattr(sys.modules.get("subprocess"), "_active", None) or ()
     others = {
         "file descriptors": _OPENS_A_DESCRIPTOR.search(code),
-        "a thread that is still running": _has_running_thread(interpreter.namespace),
+        "a thread that is still running": interpreter.runs_on_another_thread(),
         "a program that is still running": _IN_THE_BACKGROUND.search(code)
         or any(each.poll() is None for each in programs),
     }
@@ -131,16 +133,6 @@ def _name_of(function: Any) -> str:
     return getattr(function, "attr", None) or getattr(function, "id", "")
 
 
-def _has_running_thread(namespace: dict[str, Any]) -> bool:
-    for frame in sys._current_frames().values():
-        current: Any = frame
-        while current and current.f_globals is not namespace:
-            current = current.f_back
-        if current:
-            return True
-    return False
-
-
 def _pandas_options(pandas: Any) -> dict[str, Any]:
     config = pandas._config.config
     options = {name: option for name, option in config._registered_options.items()}  # noqa: C416
@@ -179,6 +171,7 @@ _STATE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
     "random": (lambda random: random.getstate(), lambda random, state: random.setstate(state)),
     "decimal": (lambda decimal: decimal.getcontext(), lambda decimal, context: decimal.setcontext(context)),
     "warnings": (lambda warnings: list(warnings.filters), _set_filters),
+    "logging": (loggers.capture, loggers.restore),
     "csv": (lambda csv: csv.field_size_limit(), lambda csv, limit: csv.field_size_limit(limit)),
     "numpy": (lambda numpy: (numpy.get_printoptions(), numpy.geterr()), _set_numpy),
     "numpy.random": (lambda random: random.get_state(), lambda random, state: random.set_state(state)),
@@ -189,4 +182,4 @@ _STATE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
     "matplotlib.pyplot": (_figures, _set_figures),
 }
 # Libraries whose setters change only the state above.
-_KNOWN = {"decimal", "matplotlib", "numpy", "os", "pandas", "random", "seaborn", "sklearn", "warnings"}
+_KNOWN = {"decimal", "logging", "matplotlib", "numpy", "os", "pandas", "random", "seaborn", "sklearn", "warnings"}

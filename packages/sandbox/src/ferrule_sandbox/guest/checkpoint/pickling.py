@@ -6,7 +6,8 @@ import io
 import pickle
 import sys
 from collections.abc import Collection
-from functools import cache
+from functools import cache, cached_property
+from importlib import import_module
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 FAILURES = (Exception, SystemExit)  # an object's own `__reduce__` may raise anything
 
 _FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__dict__", "__doc__", "__module__", "__name__", "__qualname__")
+_NAN = b"G\x7f\xf8"  # how one begins in a pickle
 _loading: list[Checkpoints] = []
 
 
@@ -38,7 +40,7 @@ class Global:
 def dump(owner: Checkpoints, value: Any, limit: int, forbidden: Collection[int] = ()) -> list[Any]:
     """The pickle, then the buffers of its arrays, which are not copied."""
     parts = _dump(_CarefulPickler if forbidden else _Pickler, owner, value, forbidden)
-    if not forbidden and owner.masks.apply_to(parts[0]):
+    if not forbidden and (owner.masks.apply_to(parts[0]) or _NAN in parts[0]):
         del parts  # its buffers would count as holders of their arrays
         parts = _dump(_CarefulPickler, owner, value, ())
     if any(map(owner.masks.has_secret, parts)):
@@ -137,9 +139,17 @@ class _Pickler(pickle.Pickler):
 class _CarefulPickler(_Pickler):
     """Looks at every object, which is several times slower."""
 
+    @cached_property
+    def _nans(self) -> dict[int, tuple[Any, float]]:
+        """Each with its module, or else a number. Only its identity makes a NaN found in a list, or by `is`."""
+        modules = (name for name in ("math", "numpy") if hasattr(sys.modules.get(name), "nan"))
+        return {id(sys.modules[name].nan): (name, sys.modules[name].nan) for name in modules}
+
     def persistent_id(self, value: Any) -> Any:
         if id(value) in self._forbidden:
             raise pickle.PicklingError("It shares an object with a value that cannot be pickled.")
+        if type(value) is float and value != value:
+            return (self._nans.setdefault(id(value), (len(self._nans), value))[0],)
         if type(value) not in (str, bytes):
             return None
         data = value if type(value) is bytes else value.encode("utf-8", "surrogatepass")
@@ -148,7 +158,14 @@ class _CarefulPickler(_Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
+    @cached_property
+    def _nans(self) -> dict[int, float]:
+        return {}
+
     def persistent_load(self, masked: Any) -> Any:
+        if len(masked) == 1:
+            (name,) = masked
+            return import_module(name).nan if isinstance(name, str) else self._nans.setdefault(name, float("nan"))
         is_text, data = masked[0], _loading[0].masks.reveal(bytes(masked[1]))
         return data.decode("utf-8", "surrogatepass") if is_text else data
 

@@ -52,6 +52,7 @@ class Interpreter:
         self.ending: list[Callable[[], None]] = []
         self.loop: Any = None
         self.thread = get_ident()
+        self.block: tuple[CodeType | None, ...] = ()  # the latest
         self._filename = ""
         self._before: dict[str, int] = {}  # the names in the latest block, with the ids that their values had
         self.builtins = {**vars(builtins), "__import__": self._import, ENDING: self.ending, CALLEE: self._callee}
@@ -99,7 +100,8 @@ class Interpreter:
         self.ending.clear()
         self._ending_threads.clear()
         self._tools.begin_block()
-        names = (name for code in (statements, expression) if code for name in code.co_names)
+        self.block = statements, expression
+        names = (name for code in self.block if code for name in code.co_names)
         self._before = {name: id(self.namespace.get(name, self)) for name in names}
         self.namespace["__builtins__"] = self.builtins
         try:
@@ -150,6 +152,16 @@ class Interpreter:
         while frame and frame.f_code is not self._evaluate.__code__:
             frame = frame.f_back
         return frame is not None
+
+    def runs_on_another_thread(self) -> bool:
+        """Whether a thread other than the block's own is inside the code. A library's idle pool is not."""
+        for thread, frame in sys._current_frames().items():
+            current: Any = None if thread == self.thread else frame
+            while current and current.f_globals is not self.namespace:
+                current = current.f_back
+            if current:
+                return True
+        return False
 
     def describe(self, error: BaseException) -> str:
         return describe(error, self.sources, self._filename)

@@ -98,7 +98,7 @@ class Worker:
                 limit = self._settings["memory_mb"]
                 self._give_up(f"{result['error']}\nThe code ran out of memory (the limit is {limit} MB).")
         self._interpreter.ending.clear()
-        if "code" in command and (hints := self._hints(command, result.pop("is_repeatable", True))):
+        if "code" in command and (hints := self._hints(command, result)):
             result["hints"] = hints
         names = [name[:200] for name in self._interpreter.variable_names()[-MAX_NAMES:]]
         if names != self._names:
@@ -112,25 +112,29 @@ class Worker:
                 result.update(value=None, error=str(error))
             return pack("result", result)
 
-    def _hints(self, command: dict[str, Any], is_repeatable: bool) -> list[str]:
+    def _hints(self, command: dict[str, Any], result: dict[str, Any]) -> list[str]:
         """What tells the host, after a block, whether to ask for more."""
         hints = {
             "changed": command.get("watch") and self._state.may_have_changed(),
             "figures": figures.shown,
             "fork_unsafe": self._snapshots and is_fork_unsafe(),
-            "unrepeatable": not is_repeatable,
         }
-        return [name for name, holds in hints.items() if holds]
+        return [name for name, holds in hints.items() if holds] + (self._replayer.hints() if "tape" in result else [])
 
     def _perform(self, service: str, *args: Any) -> Any:
         """The encoded result."""
         if service == "load_checkpoint":
             self._replayer  # noqa: B018  It seeds `random`, so it must not come later.
+        if service == "restore_files" and self._replayer_has_differed() and not self._state.tree.has(args[0]):
+            self._replayer.require_same_variables()  # or the files would be the first run's, and the variables not
         if service == "call_function":
             self._state.before_work()
         if service in State.SERVICES:
             return getattr(self._state, service)(*args)
         return self._codec.encode(services.perform(self._interpreter, service, *args))
+
+    def _replayer_has_differed(self) -> bool:
+        return "_replayer" in vars(self) and self._replayer.has_differed
 
     def _define(self, command: dict[str, Any]) -> None:
         for name, described in command.get("tools", {}).items():
@@ -174,7 +178,7 @@ class Worker:
                 self._recorder.stop()
                 if differing := self._replayer.end():
                     result["differing"] = differing
-                result.update(is_repeatable=self._replayer.is_repeatable, tape=self._recorder.take())
+                result["tape"] = self._recorder.take()
 
     def _encode_output(self, value: Any, result: dict[str, Any]) -> None:
         """A block does not fail because its last expression cannot be copied: the host gets its text instead."""
@@ -210,6 +214,8 @@ class Worker:
             raise RuntimeError("Tools cannot be called from a child process: use a thread.")
         text = dump_json([target, self._codec.encode([list(args), kwargs])])
         may_race = self._recorder.active and get_ident() != self._interpreter.thread
+        if self._recorder.active and not may_race:
+            self._replayer.overlaps.note_own_call()
         verb, body = self._replayer.overlaps.make(text, self._calls.make) if may_race else self._calls.make(text)
         if verb == "finish":
             self._interpreter.end()

@@ -48,6 +48,7 @@ class Files:
         self._outputs = tuple(os.path.join(directory, "") for directory in outputs)
         self._inputs = tuple(os.path.join(directory, "") for directory in inputs) + self._outputs
         self._private = os.path.join(os.path.dirname(home), "")
+        self._scratch, self._mirrored = os.path.join(settings["scratch"], ""), settings.get("mirrored")
         self._shadows = Overlay(home)
         self._changed_inputs: list[str] = []
         self._unobserved_threads: set[int] = set()
@@ -55,6 +56,7 @@ class Files:
         os.open = self._os_open
         for name in ("stat", "lstat"):
             setattr(os, name, partial(self._ask, name, getattr(os, name), _pack_stat, _unpack_stat))
+        os.access = partial(self._ask, "access", os.access, bool, bool)
         if outputs:
             for name, positions in _CHANGES.items():
                 setattr(os, name, partial(self._change, name, getattr(os, name), positions))
@@ -107,6 +109,22 @@ class Files:
             self._shadows.mark_frontier(just_opened)
 
     def _resolve(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
+        """The real path, if it is one of the caller's."""
+        real = self._real_path(path, dir_fd, follow)
+        return (
+            real if real and (real + os.sep).startswith(self._inputs) and not real.startswith(self._private) else None
+        )
+
+    def _resolve_to_read(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
+        """A mirror links the files that there are now, so a name that it lacks is a question about those too."""
+        real = self._real_path(path, dir_fd, follow) if self._mirrored and self._recorder.has_blobs else None
+        if real and real.startswith(self._scratch):
+            with self._unobserved():
+                is_own = os.path.exists(real) and not os.path.islink(real)
+            return None if is_own else os.path.join(str(self._mirrored), real[len(self._scratch) :])
+        return self._resolve(path, dir_fd, follow)
+
+    def _real_path(self, path: Any, dir_fd: int | None, follow: bool) -> str | None:
         if not self._recorder.active or get_ident() in self._unobserved_threads or isinstance(path, int):
             return None
         try:
@@ -115,29 +133,28 @@ class Files:
                 name = os.path.join(path_of(dir_fd), name)
             directory, last = (name, "") if follow else os.path.split(name.rstrip(os.sep))
             with self._unobserved():
-                real = os.path.normpath(os.path.join(os.path.realpath(directory), last))
+                return os.path.normpath(os.path.join(os.path.realpath(directory), last))
         except (TypeError, ValueError, OSError):
             return None
-        return real if (real + os.sep).startswith(self._inputs) and not real.startswith(self._private) else None
 
     def _open(self, file: Any, *args: Any, **options: Any) -> Any:
         has_opener = len(args) >= 7 or options.get("opener") is not None
-        if not has_opener and self._resolve(file):
+        if not has_opener and self._resolve_to_read(file):
             options["opener"] = partial(self._os_open, mode=0o666)
         return _open(file, *args, **options)
 
     def _os_open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
         perform = partial(_os_open, path, flags, mode, dir_fd=dir_fd)
-        real = self._resolve(path, dir_fd)
+        real = self._resolve(path, dir_fd) if flags & _WRITING else self._resolve_to_read(path, dir_fd)
         if real and flags & _WRITING and (real + os.sep).startswith(self._outputs):
             return self._open_to_write(real, flags, perform)
         if real and not flags & _WRITING:
-            return self._open_to_read(real, flags, perform)
+            return self._open_to_read(real, flags, perform, is_there=_exists(path, dir_fd))
         return perform()
 
-    def _open_to_read(self, path: str, flags: int, perform: Callable[[], int]) -> int:
+    def _open_to_read(self, path: str, flags: int, perform: Callable[[], int], is_there: bool) -> int:
         shadow = self._shadows.find(path)
-        now = fingerprint(shadow or path)
+        now = fingerprint(shadow or path) if shadow or is_there else None
         then = self._recorder.read(f"content {path}", lambda: now)
         if then == now:
             self._copies.keep(path, now, shadow or path)
@@ -184,8 +201,12 @@ class Files:
         if not any(paths):
             return real(*args, **kw)
         key = f"{name} " + " to ".join(path or "the scratch folder" for path in paths)
+        moved_out = self._content_to_move(paths[0]) if paths[0] and paths[1:] == [None] else None
         if (step := self._repeat(key)) is None:
             return self._take_step(key, partial(real, *args, **kw))
+        if moved_out is not None:
+            with _open(given[1], "wb") as target:
+                target.write(moved_out)
         if len(step) == 1 and not self._recorder.replaying:  # it may not have been made, and twice does no harm
             self._notice_frontier()
             self._shadows.settle()
@@ -198,6 +219,18 @@ class Files:
                 self._shadows.adopt(os.fspath(given[0] or ""), str(paths[1]))
         self._notice_frontier()
         return None
+
+    def _content_to_move(self, path: str) -> bytearray | None:
+        """A replay cannot move the file into the sandbox again, so the first run keeps a copy."""
+        source = self._shadows.find(path) or path
+        now = fingerprint(source)
+        if (then := self._recorder.read(f"moved {path}", lambda: now)) == now:
+            self._copies.keep(path, now, source)
+        if not self._recorder.replaying or then is None:
+            return None
+        if (content := self._copies.recall(path, then)) is None:
+            self._recorder.diverge(f"would have moved {path} a second time")
+        return content
 
     def _repeat(self, key: str) -> list[Any] | None:
         step = self._recorder.repeat(key)
@@ -225,7 +258,7 @@ class Files:
         """What code saw of the caller's folders. By now they may hold what it, or someone else, went on to write."""
         given = args[0] if args else options.get("path", ".")
         follow = name != "lstat" and options.get("follow_symlinks", True)
-        find = self._resolve if self._recorder.has_blobs else self.output_path
+        find = self._resolve_to_read if self._recorder.has_blobs else self.output_path
         path = None if isinstance(given, bytes) else find(given, options.get("dir_fd"), follow)
         if path is None:
             return real(*args, **options)
@@ -260,6 +293,13 @@ def _adjust_old_pathlib(pathlib: Any) -> None:
 
 def _say(message: str) -> None:
     os.write(1, f"{message}\n".encode(errors="replace"))
+
+
+def _exists(path: Any, dir_fd: int | None) -> bool:
+    try:
+        return bool(_stat(path, dir_fd=dir_fd))
+    except OSError:
+        return False
 
 
 def _size(path: str) -> int:

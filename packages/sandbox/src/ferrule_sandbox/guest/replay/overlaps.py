@@ -96,6 +96,11 @@ class Overlaps:
     def note_sleep(self) -> None:
         self._latest_sleep = monotonic()
 
+    def note_own_call(self) -> None:
+        """Of the block's own thread, which may have just seen that the others were still waiting."""
+        if any(map(self._could_time, list(self._open))):
+            self._note_timeout()
+
     def note_open_calls(self) -> None:
         """The run may stop before they return. Twice their age is noted, so that this is seldom needed again."""
         for call in list(self._open):
@@ -108,8 +113,11 @@ class Overlaps:
         is_bare = origin.split("/")[-2].startswith("thread")
         return f"{origin} {self._variables.mark_of_locals()}" if is_bare else origin
 
+    def _could_time(self, call: _Open) -> bool:
+        return self._polls or self._latest_sleep > call.sent
+
     def _note_time(self, call: _Open, seconds: float) -> None:
-        if call.held is None and (self._polls or self._latest_sleep > call.sent):
+        if call.held is None and self._could_time(call):
             call.noted = round(seconds, 3)
             self._recorder.keep(f"held {call.name}", call.noted)
 

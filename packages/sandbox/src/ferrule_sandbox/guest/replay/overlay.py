@@ -71,6 +71,9 @@ class Overlay:
         self._forget_closed()
         for each in self._opened:
             each.mark(certain=not (just_opened and each is self._opened[-1]))
+        for path in self._by_path.keys() - {each.path for each in self._opened}:  # others may have changed it since
+            with suppress(OSError):
+                _unlink(self._by_path.pop(path))
 
     def settle(self) -> None:
         while self._opened:

@@ -10,7 +10,7 @@ from functools import wraps
 from typing import Any
 
 from .. import origins
-from ..blobs import HostBlobs
+from ..blobs import HostBlobs, digest_of
 from ..file_tree import FileTree
 from ..import_hooks import when_imported
 from ..interpreter import Interpreter
@@ -18,10 +18,11 @@ from ..masks import Masks
 from ..native import has_unknown_native_code
 from . import clocks
 from .files import Files
-from .grants import UnseenAccess
-from .inputs import Inputs
+from .grants import UnseenAccess, versions_of
+from .inputs import Inputs, fingerprint
 from .listings import Listings
 from .overlaps import Overlaps
+from .plain import is_plain, makes_sets
 from .programs import Programs
 from .randomness import Entropy
 from .recorder import MAX_READINGS, Recorder, inside_an_import
@@ -33,7 +34,7 @@ _TRAFFIC = ("socket.connect", "socket.sendmsg", "socket.sendto")
 _WATCHED = frozenset((*_PROGRAMS, "Thread.start", *_TRAFFIC, "sqlite3.connect"))
 # Process ids, addresses, file times, and the clocks and random numbers that C code gets by itself.
 _UNRECORDED = re.compile(
-    r"getp?pid|getrandom|os\.times|\bid\(|resource\.|psutil|get[acm]time|st_[acm]time|['\"](now|today)['\"]"
+    r"getp?pid|getrandom|uuid1|[zZ]ip[fF]ile|tarfile|make_archive|os\.times|\bid\(|resource\.|psutil|get[acm]time|st_[acm]time|['\"](now|today)['\"]"
     r"|(?i:current_(time|date)|(?<![.\w])random(blob)?\()|\.sample\(|\.shuffle\(|duckdb|torch"
 )
 
@@ -66,24 +67,28 @@ class Replayer:
         self._programs = Programs(recorder, settings, tree, blobs, masks, self._around_program)
         _claim_support(real)
         self._announced: set[str] = set()  # by their reasons, since the host may void one kind
-        self._was_unrepeatable = self._has_threads = False
-        self._calls = 0
+        self._databases: set[str] = set()
+        self._was_unrepeatable = self._has_threads = self._had_unrecorded = self._reads_env = False
+        self._calls, self._has_env = 0, bool(settings["secrets"])
+        self._differing: list[str] = []
         self._unrepeatable: dict[str, str] = {}
         if outputs or network:
             self._unrepeatable.update(dict.fromkeys(_PROGRAMS, "would have started a program a second time"))
         if network:
             self._unrepeatable.update(dict.fromkeys(_TRAFFIC, "would have used the network a second time"))
-        if outputs:
-            self._unrepeatable["sqlite3.connect"] = "would have changed a database a second time"
         sys.addaudithook(self._audit)
         when_imported("threading", self._watch_threads)
 
     def begin(self, source: str) -> None:
         self._announced.clear()
+        self._databases.clear()
         self._inputs.begin()
         self._masks.forget_those_in(source)
         self._has_threads, self._calls = bool(_thread._count()), 0
-        self._was_unrepeatable = self._has_threads or bool(_UNRECORDED.search(source))
+        names_unrecorded = bool(_UNRECORDED.search(source))
+        self._was_unrepeatable = self._has_threads or names_unrecorded
+        self._had_unrecorded |= names_unrecorded
+        self._reads_env = self._has_env and ("environ" in source or "getenv" in source)
         self._variables.begin()
         self._entropy.begin()
         self.overlaps.begin()
@@ -100,22 +105,39 @@ class Replayer:
             self._files.before_call()
         self.overlaps.note_open_calls()
         self._calls += 1
-        # Threads may end in another order in any run, and one that is at work could be caught anywhere.
-        needs_no_check = self._has_threads or self._recorder.finished or self.is_repeatable
-        if names := () if needs_no_check else self._variables.differing(self._calls, call.partition(",")[2]):
-            self._recorder.diverge(f"gave {', '.join(names)} another value")
+        is_checked = not self._recorder.finished and self._can_check_variables()
+        self._differing = self._variables.differing(self._calls, call.partition(",")[2]) if is_checked else []
+        if not self._has_threads:  # their races may end differently in any run, which is no fault by itself
+            self.require_same_variables()
+
+    def require_same_variables(self) -> None:
+        """Stop the block if they were not as recorded at its latest call."""
+        if self._differing:
+            self._recorder.diverge(f"gave {', '.join(self._differing)} another value")
 
     def end(self) -> list[str]:
-        """The variables that a replay has made differently, where there is no checkpoint to put them right."""
+        """The variables that a replay has made differently."""
         self._unseen.note_writes()
         self._hand_over_files()
         self.overlaps.note_open_calls()
-        is_settled = self._recorder.has_blobs or _thread._count() or self.is_repeatable
-        return [] if is_settled else self._variables.differing(self._calls + 1)
+        self._differing = []
+        return self._variables.differing(self._calls + 1) if self._can_check_variables() else []
 
     @property
-    def is_repeatable(self) -> bool:
-        """Whether running the block again, as far as it has come, is sure to do the same."""
+    def has_differed(self) -> bool:
+        return bool(self._differing)
+
+    def hints(self) -> list[str]:
+        """How much the block that has ended needs a checkpoint."""
+        if not self._is_repeatable():
+            return ["unrepeatable"]
+        if is_plain(self._interpreter):
+            return []
+        # An earlier block may have defined a function or a table that reads something unrecorded.
+        return ["unsure", "risky"] if self._had_unrecorded or makes_sets(self._interpreter) else ["unsure"]
+
+    def _is_repeatable(self) -> bool:
+        """Whether nothing is known against running the block again."""
         return not (
             self._was_unrepeatable
             or self._recorder.readings >= MAX_READINGS
@@ -124,6 +146,13 @@ class Replayer:
             or self._unseen.may_have_read
             or (self._files and self._files.has_written)
         )
+
+    def _can_check_variables(self) -> bool:
+        """Not while a thread is at work, which could be caught anywhere. Values from `env` are meant to be new."""
+        interpreter = self._interpreter
+        if self._reads_env or (not self._was_unrepeatable and is_plain(interpreter)):
+            return False
+        return _thread.get_ident() == interpreter.thread and not interpreter.runs_on_another_thread()
 
     def _around_program(self, has_ended: bool) -> None:
         self._hand_over_files()
@@ -157,8 +186,9 @@ class Replayer:
             return
         if event == "sqlite3.connect":
             path = _database_path(arguments[0])
-            if not (path and self._files and self._files.output_path(path)):
-                return
+            if path and self._files and self._files.output_path(path):
+                self._connect(path)
+            return
         self._was_unrepeatable = True
         if event not in self._unrepeatable or self._programs.is_starting_one:
             return
@@ -168,6 +198,19 @@ class Replayer:
             self._announced.add(self._unrepeatable[event])
             self._hand_over_files()
             self._recorder.announce(f"unrepeatable {event}")
+
+    def _connect(self, path: str) -> None:
+        """A replay may use a database of the caller's only if the first run, and all others, have left it alone."""
+        self._was_unrepeatable = True
+        if (key := f"database:{digest_of(os.fsencode(path))[:32]}") in self._databases:
+            return
+        self._databases.add(key)
+        version = [fingerprint(path), fingerprint(f"{path}-wal"), versions_of([path])]
+        if (step := self._recorder.repeat(key)) is None and not self._recorder.replaying:
+            self._hand_over_files()
+            self._recorder.announce(key, version)
+        elif step != [version] or not version[0]:
+            self._recorder.diverge(f"might have changed a database a second time, since {path} is not as it was")
 
     def _name_of(self, directory: Any) -> str | None:
         """The same in every sandbox. None for one of the system's."""
