@@ -139,6 +139,14 @@ def test_a_large_file_is_read_only_and_no_change(project):
     assert (list(result.changes), list(result.files)) == ([], [])
 
 
+def test_a_large_file_has_its_own_size(project):
+    with open(project / "big", "wb") as file:
+        file.truncate(101 << 20)
+    model = ScriptedModel([code("import os\nfinal_answer(os.lstat('big').st_size)")])
+    with CodeAgent(model=model, workspace=project, additional_authorized_imports=["os"]) as agent:
+        assert agent.run("Work.") == 101 << 20
+
+
 def test_a_link_that_the_code_makes_to_the_outside_is_neither_read_nor_applied(project):
     result = run(project, f"ln -s {project}/.env stolen; echo x > old.txt")
     assert list(result.files) == ["old.txt"]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from ferrule.errors import ExecutorError
+from ferrule_sandbox.supervision import link_to
 
 MAX_ENTRIES = 5000
 WORKSPACE_NAME = re.compile(r"ferrule-[0-9a-f]{20}")
@@ -95,7 +96,7 @@ def mirror(root: str, found: Survey, target: str, readable: list[str], writable:
 
 def _link(path: str, place: str, writable: list[str]) -> None:
     try:
-        os.symlink(path, place)
+        os.symlink(link_to(path), place)
     except OSError as error:
         if getattr(error, "winerror", None) != _PRIVILEGE_NOT_HELD:
             raise

@@ -21,6 +21,7 @@ from ferrule_executor_local._preloading import preloaded_server
 from ferrule_executor_local._software import Software
 from ferrule_executor_local._workspace import Workspace
 from ferrule_sandbox import WorkerStream
+from ferrule_sandbox.supervision import link_to
 
 if TYPE_CHECKING:
     from ferrule_executor_local._executor import LocalPythonExecutor
@@ -62,13 +63,15 @@ class Launcher:
             modules = {name: place for name, place in modules.items() if not is_within(place, [self.project.source])}
         variables = software.variables() | ({"PYTHONPATH": os.pathsep.join(own_path)} if own_path else {})
         installed = software.readable(bool(executor.network))
+        mirrored = None if works_in_place else self._base
         workspace.is_used = True
         return {
             "root": workspace.root,
             "scratch": workspace.scratch,
             "home": workspace.home,
             "cwd": self._base if works_in_place else None,
-            "mirrored": None if works_in_place else self._base,
+            "mirrored": mirrored,
+            "linked": self.project.source if self.project and large else mirrored,
             "read": [*executor.read, *filter(None, [executor.folder]), *large],
             "write": executor.write,
             "path": [*_installation.search_path(), *own_path],
@@ -138,7 +141,7 @@ class Launcher:
         for name, path in () if self.workspace.is_used else originals.items():  # or code may have planted links there
             os.makedirs(os.path.dirname(place := os.path.join(self.workspace.scratch, name)), exist_ok=True)
             with suppress(OSError):  # Windows allows links only in developer mode
-                os.symlink(path, place)
+                os.symlink(link_to(path), place)
         return list(filter(os.path.isfile, originals.values()))
 
     def _project_path(self) -> list[str]:

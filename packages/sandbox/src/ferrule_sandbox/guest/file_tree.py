@@ -128,8 +128,9 @@ class FileTree:
 
     def _create(self, path: str, entry: list[Any], contents: Iterator[bytes]) -> None:
         os.makedirs(path if stat.S_ISDIR(entry[0]) else os.path.dirname(path), exist_ok=True)
-        if os.path.islink(path):  # one of the mirror's, which the code had replaced
-            os.unlink(path)
+        with suppress(FileNotFoundError):
+            if stat.S_ISLNK(_lstat(path).st_mode):  # one of the mirror's, which the code had replaced
+                os.unlink(path)
         if stat.S_ISLNK(entry[0]):
             os.symlink(entry[3][0], path)
         elif stat.S_ISREG(entry[0]):
@@ -196,15 +197,19 @@ class FileTree:
         """Whether this is a link of the mirror that the code moved or copied. It counts as a new file."""
         if not self._mirrored:
             return False
-        base, target = os.path.join(self._mirrored, ""), os.readlink(link.path).removeprefix(_LONG_PATH)
+        base, target = os.path.join(self._mirrored, ""), _target(link)
         is_elsewhere = target.startswith(base) and target[len(base) :].replace(os.sep, "/") != name
         return is_elsewhere and os.path.isfile(target) and _can_be_opened(target)
 
     def _is_kept(self, name: str, each: os.DirEntry[str], status: os.stat_result) -> bool:
         if stat.S_ISLNK(status.st_mode):  # the host links what it grants into each sandbox
-            return not os.readlink(each.path).removeprefix(_LONG_PATH).startswith(self._grants)
+            return not _target(each).startswith(self._grants)
         is_cache = each.name == "__pycache__" or (name[0] == "/" and name[1:].startswith(_NOT_KEPT_AT_HOME))
         return not is_cache and (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+
+
+def _target(link: os.DirEntry[str]) -> str:
+    return os.path.normpath(os.readlink(link.path).removeprefix(_LONG_PATH))
 
 
 def _can_be_opened(path: str) -> bool:

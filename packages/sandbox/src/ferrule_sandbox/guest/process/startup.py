@@ -13,6 +13,7 @@ from typing import Any
 
 from ..import_hooks import when_imported, while_importing
 from ..interpreter.figures import close_when_shown
+from ..links import Links
 from .forking import make_pools_survive_forks
 from .parallelism import adjust_to_confinement, pool_variables
 from .proxying import use_proxy
@@ -64,6 +65,8 @@ def prepare(settings: dict[str, Any]) -> None:
     if settings.get("modules"):
         sys.meta_path.insert(0, _GrantedModules(settings["modules"]))
     when_imported("matplotlib.pyplot", close_when_shown)
+    if source := settings.get("linked"):
+        Links(source, settings["scratch"])
     if settings.get("mirrored"):  # or an archive would hold the links to the caller's files, and none of their content
         when_imported("tarfile", lambda module: setattr(module.TarFile, "dereference", True))
     while_importing("duckdb", _seeming_a_script)
