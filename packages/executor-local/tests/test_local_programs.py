@@ -71,3 +71,12 @@ def test_only_the_programs_among_the_environments_scripts_can_be_read(sandbox, t
     executor = sandbox()
     assert shell(executor, str(tmp_path / "tool")) == "ran"
     assert [path.name for path in tmp_path.iterdir() if attempt(executor, f"open({str(path)!r})") == "done"] == ["tool"]
+
+
+@pytest.mark.parametrize("first", ["import calc", "subprocess.run([sys.executable, '-c', 'import calc'])"])
+def test_a_module_that_is_edited_within_a_second_runs_as_edited(sandbox, first):
+    write = "Path('calc.py').write_text('answer = {}')\nos.utime('calc.py', (1e9, 1e9))\n".format
+    ask = "subprocess.check_output([sys.executable, '-c', 'import calc; print(calc.answer)']).strip()"
+    executor = sandbox()
+    executor(f"import os, subprocess, sys\nfrom pathlib import Path\n{write(1)}{first}")
+    assert executor(write(2) + ask).output == b"2"

@@ -49,7 +49,10 @@ def prepare(settings: dict[str, Any]) -> None:
         **dict.fromkeys(_WINDOWS_DIRECTORIES if sys.platform == "win32" else (), home),
         USER="sandbox",
         MPLBACKEND="Agg",
+        # Python takes bytecode for current if its source has the same size and was changed in the same second.
+        PYTHONDONTWRITEBYTECODE="1",
     )
+    sys.dont_write_bytecode = True
     if "allowed_hosts" in settings:
         use_proxy()
     os.environ.update(settings["env"])
