@@ -14,6 +14,7 @@ from _thread import get_ident
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial, update_wrapper
+from stat import S_ISLNK
 from typing import Any, Callable
 
 from ..import_hooks import when_imported
@@ -33,7 +34,7 @@ _STAT_EXTRAS = [*(f"st_{letter}time{unit}" for letter in "amc" for unit in ("", 
 _FOLLOW_LINKS = ("chmod", "truncate", "utime")
 _PATH_KEYWORDS = (("path", "src"), ("dst",))
 
-_open, _os_open, _stat = io.open, os.open, os.stat
+_open, _os_open, _stat, _lstat = io.open, os.open, os.stat, os.lstat
 
 
 class Files:
@@ -119,9 +120,10 @@ class Files:
         """A mirror links the files that there are now, so a name that it lacks is a question about those too."""
         real = self._real_path(path, dir_fd, follow) if self._mirrored and self._recorder.has_blobs else None
         if real and real.startswith(self._scratch):
-            with self._unobserved():
-                is_own = os.path.exists(real) and not os.path.islink(real)
-            return None if is_own else os.path.join(str(self._mirrored), real[len(self._scratch) :])
+            with suppress(OSError):
+                if not S_ISLNK(_lstat(real).st_mode):
+                    return None
+            return os.path.join(str(self._mirrored), real[len(self._scratch) :])
         return self._resolve(path, dir_fd, follow)
 
     def _real_path(self, path: Any, dir_fd: int | None, follow: bool) -> str | None:
@@ -266,7 +268,8 @@ class Files:
         def look() -> list[Any]:
             shadow = self._shadows.find(path)
             try:
-                return [pack(real(shadow) if shadow else real(*args, **options)), None]
+                with self._unobserved():
+                    return [pack(real(shadow) if shadow else real(*args, **options)), None]
             except OSError as error:
                 return [None, _pack_error(error)]
 
