@@ -66,8 +66,8 @@ class Broker:
         """Learn whether this command repeats a finished block."""
         self._repeating = bool(self._outputs) and unpack(command)[1].get("tape", [[], False])[1]
 
-    def answer(self, snapshot_due: bool) -> bool:
-        """Answer one call. Returns False when no process is left to make any."""
+    def answer(self, snapshots: int) -> bool:
+        """Answer one call, leaving room for that many snapshots. Returns False when no process is left to make any."""
         events = sum(event for _, event in self._pending.poll(0))
         if not events & select.POLLIN:
             return not events
@@ -76,14 +76,14 @@ class Broker:
             fcntl.ioctl(self.listener, _RECEIVE, request)
             number, thread, _, call, _, _, *arguments = _REQUEST.unpack(request)
             try:
-                value = self._decide(call_names()[call], Caller(self.listener, number, thread), arguments, snapshot_due)
+                value = self._decide(call_names()[call], Caller(self.listener, number, thread), arguments, snapshots)
                 reply = (0, 0, _CONTINUE) if value is None else (value, 0, 0)
             except (OSError, ValueError, OverflowError, struct.error) as refusal:
                 reply = (0, -(getattr(refusal, "errno", None) or errno.EINVAL), 0)
             fcntl.ioctl(self.listener, _SEND, struct.pack("=QqiI", number, *reply))
         return True
 
-    def _decide(self, name: str, caller: Caller, arguments: list[int], snapshot_due: bool) -> int | None:
+    def _decide(self, name: str, caller: Caller, arguments: list[int], snapshots: int) -> int | None:
         """The call's result, or None to let it go on in the kernel. Raises `OSError` to refuse it."""
         if name in _WITH_FOLDER:
             name, arguments = _WITH_FOLDER[name](*arguments)
@@ -99,16 +99,16 @@ class Broker:
             self._change_file(name, caller, arguments)
             return 0
         if name in STARTS:
-            self._admit(OWN_PROCESSES if snapshot_due else 0)
+            self._admit(snapshots)
         elif name in SIGNALS:
             self._check_target(_signed(arguments[0]))
         else:
             _restart_after_signal(caller, arguments[1])
         return None
 
-    def _admit(self, spare: int) -> None:
+    def _admit(self, snapshots: int) -> None:
         """Counting is slow, so it waits until the limit could have been reached."""
-        limit = self._max_tasks + 1 + spare
+        limit = self._max_tasks + snapshots
         if self._tasks_at_most >= limit:
             self._tasks_at_most = count_tasks(self._family.members())
         if self._tasks_at_most >= limit:

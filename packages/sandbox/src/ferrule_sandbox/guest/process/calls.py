@@ -49,6 +49,12 @@ class OpenCalls:
     def are_settled(self) -> bool:
         return not (self._sent or self._unsent)
 
+    def without_threads(self) -> OpenCalls:
+        """For a forked copy. The numbers go on, since a backlog's outcomes have them."""
+        calls = OpenCalls(self._take_turn)
+        calls._numbers = self._numbers
+        return calls
+
     def make(self, text: str, queuing: AbstractContextManager[None] | None = None) -> list[Any]:
         """Waits for the outcome: a verb and its body. `text` is a JSON list of the target and the arguments."""
         number = next(self._numbers)

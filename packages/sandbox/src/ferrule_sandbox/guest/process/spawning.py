@@ -85,7 +85,7 @@ def _become_worker(pipes: Pipes, control: socket.socket, meanwhile: Callable[[],
             socket.send_fds(control, [pack("confined", gaps)], [listener])
             os.close(listener)
     startup.finish(settings, brokered=listener is not None)
-    Worker(settings, pipes.worker_in, pipes.worker_out, pipes.wake).serve()
+    Worker(settings, pipes.worker_in, pipes.worker_out, pipes.wake).serve(settings.get("takes_over", False))
 
 
 def _close_all_but(*kept: int) -> None:

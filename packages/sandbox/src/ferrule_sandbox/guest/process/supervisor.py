@@ -18,8 +18,10 @@ from typing import Any, Callable
 from ..confinement.kernel import adopt_orphans
 from ..prints import LivePrints, Prints
 from ..wire import CHUNK_BYTES, LineBuffer, SerializationError, pack, unpack, verb_of, write_all
-from .broker import Broker
+from . import redo
+from .broker import OWN_PROCESSES, Broker
 from .limits import Limits
+from .redo import RestorePoint
 from .scratch import remove_tree
 from .sockets import Sockets
 from .spawning import NewWorker, Pipes
@@ -31,7 +33,7 @@ _NO_ALLOW_LIST = (
     "this system cannot enforce a network allow-list, which needs Linux with Landlock, and seccomp that no container "
     'runtime is supervising. Pass network=False or network=True, or use executor_type="docker"'
 )
-_NO_SNAPSHOT_NEEDED = -1
+_FRESH = RestorePoint(redo.NO_FORK)
 _FORK_SECONDS = 5
 
 
@@ -57,8 +59,9 @@ class Supervisor:
         self._tunnel = Tunnel(lambda frame: write_all(self._to_host, frame), self._watch_socket)
         self._sockets = Sockets(self._tunnel)
         self._worker = 0
-        self._snapshot = _NO_SNAPSHOT_NEEDED  # the state before the current command; 0 if the fork failed
-        self._next_snapshot: int | None = _NO_SNAPSHOT_NEEDED  # the state after it; None until it is announced
+        self._snapshot = _FRESH  # the state before the current command
+        self._next_snapshot: RestorePoint | None = _FRESH  # the state after it; None until it is announced
+        self._frames = bytearray()  # of that command, as far as they may be needed again
         self._unsent = memoryview(b"")
         self._held: bytes | None = None  # a command that waits for the snapshot before it
         self._busy = False  # a command is under way
@@ -162,6 +165,7 @@ class Supervisor:
             elif self._report:
                 self._tell_host(self._report)
             else:
+                self._frames += line[: redo.MAX_BYTES + 1 - len(self._frames)]
                 self._send_to_worker(line)
 
     def _begin_command(self) -> None:
@@ -169,6 +173,7 @@ class Supervisor:
             return
         self._snapshot, self._next_snapshot, self._busy = self._next_snapshot, None, True
         command, self._held = self._held, None
+        self._frames[:] = command[: redo.MAX_BYTES + 1]
         if self._broker:
             self._broker.notice(command)
         self._send_to_worker(command)
@@ -208,7 +213,8 @@ class Supervisor:
             self._stop(str(unpack(line)[1])[:20_000])
         elif verb == b"ready" and not self._busy and self._next_snapshot is None:
             pid = unpack(line)[1]
-            self._next_snapshot = pid if type(pid) is int and pid > 0 else 0
+            forked = RestorePoint(pid if type(pid) is int and pid > 0 else 0)
+            self._next_snapshot = self._snapshot.followed_by(self._frames) if pid == redo.NO_FORK else forked
             self._begin_command()
         else:
             self._stop(_RUBBISH)
@@ -240,7 +246,9 @@ class Supervisor:
         return self._logs
 
     def _answer_kernel(self) -> None:
-        if self._broker and not self._broker.answer(snapshot_due=not self._busy and self._next_snapshot is None):
+        is_due = not self._busy and self._next_snapshot is None
+        snapshots = 1 + OWN_PROCESSES if is_due else int((self._next_snapshot or self._snapshot).pid > 0)
+        if self._broker and not self._broker.answer(snapshots):
             self._unwatch(self._broker.listener)
 
     def _notice_deaths(self) -> None:
@@ -256,7 +264,8 @@ class Supervisor:
             self._stop(death_report(code))
 
     def _check_limits(self) -> None:
-        excess = self._limits.excess((self._snapshot, self._next_snapshot), self._busy and self._host_waits)
+        snapshots = self._snapshot.pid, self._next_snapshot.pid if self._next_snapshot else None
+        excess = self._limits.excess(snapshots, self._busy and self._host_waits)
         if not is_alive(self._worker):  # it may be no child of this process, where orphans cannot be adopted
             self._replace_dead_worker(exit_code(self._worker))
         elif excess:
@@ -266,7 +275,7 @@ class Supervisor:
 
     def _restart(self) -> None:
         """Replace the worker with one that is no forked copy, and has no variables."""
-        self._snapshot = _NO_SNAPSHOT_NEEDED
+        self._snapshot = _FRESH
         self._tell_host(pack("aborted", {"kept": self._restore()}))
 
     def _abort(self) -> None:
@@ -286,7 +295,7 @@ class Supervisor:
     def _stop(self, reason: str) -> None:
         was_busy = self._busy
         if not was_busy:  # the last command has been accepted, so only the snapshot after it will do
-            self._snapshot = self._next_snapshot or 0
+            self._snapshot = self._next_snapshot or RestorePoint(0)
         kept = self._restore()
         if was_busy:
             self._report = pack("stopped", {"reason": reason, "logs": self._collect_logs(), "kept": kept})
@@ -300,7 +309,7 @@ class Supervisor:
 
     def _restore(self) -> bool:
         """Replace the worker with its snapshot. Returns False if there is none."""
-        alive = self._family.kill(spare=self._snapshot)
+        alive = self._family.kill(spare=self._snapshot.pid)
         self._tunnel.reset()  # the snapshot holds copies of sockets whose streams have moved on
         self._limits.restart()
         self._limits.quota.prune_if_exceeded()
@@ -308,15 +317,17 @@ class Supervisor:
             while select.select([descriptor], [], [], 0)[0]:
                 os.read(descriptor, CHUNK_BYTES)
         self._worker_lines, self._busy = LineBuffer(), False
-        self._send_to_worker(b"")
-        if self._snapshot == _NO_SNAPSHOT_NEEDED:
+        (pid, frames), self._snapshot = self._snapshot, RestorePoint(0)
+        takes_over = pid != redo.NO_FORK or bool(frames)
+        self._next_snapshot = None if takes_over else _FRESH
+        self._send_to_worker(frames + redo.END if takes_over else b"")
+        if pid == redo.NO_FORK:
             self._sockets.forget_unconnected()
             fresh = NewWorker(self._pipes)
-            fresh.configure(self._settings)
+            fresh.configure({**self._settings, "takes_over": takes_over})
             self._take_on(fresh)
-            self._next_snapshot = _NO_SNAPSHOT_NEEDED
             return True
-        self._worker, self._snapshot, self._next_snapshot = self._snapshot, 0, None
+        self._worker = pid
         if alive:
             os.write(self._pipes.waker, b"!")
         return alive

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from ..checkpoint import is_fork_unsafe
 from ..codec import Placeholder
 from ..interpreter import MAX_NAMES, BlockEnded, Interpreter, figures, services
+from ..interpreter.plain import is_plain
 from ..interpreter.proxies import Handle, WorkerCodec, host_exception
 from ..interpreter.refusals import explanation
 from ..prints import shorten
@@ -24,6 +25,7 @@ from ..replay.replayer import Replayer
 from ..state import State
 from ..wire import LineBuffer, SerializationError, dump_json, pack, unpack, write_all
 from .calls import OpenCalls
+from .redo import NO_FORK, Backlog, silenced
 from .snapshots import Snapshots
 
 
@@ -46,7 +48,7 @@ class Worker:
         self._codec = WorkerCodec(self._call_host, partial(self._ask_host, "bulk"), settings)
         self._snapshots = None if wake is None else Snapshots(wake, outbound)
         self._recorder = Recorder(self._store_entries, self._give_up)
-        self._lines = LineBuffer()
+        self._lines, self._backlog = LineBuffer(), Backlog()
         self._turn = allocate_lock()
         self._turn.acquire()
         self._next_turn, self._calls = allocate_lock(), OpenCalls(self._take_turn)
@@ -61,27 +63,45 @@ class Worker:
 
     @cached_property
     def _replayer(self) -> Replayer:
-        state = self._state
+        state, self._backlog.needs_snapshot = self._state, True  # it draws a seed
         return Replayer(self._recorder, self._settings, self._interpreter, state.tree, state.blobs, state.masks)
 
-    def serve(self) -> NoReturn:
+    def serve(self, takes_over: bool = False) -> NoReturn:
+        """If it `takes_over` from one that was killed, that one's backlog comes first."""
         sys.modules["__main__"] = self._main
         if hasattr(signal, "pthread_kill"):
             signal.signal(signal.SIGUSR2, self._end_main_thread)
+        if takes_over:
+            self._redo()
+            self._prepare_rollback()
         while True:
             self.serve_one()
-            if self._snapshots:
-                while self._snapshots.take():
-                    self._pid = os.getpid()
-                    self._next_turn, self._calls = allocate_lock(), OpenCalls(self._take_turn)
-                    self._interpreter.after_fork()
-                write_all(self._outbound, pack("ready", self._snapshots.latest))
+            self._prepare_rollback()
 
     def serve_one(self) -> None:
         _, command = self._receive()
         if self._snapshots:
             self._snapshots.drop_older()
         write_all(self._outbound, self._obey(command))
+
+    def _prepare_rollback(self) -> None:
+        if not self._snapshots:
+            return
+        if self._backlog.can_be_redone:
+            write_all(self._outbound, pack("ready", NO_FORK))
+            return
+        while self._snapshots.take():
+            self._pid = os.getpid()
+            self._next_turn, self._calls = allocate_lock(), self._calls.without_threads()
+            self._interpreter.after_fork()
+            self._redo()
+        self._backlog.clear()
+        write_all(self._outbound, pack("ready", self._snapshots.latest))
+
+    def _redo(self) -> None:
+        with silenced(1, 2, self._outbound):
+            while (frame := self._receive())[0] == "command":
+                self._obey({key: value for key, value in frame[1].items() if key not in ("tape", "watch")})
 
     def _obey(self, command: dict[str, Any]) -> bytes:
         """The result frame. A result that is too large for one is replaced by its "text"."""
@@ -98,6 +118,8 @@ class Worker:
                 limit = self._settings["memory_mb"]
                 self._give_up(f"{result['error']}\nThe code ran out of memory (the limit is {limit} MB).")
         self._interpreter.ending.clear()
+        self._backlog.is_plain = self._backlog.is_plain and is_plain(self._interpreter)
+        self._backlog.needs_snapshot |= "service" in command
         if "code" in command and (hints := self._hints(command, result)):
             result["hints"] = hints
         names = [name[:200] for name in self._interpreter.variable_names()[-MAX_NAMES:]]
@@ -123,6 +145,8 @@ class Worker:
 
     def _perform(self, service: str, *args: Any) -> Any:
         """The encoded result."""
+        if service in ("load_checkpoint", "call_function"):
+            self._backlog.is_plain = False
         if service == "load_checkpoint":
             self._replayer  # noqa: B018  It seeds `random`, so it must not come later.
         if service == "restore_files" and self._replayer_has_differed() and not self._state.tree.has(args[0]):
@@ -139,6 +163,7 @@ class Worker:
     def _define(self, command: dict[str, Any]) -> None:
         for name, described in command.get("tools", {}).items():
             self._interpreter.add_tool(name, partial(self._call_tool, name), described)
+            self._backlog.is_plain &= not described.get("wrapper")
         for name in command.get("forget", ()):
             self._interpreter.namespace.pop(name, None)
             self._given.pop(name, None)
@@ -299,4 +324,5 @@ class Worker:
         line = self._lines.read_line(self._inbound)
         if not line:
             os._exit(0)
+        self._backlog.note(line)
         return unpack(line)

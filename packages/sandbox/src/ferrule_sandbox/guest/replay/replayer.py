@@ -14,6 +14,7 @@ from ..blobs import HostBlobs, digest_of
 from ..file_tree import FileTree
 from ..import_hooks import when_imported
 from ..interpreter import Interpreter
+from ..interpreter.plain import is_plain, makes_sets
 from ..masks import Masks
 from ..native import has_unknown_native_code
 from . import clocks
@@ -22,7 +23,6 @@ from .grants import UnseenAccess, versions_of
 from .inputs import Inputs, fingerprint
 from .listings import Listings
 from .overlaps import Overlaps
-from .plain import is_plain, makes_sets
 from .programs import Programs
 from .randomness import Entropy
 from .recorder import MAX_READINGS, Recorder, inside_an_import

@@ -1,4 +1,4 @@
-"""Tells a block that only works on plain data, which a replay is sure to repeat, from all others."""
+"""Tells a block that only works on plain data, and so does the same whenever it is run, from all others."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from opcode import opmap
 from types import CodeType
 
-from ..interpreter import Interpreter
+from . import Interpreter
+from .rewrite import CALLEE, ENDING
 
 _DATA = (str, bytes, int, float, bool, type(None), list, tuple, dict, range)
 _FUNCTIONS = """
     abs all any bool chr dict divmod enumerate filter float format globals int isinstance len list map max min ord pow
     print range repr reversed round sorted str sum tuple zip
 """
-_PURE = frozenset(_FUNCTIONS.split())
+_PURE = {*_FUNCTIONS.split(), CALLEE, ENDING}
 _NOT_PLAIN = {opmap[name] for name in ("IMPORT_NAME", "LOAD_BUILD_CLASS")}
 
 
@@ -26,7 +27,8 @@ def is_plain(interpreter: Interpreter) -> bool:
         for name in code.co_names:
             if name in namespace and type(namespace[name]) not in _DATA:
                 return False
-            if name in builtins and not (name in _PURE or name in interpreter.tools or name.startswith("__ferrule")):
+            is_harmless = name in _PURE or name in interpreter.tools
+            if (name in builtins or name.startswith("__")) and not is_harmless:
                 return False
     return True
 
