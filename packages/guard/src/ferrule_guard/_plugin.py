@@ -1,4 +1,7 @@
-"""The plugin: it labels a run when untrusted text enters, and from then on asks before anything leaves."""
+"""The plugin: it labels a run when untrusted text enters, and from then on asks before anything leaves.
+
+Every program that has it installed loads this module, so the rules and their patterns are imported on first use.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,6 @@ from ferrule.events import Event, NetworkConnection, RunStarted
 from ferrule.hookspecs import hookimpl
 from ferrule_guard import _label as label
 from ferrule_guard import _sandbox as sandbox
-from ferrule_guard._reads import composed_arguments, only_reads
-from ferrule_guard._rules import read_rules
 
 if TYPE_CHECKING:
     from ferrule.executors import PythonExecutor
@@ -45,6 +46,8 @@ class InjectionGuard:
         trusted: Iterable[str] = (),
         untrusted_task: bool = False,
     ) -> None:
+        from ferrule_guard._rules import read_rules
+
         if not isinstance(untrusted_task, bool):
             raise ConfigurationError(f"untrusted_task must be True or False, not {untrusted_task!r:.80}.")
         self._rules = list(read_rules(allow))
@@ -98,6 +101,8 @@ class InjectionGuard:
 
     @hookimpl
     def review_handle(self, request: ActionRequest, run: Run) -> Verdict | None:
+        from ferrule_guard._reads import only_reads
+
         sources = label.sources(run)
         if self._is_named_untrusted(request.tool_name):
             label.add(run, request.tool_name)
@@ -106,6 +111,8 @@ class InjectionGuard:
         return None
 
     def _risk_of_call(self, run: Run, tool: Tool, arguments: Mapping[str, Any]) -> str | None:
+        from ferrule_guard._reads import composed_arguments
+
         if _is_sub_agent(tool, run):
             return None if _runs_under_the_guard(tool) else f"{tool.name} has a `run` of its own, which may do anything"
         if not tool.read_only:
