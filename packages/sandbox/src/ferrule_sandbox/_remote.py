@@ -101,7 +101,7 @@ class RemotePythonExecutor(WorkerExecutor):
             content = self.fetch_file(remote)
         except InterpreterError:  # a directory, or a name with no file
             return None
-        from ferrule_sandbox.results import Folder
+        from ferrule_sandbox.results._files import Folder
 
         local: Path = Folder().held("/".join(Path(part).name for part in name.parts))
         local.parent.mkdir(parents=True, exist_ok=True)

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 from ferrule.snapshots import FileEntry, FileState, Snapshot
 from ferrule_sandbox._calls import SCRATCH_DIRECTORY
 from ferrule_sandbox.results._answers import replace_paths
-from ferrule_sandbox.results._files import Files, Folder, HeldPath, HeldText, numbered
+from ferrule_sandbox.results._files import Files, HeldPath, HeldText, numbered
 from ferrule_sandbox.workspace import is_result
 
 if TYPE_CHECKING:
     from ferrule.stores import RunStore
     from ferrule_sandbox.workspace import Changes
 
-__all__ = ["Files", "Folder", "Results"]
+__all__ = ["Files", "Results"]
 
 _HOME = ".home"  # where the copies of temporary files go
 

@@ -1,4 +1,4 @@
-"""Keeps the scratch folders within their quota."""
+"""Keeps the scratch directorys within their quota."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MAX_DEPTH = 64
 
 
 class Quota:
-    """Counts what the folders have gained since the sandbox started."""
+    """Counts what the directories have gained since the sandbox started."""
 
     def __init__(self, directories: Sequence[str], megabytes: int) -> None:
         self._directories = directories
@@ -31,13 +31,13 @@ class Quota:
         return len(self._latest) < 200
 
     def excess(self, pids: Iterable[int] = ()) -> str | None:
-        """Why the folders are over the quota, if they are. Deleted files count while `pids` hold them open."""
+        """Why the directories are over the quota, if they are. Deleted files count while `pids` hold them open."""
         self._latest, complete = self._scan(self._max_files)
         self._exceeded = not complete or sum(self._latest.values()) + _deleted_bytes(pids) >= self._max_bytes
         if not complete:
-            return f"The code made over {MAX_FILES:,} files, or folders over {MAX_DEPTH} deep; its new files are gone."
+            return f"The code made over {MAX_FILES:,} files, or a tree over {MAX_DEPTH} deep; its new files are gone."
         if self._exceeded:
-            return f"The code filled the scratch folder (the limit is {self._megabytes} MB); its new files are gone."
+            return f"The code filled the scratch directory (the limit is {self._megabytes} MB); its new files are gone."
         return None
 
     def accept(self) -> None:
@@ -76,7 +76,7 @@ class Quota:
 
 
 def remove_tree(path: str) -> None:
-    """Remove a file or a folder of any depth and any permissions, following no link."""
+    """Remove a file or a directory of any depth and any permissions, following no link."""
     if os.path.islink(path) or not os.path.isdir(path):
         with suppress(OSError):
             os.unlink(path)

@@ -1,6 +1,6 @@
 """Records the use of the caller's files. A replayed block changes none of them again, and reads them as they were.
 
-The scratch folder needs none of this: it is restored from a snapshot, or the repeated blocks fill it.
+The scratch directory needs none of this: it is restored from a snapshot, or the repeated blocks fill it.
 """
 
 from __future__ import annotations
