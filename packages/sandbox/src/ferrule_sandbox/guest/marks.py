@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
+from contextlib import suppress
 from itertools import islice
 from types import GeneratorType, ModuleType
 from typing import Any
@@ -32,7 +33,11 @@ def mark_of(value: Any, masks: Masks) -> str:
 
 def glance_at(value: Any, masks: Masks) -> str:
     """A mark of its beginning only, which is quick however large the value is."""
-    return _digest(_Outline(is_whole=False).of(value), masks)[:12]
+    try:
+        seen = _Outline(is_whole=False).of(value)
+    except Exception as error:
+        seen = type(error).__name__
+    return _digest(seen, masks)[:12]
 
 
 def sets_in(value: Any) -> list[Any]:
@@ -79,7 +84,8 @@ class _Outline:
         if kind is ModuleType and self._is_whole:
             return [each for name, each in vars(value).items() if name[:1] != "_" and type(each) is not ModuleType]
         if (library == "__main__" and not issubclass(kind, type)) or kind.__name__ == "CompletedProcess":
-            return getattr(value, "__dict__", {}).values()
+            with suppress(AttributeError):  # not `vars`, which could run the code's own `__getattr__`
+                return object.__getattribute__(value, "__dict__").values()
         return None
 
 

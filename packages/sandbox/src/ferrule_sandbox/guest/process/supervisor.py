@@ -317,9 +317,8 @@ class Supervisor:
             while select.select([descriptor], [], [], 0)[0]:
                 os.read(descriptor, CHUNK_BYTES)
         self._worker_lines, self._busy = LineBuffer(), False
-        (pid, frames), self._snapshot = self._snapshot, RestorePoint(0)
-        takes_over = pid != redo.NO_FORK or bool(frames)
-        self._next_snapshot = None if takes_over else _FRESH
+        (pid, frames), takes_over = self._snapshot, self._snapshot != _FRESH
+        self._snapshot, self._next_snapshot = (RestorePoint(0), None) if takes_over else (_FRESH, _FRESH)
         self._send_to_worker(frames + redo.END if takes_over else b"")
         if pid == redo.NO_FORK:
             self._sockets.forget_unconnected()

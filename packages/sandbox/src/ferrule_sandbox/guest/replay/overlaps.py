@@ -201,7 +201,10 @@ class Overlaps:
         def run(timer: Any) -> None:
             is_a_sleep = getattr(timer._callback, "__module__", "") == "asyncio.futures"
             events.Handle._run(timer)
-            self.note_sleep() if is_a_sleep else self._note_timeout()
+            if is_a_sleep:
+                self.note_sleep()
+            else:
+                self._note_timeout()
 
         events.TimerHandle._run = run
 

@@ -34,7 +34,8 @@ _TRAFFIC = ("socket.connect", "socket.sendmsg", "socket.sendto")
 _WATCHED = frozenset((*_PROGRAMS, "Thread.start", *_TRAFFIC, "sqlite3.connect"))
 # Process ids, addresses, file times, and the clocks and random numbers that C code gets by itself.
 _UNRECORDED = re.compile(
-    r"getp?pid|getrandom|uuid1|[zZ]ip[fF]ile|tarfile|make_archive|os\.times|\bid\(|resource\.|psutil|get[acm]time|st_[acm]time|['\"](now|today)['\"]"
+    r"getp?pid|getrandom|uuid1|os\.times|\bid\(|resource\.|psutil|['\"](now|today)['\"]"
+    r"|get[acm]time|st_[acm]time|[zZ]ip[fF]ile|tarfile|make_archive"
     r"|(?i:current_(time|date)|(?<![.\w])random(blob)?\()|\.sample\(|\.shuffle\(|duckdb|torch"
 )
 
