@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from store_helpers import paused
+from store_helpers import break_off, paused
 
 from ferrule.errors import InexactResume
 
@@ -75,3 +75,15 @@ def test_a_database_is_used_again_only_if_it_is_unchanged(bank, files, change):
         else:
             assert across_a_pause(bank, reading, "rows", write=[files]) == [(1000,)]
         assert books.execute("select n from t").fetchall() == [(900 if change else 1000,)]
+
+
+def test_a_file_that_the_code_has_moved_away_stays_away_after_checkpoints(bank, files):
+    (files / "old").mkdir()
+    (files / "old/b").touch()
+    options = {"executor_kwargs": {"folder": files}}
+    moving = "import os, shutil\nos.mkdir('done')\nshutil.move('a', 'done')\nshutil.rmtree('old')\nborn = os.getpid()"
+    with pytest.warns(RuntimeWarning, match="only in its sandbox"):
+        break_off(bank.code_agent(moving, **options))
+    bank.code_agent("born = os.getpid()\nfinal_answer(0)", **options).resume("r")
+    last = bank.code_agent("final_answer([os.listdir(), open('done/a').read()])", **options)
+    assert (last.run("And?", run_id="r", reset=False), bank.notices) == ([["done"], "1000"], [])

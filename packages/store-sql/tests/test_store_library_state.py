@@ -145,6 +145,13 @@ def test_an_http_client_comes_back_with_its_cookies_and_repeats_no_request(bank)
             "a\n",
         ),
         (
+            "import io, logging.handlers\ntarget = logging.StreamHandler(out := io.StringIO())\n"
+            "logging.root.addHandler(logging.handlers.MemoryHandler(9, target=target))\nlogging.warning('x')",
+            "(logging.shutdown(), out.getvalue())[1]",
+            "x\n",
+        ),
+        ("import mimetypes\nmimetypes.add_type('a/b', '.ab')", "mimetypes.guess_type('n.ab')[0]", "a/b"),
+        (
             "import tempfile\nwith tempfile.NamedTemporaryFile('w', delete=False) as f:\n    f.write('x')",
             "[f.closed, open(f.name).read()]",
             [True, "x"],

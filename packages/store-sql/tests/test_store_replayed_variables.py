@@ -10,6 +10,8 @@ from ferrule.errors import InexactResume
 from ferrule.snapshots import Snapshot
 from ferrule.testing import ScriptedModel, code
 from ferrule_sandbox._snapshots import REPLAY_SECONDS, Snapshots
+from ferrule_sandbox.guest import marks
+from ferrule_sandbox.guest.masks import Masks
 
 PID = "import os, subprocess\n"
 
@@ -147,3 +149,46 @@ def test_a_paused_block_that_needs_a_tools_live_result_says_so_to_the_caller(ban
         bank.code_agent(tools=[bills]).resume("r", approve=True)
     assert bank.code_agent("final_answer('told')", tools=[bills]).resume("r", allow_inexact=True) == "told"
     assert bank.paid == [100]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "{os.getpid(): 1}",
+        "collections.namedtuple('Row', 'n')(os.getpid())",
+        "collections.deque([os.getpid()])",
+        "Slotted(os.getpid())",
+        "sqlite3.Row(cursor := sqlite3.connect(':memory:').execute('select random()'), cursor.fetchone())",
+        "__import__('pandas').DataFrame({'n': [os.getpid()]})",
+    ],
+)
+def test_a_difference_is_seen_within(bank, value):
+    block = (
+        "import collections, os, sqlite3\nclass Slotted:\n    __slots__ = ('n', 'unset')\n"
+        "    def __init__(self, n): self.n = n\n    def __getattr__(self, name): return pay(1)\n"
+    )
+    paused(bank.code_agent(f"{block}held = {value}\npay(100)").run, "Go.", run_id="r")
+    with pytest.raises(InexactResume, match="gave held another value"):
+        bank.code_agent().resume("r", approve=True)
+    assert bank.paid == []
+
+
+def test_looking_at_a_functions_variables_keeps_none_alive_and_spares_its_locals(bank):
+    block = (
+        "def write():\n    file = open('n', 'w')\n    file.write('data')\n    pay(1)\n    del file\n"
+        "    return open('n').read()\n"
+        "def describe(n):\n    own = locals()\n    pay(1)\n    return own['n']\nfinal_answer([write(), describe(2)])"
+    )
+    assert bank.code_agent(block).run("Go.") == ["data", 2]
+
+
+def test_a_glance_reads_a_bounded_part_of_a_value(monkeypatch):
+    monkeypatch.setattr(marks, "digest_of", lambda data: [len(data)])
+    masks = Masks({"secrets": [], "env": {}, "root": "/root"})
+    assert marks.glance_at([["x" * 50_000] * 1000] * 1000, masks)[0] < 150_000
+
+
+def test_timeit_gives_the_same_time_again(bank):
+    block = "import timeit\nseconds = timeit.timeit(int, number=9)\nfinal_answer(pay(100))"
+    paused(bank.code_agent(block).run, "Go.", run_id="r")
+    assert bank.code_agent().resume("r", approve=True) == "paid 100"

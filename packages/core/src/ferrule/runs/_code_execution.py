@@ -93,7 +93,8 @@ class Block:
             self.run.stop.check()
             if isinstance(error, ReplayStopped) and self._sandbox.is_stored:
                 self._require_permission(error)
-            if isinstance(error, ReplayStopped) and not self._keys.have_skipped_one:  # or that has had a notice
+            if isinstance(error, ReplayStopped):
+                error.logs += calls_made(self.journal)
                 yield from self.run.emit(Notice("divergence", str(error)))
             yield from self._record(RanRecord(str(error), error.logs, error.rolled_back, self.journal.digest(None)))
             raise
@@ -249,7 +250,7 @@ class Block:
         return output
 
     def _report_skipped_calls(self, outcome: CodeOutput | InterpreterError) -> Flow[None]:
-        if not self.earlier and self._keys.have_skipped_one:
+        if not (self.earlier or isinstance(outcome, ReplayStopped)) and self._keys.have_skipped_one:
             message = (
                 f"When run again after a restart, the code made fewer calls than before.{calls_made(self.journal)}"
             )

@@ -19,16 +19,16 @@ from ..native import FOREIGN_CALLS, is_standard, native_libraries
 
 # The private state of these and of the standard library is caches, or settings that `modules` knows by their setters.
 _FAMILIAR_NAMES = """
-    PIL aiohttp bs4 chardet cv2 dateutil docx fitz geopandas h5py httpx joblib lightgbm lxml matplotlib mpl_toolkits
-    networkx numba numpy openpyxl orjson pandas pdfplumber plotly polars pptx psutil pyarrow pydantic pymupdf pytz
-    rapidfuzz regex requests rich scipy seaborn shapely skimage sklearn statsmodels sympy tiktoken torch tqdm urllib3
-    xarray xgboost yaml
+    PIL aiohttp babel bs4 chardet cv2 dateutil docx fitz geopandas h5py httpx jinja2 joblib lightgbm lxml markdown
+    matplotlib mpl_toolkits networkx numba numpy openpyxl orjson pandas pdfplumber plotly polars pptx psutil pyarrow
+    pydantic pygments pymupdf pypdf pytz rapidfuzz regex reportlab requests rich scipy seaborn shapely skimage sklearn
+    sqlalchemy statsmodels sympy tiktoken torch tqdm urllib3 xarray xgboost xlsxwriter yaml
 """
 _FAMILIAR = set(_FAMILIAR_NAMES.split())
 # Paths to what is saved with a checkpoint, or makes no difference to a result.
 _IGNORED = re.compile(
     r"\..*(?i:cache|memo(?!ry)|lock$)|\.__(annotations|builtins|loader|slotnames|spec|warningregistry)__$"
-    r"|^(sys|inspect|pytz|time|os\.environb?|warnings\.(filters|onceregistry)|tempfile\.tempdir)\b|^concurrent.*Executor$"
+    r"|^(sys|inspect|mimetypes|pytz|time|os\.environb?|warnings\.(filters|onceregistry)|tempfile\.tempdir)\b|^concurrent.*Executor$"
     r"|^(matplotlib|seaborn).*\.(rcParams\w*|figs|backend)$|^pandas\.options|^openpyxl.*idx_base$|^PIL.*[A-Z]$"
     r"|^logging\b.*\.(root|manager)$|^PIL.*colormap$|^tqdm.*monitor$|^networkx.*argmap"
 )

@@ -18,6 +18,8 @@ def restore(logging: Any, state: tuple[Any, ...]) -> None:
     settings, levels, disabled = state
     for logger, attributes in settings:
         vars(logger).update(attributes)
+        for handler in logger.handlers:  # so that `shutdown` flushes it
+            logging._addHandlerRef(handler)
     for level, name in levels.items():
         logging.addLevelName(level, name)
     logging.disable(disabled)  # which also clears what loggers remember of their levels

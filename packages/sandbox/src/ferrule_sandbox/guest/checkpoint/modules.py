@@ -162,6 +162,19 @@ def _set_numpy(numpy: Any, state: tuple[Any, Any]) -> None:
     numpy.seterr(**state[1])
 
 
+def _types(mimetypes: Any) -> tuple[Any, ...]:
+    names = ("types_map", "common_types", "suffix_map", "encodings_map")
+    return {name: getattr(mimetypes, name) for name in names}, mimetypes._db and vars(mimetypes._db)
+
+
+def _set_types(mimetypes: Any, state: tuple[Any, ...]) -> None:
+    tables, database = state
+    if database:
+        mimetypes.init()
+        vars(mimetypes._db).update(database)
+    vars(mimetypes).update(tables)
+
+
 def _set_filters(warnings: Any, filters: list[Any]) -> None:
     warnings.resetwarnings()
     warnings.filters[:] = filters
@@ -172,6 +185,7 @@ _STATE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
     "decimal": (lambda decimal: decimal.getcontext(), lambda decimal, context: decimal.setcontext(context)),
     "warnings": (lambda warnings: list(warnings.filters), _set_filters),
     "logging": (loggers.capture, loggers.restore),
+    "mimetypes": (_types, _set_types),
     "csv": (lambda csv: csv.field_size_limit(), lambda csv, limit: csv.field_size_limit(limit)),
     "numpy": (lambda numpy: (numpy.get_printoptions(), numpy.geterr()), _set_numpy),
     "numpy.random": (lambda random: random.get_state(), lambda random, state: random.set_state(state)),
@@ -182,4 +196,16 @@ _STATE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
     "matplotlib.pyplot": (_figures, _set_figures),
 }
 # Libraries whose setters change only the state above.
-_KNOWN = {"decimal", "logging", "matplotlib", "numpy", "os", "pandas", "random", "seaborn", "sklearn", "warnings"}
+_KNOWN = {
+    "decimal",
+    "logging",
+    "matplotlib",
+    "mimetypes",
+    "numpy",
+    "os",
+    "pandas",
+    "random",
+    "seaborn",
+    "sklearn",
+    "warnings",
+}

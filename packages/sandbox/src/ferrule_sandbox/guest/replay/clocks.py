@@ -33,6 +33,8 @@ class Clock:
         module = (caller.f_back or caller).f_globals.get("__name__")
         if self._name == "time":
             return int(self._recorder.read(f"time {module}", self._tick))
+        if module == "timeit":
+            return int(self._recorder.read(f"{self._name} {module}", self._real))
         if module != "__main__":  # libraries time their waits with these, and need the truth
             return self._real()
         value: int = self._recorder.read(self._name, self._tick)
@@ -52,6 +54,7 @@ def install(recorder: Recorder, may_skip_sleep: Callable[[], bool], note_sleep: 
     real_sleep = time.sleep
 
     def sleep(seconds: float, /) -> None:
+        note_sleep()
         real_sleep(min(seconds, 0) if may_skip_sleep() else seconds)
         note_sleep()
 

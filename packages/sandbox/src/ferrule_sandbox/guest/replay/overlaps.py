@@ -1,20 +1,19 @@
 """Records how the calls of a block's threads raced, so that a replay, whose calls take no time, sees the same.
 
 Three orders are kept: that in which equal calls were sent, by which the host tells them apart; that in which calls
-returned and the code's timeouts ran out; and that of `as_completed`. If the code could tell how long a call took, as by
-polling, that time is kept too.
+returned and the code's timeouts ran out; and that of `as_completed`. If the code slept or computed while a call was
+open, it may have polled it, so that time is kept too.
 """
 
 from __future__ import annotations
 
-import re
 import sys
 from _thread import allocate_lock
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from time import monotonic, sleep  # the real ones, since this is imported before the clocks are replaced
+from time import monotonic, process_time, sleep  # the real ones, since this is imported before the clocks are replaced
 from typing import Any, Callable
 
 from .. import origins
@@ -25,10 +24,6 @@ from .variables import Variables
 PATIENCE_SECONDS = 2  # after which the threads are taken to share their work otherwise than they did
 MAX_HELD_SECONDS = 600
 
-_POLLS = re.compile(
-    r"\.(done|running|cancel|is_alive|is_set|ready|empty|qsize|get_nowait)\(|block(ing)?=False"
-    r"|while .*(time|monotonic|counter|now)\("
-)
 _POLL_SECONDS = 0.001
 _REACTION_SECONDS = 0.05  # for the code to act on a timeout, before the call that it waited for returns
 _TIMEOUT = "timeout"
@@ -39,14 +34,15 @@ class _Open:
     """A call that has not returned. A replay holds its outcome back for `held` seconds."""
 
     def __init__(self, name: str, held: float | None) -> None:
-        self.name, self.held, self.sent, self.noted = name, held, monotonic(), 0.0
+        self.name, self.held, self.noted = name, held, 0.0
+        self.sent, self.computed_before = monotonic(), process_time()
 
 
 class Overlaps:
     """An event is a name, and the seconds from the block's first such call that it may take to come again."""
 
-    def __init__(self, recorder: Recorder, all_code: Callable[[], str], variables: Variables) -> None:
-        self._recorder, self._all_code, self._variables = recorder, all_code, variables
+    def __init__(self, recorder: Recorder, variables: Variables) -> None:
+        self._recorder, self._variables = recorder, variables
         self.begin()
         when_imported("threading", self._watch_threads)
         when_imported("queue", _name_queued_work)
@@ -59,7 +55,7 @@ class Overlaps:
         self._lock = allocate_lock()
         self._sent: Counter[str] = Counter()
         self._open: set[_Open] = set()
-        self._events, self._polls = 0, False
+        self._events = 0
         self._first_call = self._latest_news = self._latest_timeout = self._latest_sleep = 0.0
         self._given_up: set[str] = set()
 
@@ -80,8 +76,7 @@ class Overlaps:
                 calls.append(_Open(name, self._recorder.recall(f"held {name}")))
                 self._sent[digest] += 1
                 self._open.update(calls)
-                if not self._first_call:
-                    self._first_call, self._polls = monotonic(), bool(_POLLS.search(self._all_code()))
+                self._first_call = self._first_call or monotonic()
                 yield
 
         outcome = make_call(text, queuing())
@@ -89,7 +84,7 @@ class Overlaps:
             self._hold_back(call := calls[0])
             with self._when("event", lambda: self._may_return(call.name)):
                 self._open.discard(call)
-                self._note_time(call, monotonic() - call.sent)
+                self._note_time(call, min(monotonic() - call.sent, self._seconds_seen(call)))
                 self._pass(call.name, call.noted)
         return outcome
 
@@ -98,14 +93,14 @@ class Overlaps:
 
     def note_own_call(self) -> None:
         """Of the block's own thread, which may have just seen that the others were still waiting."""
-        if any(map(self._could_time, list(self._open))):
+        if any(map(self._seconds_seen, list(self._open))):
             self._note_timeout()
 
     def note_open_calls(self) -> None:
-        """The run may stop before they return. Twice their age is noted, so that this is seldom needed again."""
+        """The run may stop before they return."""
         for call in list(self._open):
-            if (age := monotonic() - call.sent) > call.noted:
-                self._note_time(call, 2 * age + _REACTION_SECONDS)
+            if (seconds := self._seconds_seen(call)) > 1.5 * call.noted:  # which keeps the log short
+                self._note_time(call, seconds)
 
     def _origin_of_call(self) -> str:
         """A bare thread may have taken other work from a list this time, which its locals then show."""
@@ -113,11 +108,15 @@ class Overlaps:
         is_bare = origin.split("/")[-2].startswith("thread")
         return f"{origin} {self._variables.mark_of_locals()}" if is_bare else origin
 
-    def _could_time(self, call: _Open) -> bool:
-        return self._polls or self._latest_sleep > call.sent
+    def _seconds_seen(self, call: _Open) -> float:
+        """For how long the code may have been watching it, with a margin. Code that only waits sees no time pass."""
+        computed = process_time() - call.computed_before
+        if self._latest_sleep < call.sent and computed < _REACTION_SECONDS:
+            return 0
+        return 2 * max(self._latest_sleep - call.sent, computed) + _REACTION_SECONDS
 
     def _note_time(self, call: _Open, seconds: float) -> None:
-        if call.held is None and self._could_time(call):
+        if seconds and call.held is None:
             call.noted = round(seconds, 3)
             self._recorder.keep(f"held {call.name}", call.noted)
 

@@ -56,7 +56,7 @@ class Replayer:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=recorder.stop)
         self._masks, self._variables = masks, Variables(recorder, interpreter, masks)
-        self._entropy, self.overlaps = Entropy(recorder), Overlaps(recorder, interpreter.all_code, self._variables)
+        self._entropy, self.overlaps = Entropy(recorder), Overlaps(recorder, self._variables)
         clocks.install(recorder, self._may_skip_sleep, self.overlaps.note_sleep)
         outputs, network = settings["write"], settings["network"] or "allowed_hosts" in settings
         self._grants = [*settings.get("read", ()), *outputs]

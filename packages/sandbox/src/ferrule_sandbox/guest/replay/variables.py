@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from ..interpreter import Interpreter
-from ..marks import glance_at
+from ..marks import glance_at, locals_of
 from ..masks import Masks
 from .recorder import Recorder
 
@@ -54,6 +54,6 @@ class Variables:
         values, namespace = {}, self._interpreter.namespace
         frame: Any = sys._getframe()
         while frame := frame.f_back:
-            if frame.f_globals is namespace and frame.f_locals is not namespace:
-                values.update({f"{name} in {frame.f_code.co_name}": each for name, each in frame.f_locals.items()})
+            if frame.f_globals is namespace and frame.f_code.co_name != "<module>":
+                values.update({f"{name} in {frame.f_code.co_name}": each for name, each in locals_of(frame).items()})
         return values
