@@ -121,6 +121,17 @@ PARTS = {
         "with open(start + '/one', 'a') as file:\n    file.write('b')",
         "open(start + '/same').read()",
     ),
+    "library": (
+        "import html.entities, logging\nlogging.getLogger('app').setLevel(1)",
+        "html.entities.html5.update({'n;': html.entities.html5.get('n;', '') + 'x'}); "
+        "logging.getLogger('app').level += 1",
+        "[html.unescape('&n;'), logging.getLogger('app').level]",
+    ),
+    "temporary": (
+        "import tempfile\nmade = [tempfile.mkdtemp()]",
+        "made.append(tempfile.mkdtemp(dir=made[-1]))",
+        "[os.listdir(outer) == [os.path.basename(inner)] for outer, inner in zip(made, made[1:])]",
+    ),
     "slow": ("time.sleep(0.55)", "pass", "None"),
 }
 _USES_OUT = {"balance", "in place", "inbox"}

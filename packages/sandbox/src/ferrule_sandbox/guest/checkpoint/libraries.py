@@ -25,13 +25,16 @@ _FAMILIAR_NAMES = """
     sqlalchemy statsmodels sympy tiktoken torch tqdm urllib3 xarray xgboost xlsxwriter yaml
 """
 _FAMILIAR = set(_FAMILIAR_NAMES.split())
-# Paths to what is saved with a checkpoint, or makes no difference to a result.
-_IGNORED = re.compile(
-    r"\..*(?i:cache|memo(?!ry)|lock$)|\.__(annotations|builtins|loader|slotnames|spec|warningregistry)__$"
-    r"|^(sys|inspect|mimetypes|pytz|time|os\.environb?|warnings\.(filters|onceregistry)|tempfile\.tempdir)\b|^concurrent.*Executor$"
-    r"|^(matplotlib|seaborn).*\.(rcParams\w*|figs|backend)$|^pandas\.options|^openpyxl.*idx_base$|^PIL.*[A-Z]$"
-    r"|^logging\b.*\.(root|manager)$|^PIL.*colormap$|^tqdm.*monitor$|^networkx.*argmap"
-)
+_SAVED_PATHS = r"""
+    ^(sys|time|mimetypes)\b | ^os\.environb?\b | ^warnings\.filters | ^logging\b.*\.(root|manager)$
+    | ^pandas\.options | ^(matplotlib|seaborn).*\.(rcParams\w*|figs)$
+"""
+_BOOKKEEPING_PATHS = r"""
+    \..*(?i:cache|memo(?!ry)) | [._](?i:r?lock)$ | \.__(annotations|builtins|loader|slotnames|spec|warningregistry)__$
+    | ^(inspect|pytz)\b | ^warnings\.onceregistry | ^tempfile\.tempdir | ^concurrent.*Executor$ | ^tqdm.*monitor$
+    | ^matplotlib.*\.backend$ | ^openpyxl.*idx_base$ | ^PIL.*([A-Z]|colormap)$ | ^networkx.*argmap
+"""
+_IGNORED = re.compile(f"{_SAVED_PATHS}|{_BOOKKEEPING_PATHS}", re.VERBOSE)
 _COLLECTIONS = (list, tuple, set, frozenset, deque, CellType)
 _HOLDERS = ("_thread", "collections", "types")  # whose objects stand for a dict
 _PLAIN = (str, bytes, int, float, bool, type(None))
