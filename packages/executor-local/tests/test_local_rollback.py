@@ -77,3 +77,35 @@ def test_a_sandbox_has_no_snapshot_until_a_block_is_not_plain(executor):
     )
     executor("rows.append(fetch(1))")
     assert [executor(has_child).output for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "reach", ["globals()['__builtins__']", "(n for n in []).gi_frame.f_builtins", "print.__self__.__dict__"]
+)
+def test_a_write_by_a_roundabout_way_is_not_repeated(executor, reach):
+    executor(f"{reach}['open']('log', 'a').write('x')")
+    kill(executor)
+    assert executor("open('log').read()").output == "x"
+
+
+def test_a_block_that_ran_out_of_stack_is_not_redone_with_less(executor):
+    with pytest.raises(InterpreterError, match="RecursionError"):
+        executor("steps = [lambda: (rows.append(0), steps[0]())]\nsteps[0]()")
+    depth = executor("len(rows)").output
+    kill(executor)
+    assert executor("len(rows)").output == depth
+
+
+def test_a_new_worker_does_not_follow_a_link_that_the_killed_one_put_in_a_grants_way(tmp_path):
+    out, other = tmp_path / "out", tmp_path / "other"
+    for directory in (out / "sub/deep", other / "deep"):
+        directory.mkdir(parents=True)
+    (other / "deep/canary").write_text("private")
+    with LocalPythonExecutor(["os"], write=[out], read=[out / "sub/deep"]) as executor:
+        if not executor.confined:
+            pytest.skip("This system cannot confine code.")
+        executor("rows = []")
+        with pytest.raises(InterpreterError, match="exited"):
+            executor(f"import os\nos.rename('{out}/sub', '{out}/old')\nos.symlink('{other}', '{out}/sub')\nos._exit(1)")
+        with pytest.raises(InterpreterError, match="PermissionError"):
+            executor(f"open('{other}/deep/canary').read()")

@@ -77,6 +77,13 @@ def test_a_database_is_used_again_only_if_it_is_unchanged(bank, files, change):
         assert books.execute("select n from t").fetchall() == [(900 if change else 1000,)]
 
 
+@pytest.mark.filterwarnings("ignore:The code moved")
+def test_a_file_that_a_killed_first_block_has_removed_stays_removed(bank, files):
+    options = {"executor_kwargs": {"folder": files}}
+    break_off(bank.code_agent("import os\nos.remove('a')\nos._exit(1)", **options))
+    assert bank.code_agent("import os\nfinal_answer(os.listdir())", **options).resume("r") == []
+
+
 def test_a_file_that_the_code_has_moved_away_stays_away_after_checkpoints(bank, files):
     (files / "old").mkdir()
     (files / "old/b").touch()

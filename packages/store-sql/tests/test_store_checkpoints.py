@@ -250,6 +250,15 @@ builtins.zz = 1
 """,
         "[str(Decimal(1)/3), hasattr(builtins,'zz')]",
     ),
+    "reportlab-fonts": (
+        """
+from reportlab.lib.fonts import addMapping, tt2ps
+from reportlab.pdfbase import pdfmetrics, ttfonts
+added = [pdfmetrics.registerFont(ttfonts.TTFont('Vera', name)) for name in ['Vera.ttf']]
+addMapping('Helvetica', 1, 0, 'Courier-Bold')
+""",
+        "['Vera' in pdfmetrics.getRegisteredFontNames(), tt2ps('Helvetica', 1, 0)]",
+    ),
     "reportlab-plotly": (
         """
 from reportlab.pdfgen import canvas

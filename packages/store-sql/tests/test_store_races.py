@@ -40,6 +40,8 @@ RACES = {
     "wait": "got = [len(each) for each in wait([ThreadPoolExecutor().submit(stuck)], timeout=0.3)]",
     "a look at a future": "future = ThreadPoolExecutor().submit(stuck)\n"
     "for _ in range(15_000_000): pass\ngot = future.done()",
+    "a look after a program": "import subprocess\nfuture = ThreadPoolExecutor().submit(stuck)\n"
+    "subprocess.Popen(['sleep', '0.5']).wait()\ngot = future.done()",
     "a look after a sleep": "import time\nresults = []\n"
     "threading.Thread(target=lambda: results.append(stuck())).start()\ntime.sleep(0.3)\ngot = len(results)",
     "polling a task": "async def work():\n    return await stuck()\ntask, got = asyncio.create_task(work()), 0\n"

@@ -37,6 +37,7 @@ class Launcher:
     def __init__(self, writable: list[str], base: str | None, earlier_name: object) -> None:
         self._base = base
         self._links: dict[str, int] = {}  # each with its kind, since Windows may have made a copy
+        self._link_names: list[str] = []  # all that were made
         self.is_in_replay_log = False
         self.project: Project | None = None
         try:
@@ -72,6 +73,7 @@ class Launcher:
             "cwd": self._base if works_in_place else None,
             "mirrored": mirrored,
             "linked": self.project.source if self.project and large else mirrored,
+            "links": [*self._link_names, *(self.project.large if self.project else ())],
             "read": [*executor.read, *filter(None, [executor.folder]), *large],
             "write": executor.write,
             "path": [*_installation.search_path(), *own_path],
@@ -163,6 +165,7 @@ class Launcher:
             if self._base and not self.workspace.is_used:  # or code may have planted links there
                 links = mirror(self._base, visible, self.workspace.scratch, executor.read, executor.write)
                 self._links = {link: _kind_of(link) for link in links}
+                self._link_names = [link.removeprefix(self.workspace.scratch + os.sep) for link in links]
         except OSError as error:
             raise ExecutorError(
                 f"{self._base} cannot be linked into the sandbox ({error}): check its permissions."

@@ -35,7 +35,7 @@ class State:
         self._version = ""
 
     def expect_checkpoints(self) -> None:
-        self._checkpoints.watch()
+        self._checkpoints.watch_libraries()
 
     def before_work(self) -> None:
         self._outputs = self._outputs or [versions_of(self._settings["write"])]

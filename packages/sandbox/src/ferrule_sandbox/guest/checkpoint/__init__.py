@@ -19,7 +19,7 @@ from ..masks import Masks
 from ..threads import may_have_thread, may_have_used_frameworks
 from . import modules, pickling
 from .libraries import Libraries
-from .mirror import Mirror
+from .mirror import remove_links, removed_links
 from .sets import holders_of_reordered_sets
 
 FORK_UNSAFE = {"polars": rb"polars-\d|tokio|async-exec", "duckdb": rb""}
@@ -55,13 +55,10 @@ class Checkpoints:
         self.interpreter, self.settings, self.masks, self._blobs = interpreter, settings, masks, blobs
         self.given, self._tree = given, tree
         self._libraries = Libraries()
-        self._mirror: Mirror | None = None
 
-    def watch(self) -> None:
-        """Before the first block of a stored run. Other runs are spared its cost."""
+    def watch_libraries(self) -> None:
+        """It slows imports down, so it waits until checkpoints are to be stored."""
         self.interpreter.importing = self._libraries.importing
-        if self.settings.get("linked") and not self._mirror:
-            self._mirror = Mirror(self.settings["scratch"])
 
     def save(self) -> dict[str, Any]:
         """The "checkpoint", and what it has "lost" for lack of a way to pickle it."""
@@ -94,7 +91,7 @@ class Checkpoints:
             "versions": _versions(imported),
             "imported": imported,
             "deleted": [name for name in self.given if name not in namespace],
-            "removed": self._mirror.removed() if self._mirror else [],
+            "removed": removed_links(self.settings["scratch"], self.settings.get("links", [])),
             "marks": {name: mark_of(namespace.get(name), self.masks) for name in (*left_out, *replayed)},
             "parts": [self._blobs.put(part) for part in dumped],
             "sources": self._blobs.put(pickling.dump(self, self.interpreter.sources, MAX_BYTES)[0]),
@@ -119,9 +116,7 @@ class Checkpoints:
         variables, state = pickling.load(self, [self._blobs.read(part) for part in checkpoint["parts"]])
         sources = pickling.load(self, [self._blobs.read(checkpoint["sources"])])
         modules.restore(state)
-        if removed := checkpoint.get("removed"):
-            self._mirror = self._mirror or Mirror(self.settings["scratch"])
-            self._mirror.remove(removed)
+        remove_links(self.settings["scratch"], checkpoint.get("removed", []))
         for name in checkpoint["deleted"]:
             self.interpreter.namespace.pop(name, None)
         self.interpreter.namespace.update(variables)

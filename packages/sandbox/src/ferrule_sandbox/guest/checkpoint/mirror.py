@@ -4,37 +4,29 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 
-_scandir, _lstat = os.scandir, os.lstat  # bound now, since they are replaced by ones that hide those links
+_lstat = os.lstat  # bound now, since it is replaced by one that hides those links
 
 
-class Mirror:
-    """Made before any code has run."""
+def removed_links(scratch: str, links: list[str]) -> list[str]:
+    """`links` are the host's, by their names in `scratch`. The directories that held them count too."""
+    names = {name for name in links if not _mode(scratch, name)}
+    for name in list(names):
+        while (name := os.path.dirname(name)) and not _mode(scratch, name):
+            names.add(name)
+    return sorted(names, reverse=True)  # a directory after what is in it
 
-    def __init__(self, scratch: str) -> None:
-        self._scratch = scratch
-        self._names = list(self._links_and_directories(""))
 
-    def removed(self) -> list[str]:
-        return [name for name in self._names if not self._mode(name)]
+def remove_links(scratch: str, names: list[str]) -> None:
+    for name in names:
+        remove = os.unlink if stat.S_ISLNK(_mode(scratch, name)) else os.rmdir
+        with suppress(OSError):
+            remove(os.path.join(scratch, name))
 
-    def remove(self, names: list[str]) -> None:
-        for name in sorted(names, reverse=True):  # a directory after what is in it
-            with suppress(OSError):
-                path = os.path.join(self._scratch, name)
-                os.unlink(path) if stat.S_ISLNK(self._mode(name)) else os.rmdir(path)
 
-    def _links_and_directories(self, directory: str) -> Iterator[str]:
-        with _scandir(os.path.join(self._scratch, directory)) as entries:
-            found = [(each.name, each.is_symlink()) for each in entries if each.is_symlink() or each.is_dir()]
-        for name, is_link in found:
-            yield (name := os.path.join(directory, name))
-            yield from () if is_link else self._links_and_directories(name)
-
-    def _mode(self, name: str) -> int:
-        try:
-            return _lstat(os.path.join(self._scratch, name)).st_mode
-        except OSError:
-            return 0
+def _mode(scratch: str, name: str) -> int:
+    try:
+        return _lstat(os.path.join(scratch, name)).st_mode
+    except OSError:
+        return 0

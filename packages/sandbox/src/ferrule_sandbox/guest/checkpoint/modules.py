@@ -18,10 +18,10 @@ from . import loggers
 
 # For state that `Libraries` does not see, because it is in C or is private to a familiar library.
 _CHANGES_A_SETTING = re.compile(
-    r"(?i)seed$|^(set|use$|register|reset|enable|disable|add_|add\w+hook|install|init|signal$|stack_size)"
+    r"(?i)seed$|^(set|use$|register|reset|enable|disable|add_|add(?-i:[A-Z])|add\w+hook|install|init|signal$|stack_size)"
     r"|config$|filter|textdomain$"
 )
-_SETTER_WITH_A_RESULT = re.compile(r"seed$|^set(?!diff|xor|default$)|^signal$")
+_SETTER_WITH_A_RESULT = re.compile(r"seed$|^set(?!diff|xor|default$)|^signal$|^register|^add[A-Z]")
 _BEYOND_THE_STATE = re.compile(r"^register|Class$|Factory$")
 _SAVED_TARGET = re.compile(r"\b(environ|rcParams|getcontext|options)\b")
 _OPENS_A_DESCRIPTOR = re.compile(r"\bos\.(open|pipe|dup2?)\(")

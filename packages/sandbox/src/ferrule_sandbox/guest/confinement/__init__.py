@@ -66,7 +66,10 @@ def _grants(abi: int, settings: dict[str, Any]) -> list[tuple[str, int]]:
     by_right = {landlock.READ: plan["read"], landlock.LIST: plan["list"], landlock.WRITE: [*writable, os.devnull]}
     if _opens_unix_sockets(abi, settings["network"]):
         by_right |= {landlock.CONNECT: plan["connect"], landlock.LISTEN: writable}
-    return [(path, right) for right, paths in by_right.items() for path in paths]
+    # The worker that this one replaces could have put a link on the way to a grant that lies within its reach.
+    reach = tuple(os.path.join(each, "") for each in writable)
+    grants = ((path, right) for right, paths in by_right.items() for path in paths)
+    return [(path, right) for path, right in grants if not path.startswith(reach) or os.path.realpath(path) == path]
 
 
 def _opens_unix_sockets(abi: int, network: bool) -> bool:

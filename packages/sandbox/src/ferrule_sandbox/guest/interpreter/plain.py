@@ -11,10 +11,12 @@ from .rewrite import CALLEE, ENDING
 
 _DATA = (str, bytes, int, float, bool, type(None), list, tuple, dict, range)
 _FUNCTIONS = """
-    abs all any bool chr dict divmod enumerate filter float format globals int isinstance len list map max min ord pow
+    abs all any bool chr dict divmod enumerate filter float format int isinstance len list map max min ord pow
     print range repr reversed round sorted str sum tuple zip
 """
 _PURE = {*_FUNCTIONS.split(), CALLEE, ENDING}
+# A dict's views make sets, and a frame leads to the built-ins.
+_ATTRIBUTES = {"keys", "items", "gi_frame", "cr_frame", "ag_frame"}
 _NOT_PLAIN = {opmap[name] for name in ("IMPORT_NAME", "LOAD_BUILD_CLASS")}
 
 
@@ -25,7 +27,7 @@ def is_plain(interpreter: Interpreter) -> bool:
         if not _NOT_PLAIN.isdisjoint(code.co_code[::2]) or _makes_a_set(code):
             return False
         for name in code.co_names:
-            if name in namespace and type(namespace[name]) not in _DATA:
+            if name in _ATTRIBUTES or (name in namespace and type(namespace[name]) not in _DATA):
                 return False
             is_harmless = name in _PURE or name in interpreter.tools
             if (name in builtins or name.startswith("__")) and not is_harmless:

@@ -114,6 +114,7 @@ class Worker:
                 result["value"] = self._perform(*command["service"])
         except BaseException as error:
             result["error"] = self._interpreter.describe(error) + explanation(error, self._settings)
+            self._backlog.needs_snapshot |= isinstance(error, RecursionError)  # a redo begins deeper in the stack
             if isinstance(error, MemoryError):
                 limit = self._settings["memory_mb"]
                 self._give_up(f"{result['error']}\nThe code ran out of memory (the limit is {limit} MB).")

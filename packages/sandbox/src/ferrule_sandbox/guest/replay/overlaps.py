@@ -1,8 +1,8 @@
 """Records how the calls of a block's threads raced, so that a replay, whose calls take no time, sees the same.
 
 Three orders are kept: that in which equal calls were sent, by which the host tells them apart; that in which calls
-returned and the code's timeouts ran out; and that of `as_completed`. If the code slept or computed while a call was
-open, it may have polled it, so that time is kept too.
+returned and the code's timeouts ran out; and that of `as_completed`. If the code polled, slept or computed while a call
+was open, it could tell how long that took, so that time is kept too.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class Overlaps:
         self._sent: Counter[str] = Counter()
         self._open: set[_Open] = set()
         self._events = 0
-        self._first_call = self._latest_news = self._latest_timeout = self._latest_sleep = 0.0
+        self._first_call = self._latest_news = self._latest_timeout = self._latest_look = 0.0
         self._given_up: set[str] = set()
 
     def make(self, text: str, make_call: Callable[..., list[Any]]) -> list[Any]:
@@ -88,8 +88,9 @@ class Overlaps:
                 self._pass(call.name, call.noted)
         return outcome
 
-    def note_sleep(self) -> None:
-        self._latest_sleep = monotonic()
+    def note_look(self) -> None:
+        """The code has slept or asked after a thread, and so may see whether a call has returned."""
+        self._latest_look = monotonic()
 
     def note_own_call(self) -> None:
         """Of the block's own thread, which may have just seen that the others were still waiting."""
@@ -111,9 +112,9 @@ class Overlaps:
     def _seconds_seen(self, call: _Open) -> float:
         """For how long the code may have been watching it, with a margin. Code that only waits sees no time pass."""
         computed = process_time() - call.computed_before
-        if self._latest_sleep < call.sent and computed < _REACTION_SECONDS:
+        if self._latest_look < call.sent and computed < _REACTION_SECONDS:
             return 0
-        return 2 * max(self._latest_sleep - call.sent, computed) + _REACTION_SECONDS
+        return 2 * max(self._latest_look - call.sent, computed) + _REACTION_SECONDS
 
     def _note_time(self, call: _Open, seconds: float) -> None:
         if seconds and call.held is None:
@@ -177,10 +178,23 @@ class Overlaps:
                 self._note_timeout()
 
         threading.Condition.wait, threading.Thread.join = wait, join
+        self._watch_polls(threading.Thread, "is_alive")
+
+    def _watch_polls(self, kind: type, name: str) -> None:
+        real = getattr(kind, name)
+
+        @wraps(real)
+        def poll(subject: Any) -> Any:
+            if sys._getframe(1).f_globals.get("__name__") == "__main__":
+                self.note_look()
+            return real(subject)
+
+        setattr(kind, name, poll)
 
     def _watch_completions(self, module: Any) -> None:
         """`as_completed` gives the futures that are done already, as most are in a replay, in the order of a set."""
         real, recorder = module.as_completed, self._recorder
+        self._watch_polls(module.Future, "done")
 
         @wraps(real)
         def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[Any]:
@@ -201,7 +215,7 @@ class Overlaps:
             is_a_sleep = getattr(timer._callback, "__module__", "") == "asyncio.futures"
             events.Handle._run(timer)
             if is_a_sleep:
-                self.note_sleep()
+                self.note_look()
             else:
                 self._note_timeout()
 

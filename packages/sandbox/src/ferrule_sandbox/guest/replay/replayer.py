@@ -57,7 +57,7 @@ class Replayer:
             os.register_at_fork(after_in_child=recorder.stop)
         self._masks, self._variables = masks, Variables(recorder, interpreter, masks)
         self._entropy, self.overlaps = Entropy(recorder), Overlaps(recorder, self._variables)
-        clocks.install(recorder, self._may_skip_sleep, self.overlaps.note_sleep)
+        clocks.install(recorder, self._may_skip_sleep, self.overlaps.note_look)
         outputs, network = settings["write"], settings["network"] or "allowed_hosts" in settings
         self._grants = [*settings.get("read", ()), *outputs]
         real = dict(vars(os))
