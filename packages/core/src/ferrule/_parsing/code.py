@@ -63,7 +63,7 @@ def without_thinking(text: str) -> str:
 def read_code(text: str, tags: Tags) -> CodeReply:
     """The action in a reply, without drafts and invented results. Raises `AgentParsingError` if there is none."""
     text = text.replace("\r\n", "\n").removeprefix("\ufeff")
-    if not text.startswith(("Thought:", "Code:")) and _is_program(text.strip()):  # any marks are inside its strings
+    if not text.startswith(("Thought:", "Code:", "<", "`")) and _is_program(text.strip()):  # marks are in its strings
         return CodeReply("", text.strip(), complete=False)
     for inline in (False, True):
         prose_start, blocks = _scan(text, tags, inline)
