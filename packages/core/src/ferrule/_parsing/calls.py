@@ -1,4 +1,7 @@
-"""Finds the JSON actions in a reply's text, in time linear in its length."""
+"""Finds the JSON actions in a reply's text, in time linear in its length.
+
+A model with native tool calling seldom needs this, so it is imported on first use.
+"""
 
 import ast
 import json
@@ -8,9 +11,9 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ferrule._parsing.arguments import decode
 from ferrule._parsing.code import END_OF_THINKING, INVENTED_RESULT, THINKING, CodeReply, Tags, parse_quietly, read_code
 from ferrule.errors import AgentParsingError
-from ferrule.events import ToolCall
 from ferrule.messages import ChatMessageToolCall, ChatMessageToolCallFunction, parse_json_if_needed
 
 MAX_DEPTH = 100
@@ -26,7 +29,6 @@ _CALLED_NAME = re.compile(
 _END_OF_CALL = re.compile(r"\s*+(?:\Z|</|```)")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action", "tool_call", "tool_calls", "function_call")
 _ARGUMENTS_KEYS = ("arguments", "parameters", "params", "args", "input", "action_input", "tool_input", "tool_args")
-_JSON_NAMES = {"true": True, "false": False, "null": None}
 
 
 @dataclass
@@ -135,21 +137,6 @@ def _python_calls(text: str) -> list[dict[str, Any]]:
     return calls
 
 
-def decode(source: str) -> Any:
-    """JSON or a Python literal, or a mix of the two. Text that is neither comes back as it is."""
-    if (value := parse_json_if_needed(source)) is not source:
-        return value
-    try:
-        return ast.literal_eval(_JsonNames().visit(parse_quietly(source.strip(), "eval")))
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        return source
-
-
-class _JsonNames(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(_JSON_NAMES[node.id]) if node.id in _JSON_NAMES else node
-
-
 def _functions(value: Any, name_key: str, arguments_key: str) -> list[ChatMessageToolCallFunction]:
     if isinstance(value, list):
         return [function for item in value for function in _functions(item, name_key, arguments_key)]
@@ -163,17 +150,3 @@ def _functions(value: Any, name_key: str, arguments_key: str) -> list[ChatMessag
         if nested := _functions(name, name_key, arguments_key):
             return nested
     return []
-
-
-def with_unique_ids(requested: list[ChatMessageToolCall], position: int) -> list[ToolCall]:
-    """The calls with their arguments decoded. Some servers give no ids, or the same one twice."""
-    calls: dict[str, ToolCall] = {}
-    for number, call in enumerate(requested, 1):
-        call_id = call.id or f"call_{position}_{number}"
-        while call_id in calls:
-            call_id += f"_{number}"
-        arguments = call.function.arguments
-        if isinstance(arguments, str) and arguments.lstrip().startswith(("{", '"')):
-            arguments = decode(arguments)
-        calls[call_id] = ToolCall(call.function.name, {} if arguments in (None, "") else arguments, call_id)
-    return list(calls.values())

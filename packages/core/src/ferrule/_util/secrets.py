@@ -8,7 +8,7 @@ _SECRET_NAME = re.compile(r"(?i)(^|[-_])(api_?key|key|token|cookie)$|secret|pass
 _PLACEHOLDERS = {"none", "empty", "ollama", "local", "dummy", "test", "unused"}  # what people give for "no key"
 _SHORTEST_SECRET = 4
 # A real key has a capital or a digit, unlike `hf_hub_download_file`. Providers quote one with stars in its middle.
-_CREDENTIAL = re.compile(
+_CREDENTIAL = (
     r"(?<![\w-])(?:sk-|hf_|gsk_|xai-|gh[pousr]_|github_pat_|xox[abp]-|AIza|AKIA|ASIA(?=[A-Z\d]{12}))"
     r"(?=[\w*-]{0,200}[A-Z\d*])[\w*-]{12,}"
     r"|(?P<bearer>\b[Bb]earer )(?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{12,}"
@@ -22,7 +22,7 @@ def redact(text: str, known: Iterable[str | None] = (), mask: str = "[hidden]") 
     for secret in sorted((each.strip() for each in known if each), key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET and secret.lower() not in _PLACEHOLDERS:
             text = text.replace(secret, mask)
-    return _CREDENTIAL.sub(lambda match: (match["bearer"] or match["user"] or "") + mask, text)
+    return re.sub(_CREDENTIAL, lambda match: (match["bearer"] or match["user"] or "") + mask, text)
 
 
 def is_secret_name(name: object) -> bool:

@@ -6,7 +6,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from ferrule._parsing.calls import mentions_a_call, read_calls, read_structured_code, with_unique_ids
+from ferrule._parsing.arguments import with_unique_ids
 from ferrule._parsing.code import CodeReply, read_code
 from ferrule.default_tools import CodeActionTool
 from ferrule.errors import AgentParsingError
@@ -63,6 +63,8 @@ class StructuredFormat(TextFormat):
         return {"response_format": CODEAGENT_RESPONSE_FORMAT}
 
     def _parse(self, reply: ChatMessage) -> CodeReply:
+        from ferrule._parsing.calls import read_structured_code
+
         return read_structured_code(reply.text, self.tags)
 
     def _write(self, action: CodeReply) -> str:
@@ -78,10 +80,7 @@ class NativeFormat:
     def read(self, run: Run, reply: ChatMessage, step: ActionStep) -> CodeReply | None:
         if reply.finish_reason == "length":
             raise AgentParsingError(_CUT_OFF)
-        requested = reply.tool_calls
-        if not requested and mentions_a_call(reply.text, [CODE_TOOL]):  # as on a server without native calls
-            written = read_calls(reply.text, tools=[CODE_TOOL])
-            requested, step.model_output = written.calls, written.text
+        requested = reply.tool_calls or _written_calls(reply, step)
         if not requested and reply.finish_reason == "tool_calls":  # the server has lost it
             raise AgentParsingError("Your reply announced a tool call and had none, so no code ran.")
         if not requested:
@@ -96,6 +95,17 @@ class NativeFormat:
         assert step.tool_calls
         _note_code(step, action.code, step.tool_calls[0].id)
         run.note_on_step(f"A reviewer changed your code. This ran in its place:\n{action.code}")
+
+
+def _written_calls(reply: ChatMessage, step: ActionStep) -> list[ChatMessageToolCall]:
+    """As from a server without native calls."""
+    from ferrule._parsing.calls import mentions_a_call, read_calls
+
+    if not mentions_a_call(reply.text, [CODE_TOOL]):
+        return []
+    written = read_calls(reply.text, tools=[CODE_TOOL])
+    step.model_output = written.text
+    return written.calls
 
 
 def _code_of(call: ToolCall) -> str:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from ferrule._parsing.calls import mentions_a_call, read_calls, with_unique_ids
+from ferrule._parsing.arguments import with_unique_ids
 from ferrule._util.checks import require_count
 from ferrule._util.objects import is_overridden, overridable
 from ferrule._util.text import did_you_mean, text_of
@@ -94,6 +94,8 @@ class ToolCallingAgent(SandboxedAgent, MultiStepAgent):
     def _read_calls(self, run: Run, reply: ChatMessage, step: ActionStep) -> list[ChatMessageToolCall] | None:
         if reply.tool_calls:
             return reply.tool_calls
+        from ferrule._parsing.calls import mentions_a_call, read_calls
+
         if reply.tool_choice == "auto" and not mentions_a_call(reply.text, run.tools):
             answer = {"answer": text_answer(run, reply)}
             return [ChatMessageToolCall(ChatMessageToolCallFunction(answer, "final_answer"), "")]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ferrule._parsing.calls import decode
+from ferrule._parsing.arguments import decode
 from ferrule._parsing.code import without_thinking
 from ferrule._util.secrets import without_secrets
 from ferrule._util.text import text_of
