@@ -15,9 +15,14 @@ def decode(source: str) -> Any:
     if (value := parse_json_if_needed(source)) is not source:
         return value
     try:
-        return ast.literal_eval(_JsonNames().visit(parse_quietly(source.strip(), "eval")))
+        return ast.literal_eval(parse_expression(source.strip()))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return source
+
+
+def parse_expression(source: str) -> Any:
+    """Its tree, in which JSON's `true`, `false` and `null` are constants."""
+    return _JsonNames().visit(parse_quietly(source, "eval"))
 
 
 class _JsonNames(ast.NodeTransformer):

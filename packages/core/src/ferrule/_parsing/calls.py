@@ -11,8 +11,8 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule._parsing.arguments import decode
-from ferrule._parsing.code import END_OF_THINKING, INVENTED_RESULT, THINKING, CodeReply, Tags, parse_quietly, read_code
+from ferrule._parsing.arguments import decode, parse_expression
+from ferrule._parsing.code import END_OF_THINKING, INVENTED_RESULT, THINKING, CodeReply, Tags, read_code
 from ferrule.errors import AgentParsingError
 from ferrule.messages import ChatMessageToolCall, ChatMessageToolCallFunction, parse_json_if_needed
 
@@ -123,7 +123,7 @@ def _python_calls(text: str) -> list[dict[str, Any]]:
     """The calls of a reply that is only `tool(key="value")`, the repr of a `ToolCall`, or a list of either."""
     try:
         source = text.strip().strip("`").removeprefix("python").strip()
-        body = _JsonNames().visit(parse_quietly(source, "eval")).body
+        body = parse_expression(source).body
         written: list[Any] = body.elts if isinstance(body, ast.List) else [body]
         calls = []
         for call in written:
