@@ -9,12 +9,13 @@ processes, and the libraries take turns.
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from statistics import median
 
 from work import CODE
 
-ROUNDS = 3
+MIN_ROUNDS, MAX_ROUNDS, SECONDS_PER_ROW = 3, 15, 50
 AGENTS = ["ferrule", "smolagents", "pydantic_ai", "langgraph", "openai_agents"]
 SANDBOXES = ["ferrule", "smolagents", "monty"]
 Work = tuple[str, str, list[str], int]  # name, label, libraries, factor to the label's unit
@@ -43,6 +44,15 @@ def measure(python: str, library: str, work: str) -> float:
     return float(subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout)
 
 
+def measure_in_turn(pythons: dict[str, str], work: str) -> list[dict[str, float]]:
+    """Short work varies most, and gets the most rounds."""
+    least, most = (1, 1) if work == "memory" else (MIN_ROUNDS, MAX_ROUNDS)
+    rounds, deadline = [], time.monotonic() + SECONDS_PER_ROW
+    while len(rounds) < least or (len(rounds) < most and time.monotonic() < deadline):
+        rounds.append({library: measure(python, library, work) for library, python in pythons.items()})
+    return rounds
+
+
 def draw(figures: dict[str, dict[str, float]], path: str) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -62,8 +72,7 @@ def print_table(works: list[Work], pythons: dict[str, str]) -> dict[str, dict[st
     print("\n| Work |", " | ".join(pythons), "| Ferrule / smolagents |\n|---|" + "--:|" * (len(pythons) + 1))
     figures = {}
     for work, label, libraries, factor in works:
-        count = 1 if work == "memory" else ROUNDS
-        rounds = [{each: measure(pythons[each], each, work) for each in libraries} for _ in range(count)]
+        rounds = measure_in_turn({each: pythons[each] for each in libraries}, work)
         figures[label] = row = {each: factor * median(one[each] for one in rounds) for each in libraries}
         cells = [f"{row[each]:,.{0 if row[each] > 9 else 2}f}" if each in row else "" for each in pythons]
         ratio = f"{row['ferrule'] / row['smolagents']:.2f}" if "smolagents" in row else ""
