@@ -71,10 +71,11 @@ def steps(folder: Path) -> None:
 
 def frame(folder: Path) -> None:
     setup = "import numpy, pandas\ntable = pandas.DataFrame(numpy.random.default_rng(0).random((6_250_000, 10)))"
-    for name, block in (("that sets a variable", "n = 1"), ("of 0.3 s", "n = sum(range(20_000_000))")):
-        (plain, _), (stored, growth) = (_later_steps([setup, *[block] * 21], place) for place in (None, folder))
+    for name, block, count in (("that sets a variable", "n = 1", 200), ("of 0.3 s", "n = sum(range(20_000_000))", 20)):
+        blocks = [setup, *[block] * (count + 1)]
+        (plain, _), (stored, growth) = (_later_steps(blocks, place) for place in (None, folder))
         print(
-            f"A step {name} beside a 500 MB frame, mean of 20: {stored * 1e3:.1f} ms with a store, "
+            f"A step {name} beside a 500 MB frame, mean of {count}: {stored * 1e3:.1f} ms with a store, "
             f"{plain * 1e3:.1f} ms without, {stored / plain:.2f}x; at most {growth / 1e3:.0f} kB stored"
         )
 

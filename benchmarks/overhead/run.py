@@ -31,6 +31,7 @@ AGENT_WORK: list[Work] = [
 SANDBOX_WORK: list[Work] = [
     ("sandbox", "A further sandbox, to its first result, ms", SANDBOXES, 1000),
     ("call", "A tool call from code, ms", SANDBOXES, 1000),
+    ("importing:500", "500 code steps after an import, ms", SANDBOXES[:2], 1000),
     ("pandas", "A further sandbox's first pandas result, against the import", SANDBOXES[:1], 1),
     # smolagents' interpreter would take minutes, and Monty has no pandas.
     *((f"python:{name}", f"Against CPython: {name}", ["ferrule", *["monty"] * (name != "pandas")], 1) for name in CODE),

@@ -32,12 +32,12 @@ class Runs:
 
         return self._run(self.library.ToolCallingAgent, reply, steps)
 
-    def code_run(self, steps: int, delay: float = 0.0) -> Callable[[], Any]:
+    def code_run(self, steps: int, delay: float = 0.0, first_line: str = "") -> Callable[[], Any]:
         def reply(step: int, last: str) -> dict[str, Any]:
             if delay:
                 time.sleep(delay)
             block = f"x = add_one({'x' if step else 0})\nprint(x)" if step < steps else "final_answer(x)"
-            return {"content": f"<code>\n{block}\n</code>"}
+            return {"content": f"<code>\n{'' if step else first_line}{block}\n</code>"}
 
         return self._run(self.library.CodeAgent, reply, steps)
 

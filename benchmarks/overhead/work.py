@@ -30,8 +30,8 @@ def check(found: object, expected: object) -> None:
         sys.exit(f"The result was {found!r}, not {expected!r}.")
 
 
-def seconds_of_run(library: ModuleType, kind: str, steps: int) -> float:
-    run = getattr(library, f"{kind}_run")(steps)
+def seconds_of_run(library: ModuleType, kind: str, steps: int, **options: str) -> float:
+    run = getattr(library, f"{kind}_run")(steps, **options)
     start = time.perf_counter()
     check(run(), steps)
     return time.perf_counter() - start
@@ -114,6 +114,8 @@ def measure(name: str, work: str) -> float:
             return seconds_of_call(library)
         case ["python", snippet]:
             return code_to_cpython(library, CODE[snippet])
+        case ["importing", steps]:
+            return seconds_of_run(library, "code", int(steps), first_line="import math\n")
         case [kind, steps]:
             return seconds_of_run(library, kind, int(steps))
     sys.exit(f"There is no work named {work!r}.")
