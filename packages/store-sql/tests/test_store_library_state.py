@@ -150,6 +150,7 @@ def test_an_http_client_comes_back_with_its_cookies_and_repeats_no_request(bank)
             "(logging.shutdown(), out.getvalue())[1]",
             "x\n",
         ),
+        ("import __main__\nrows = [1]", "rows", [1]),
         ("import mimetypes\nmimetypes.add_type('a/b', '.ab')", "mimetypes.guess_type('n.ab')[0]", "a/b"),
         (
             "import tempfile\nwith tempfile.NamedTemporaryFile('w', delete=False) as f:\n    f.write('x')",

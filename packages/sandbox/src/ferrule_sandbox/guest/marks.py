@@ -48,9 +48,8 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     """A copy. Before Python 3.13 the frame keeps one too, in which a file that the code lets go would stay open."""
     code, kept = frame.f_code, frame.f_locals
     copied = dict(kept)
-    if (
-        type(kept) is dict and code.co_flags & _IS_A_FUNCTION and sys.getrefcount(kept) <= 3
-    ):  # the code has no `locals()`
+    is_the_frames_alone = type(kept) is dict and sys.getrefcount(kept) <= 3  # or the code holds it, from `locals()`
+    if is_the_frames_alone and code.co_flags & _IS_A_FUNCTION:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             kept.pop(name, None)
     return copied

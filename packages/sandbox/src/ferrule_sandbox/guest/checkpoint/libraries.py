@@ -57,7 +57,7 @@ class Libraries:
     @contextmanager
     def importing(self, name: str, fromlist: Iterable[str] = ()) -> Iterator[None]:
         """What the import itself changes does not count, since loading a checkpoint repeats it."""
-        if (statement := (name, *fromlist)) in self._imports:
+        if (statement := (name, *fromlist)) in self._imports or name == "__main__":  # which holds the variables
             yield
             return
         self._changed.update(self._catch_up())

@@ -112,9 +112,8 @@ class Files:
     def _resolve(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
         """The real path, if it is one of the caller's."""
         real = self._real_path(path, dir_fd, follow)
-        return (
-            real if real and (real + os.sep).startswith(self._inputs) and not real.startswith(self._private) else None
-        )
+        is_granted = real and (real + os.sep).startswith(self._inputs) and not real.startswith(self._private)
+        return real if is_granted else None
 
     def _resolve_to_read(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
         """A mirror links the files that there are now, so a name that it lacks is a question about those too."""
