@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from itertools import product
 
 import psutil
@@ -245,7 +246,11 @@ def test_a_rollback_breaks_connections_and_new_ones_work(listing, site):
 
 def test_no_port_is_open_to_other_users_and_cleanup_leaves_nothing(listing, site):
     def listening(processes):
-        return [each.laddr.port for process in processes for each in process.net_connections() if not each.raddr]
+        ports = []
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):  # an older snapshot may be ending
+                ports += [each.laddr.port for each in process.net_connections() if not each.raddr]
+        return ports
 
     before = listening([psutil.Process()])
     executor = listing(site.address)
