@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -61,12 +62,15 @@ def approval(folder: Path) -> None:
 
 
 def steps(folder: Path) -> None:
-    def run() -> None:
-        with agent_for(["n = 0", *["n += 1\nprint(n)"] * 498, "final_answer(n)"], folder) as agent:
+    def run(first: str) -> None:
+        with agent_for([first, *["n += 1\nprint(n)"] * 498, "final_answer(n)"], folder) as agent:
             agent.run("Count.")
 
-    run()
-    print(f"500 small code steps with a store: {median(timed(run) for _ in range(7)):.3f} s")
+    run("n = 0")
+    for kind, first in (("on plain data", "n = 0"), ("after an import", "import math\nn = 0")):
+        print(
+            f"500 small code steps {kind}, with a store: {median(timed(partial(run, first)) for _ in range(7)):.3f} s"
+        )
 
 
 def frame(folder: Path) -> None:
