@@ -11,11 +11,6 @@ from ferrule.testing import ScriptedModel, tool_call
 
 
 @pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
 def pay(paid):
     @tool(requires_approval=True)
     def pay(amount: int = 500) -> str:

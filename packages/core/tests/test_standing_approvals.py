@@ -10,11 +10,6 @@ DONE = tool_call("final_answer", answer="done")
 
 
 @pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
 def agent_of(paid):
     @tool(requires_approval=True)
     def pay(amount: int) -> None:

@@ -18,7 +18,7 @@ from ..marks import mark_of
 from ..masks import Masks
 from ..threads import may_have_thread, may_have_used_frameworks
 from . import modules, pickling
-from .libraries import Libraries
+from .libraries import Libraries, owner_of
 from .mirror import remove_links, removed_links
 from .sets import holders_of_reordered_sets
 
@@ -67,8 +67,8 @@ class Checkpoints:
         variables = {name: value for name, value in list(namespace.items()) if not str(name).startswith("__ferrule")}
         variables.pop("__builtins__", None)
         libraries = self._libraries.changed() | modules.unsaved_libraries(self.interpreter, self.settings)
-        replayed = [name for name, value in variables.items() if self._libraries.owner_of(value) in libraries]
         borrowed = {name: self._libraries.global_name(value) for name, value in variables.items()}
+        replayed = [name for name, value in variables.items() if owner_of(value, borrowed[name]) in libraries]
         variables.update({name: pickling.Global(*place) for name, place in borrowed.items() if place})
         # Large values first, so that a change in a small one does not shift all of their chunks.
         variables = dict(sorted(variables.items(), key=lambda item: _length(item[1]) < 10_000))

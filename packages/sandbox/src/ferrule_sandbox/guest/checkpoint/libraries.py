@@ -85,11 +85,6 @@ class Libraries:
                         return name, attribute
         return None
 
-    def owner_of(self, value: Any) -> str | None:
-        """The library, if this is a module or has a `global_name`."""
-        place = (value.__name__,) if type(value) is ModuleType else self.global_name(value)
-        return _library_at(place[0]) if place else None
-
     def _hold(self, path: str, value: Any) -> None:
         library, pending = _library_at(path), [(path, value)]
         while pending:
@@ -117,6 +112,13 @@ class Libraries:
                     if old is not new and not _is_ignored(f"{before.path}.{name}", new):
                         changed.add(_library_at(before.path))
         return changed
+
+
+def owner_of(value: Any, place: tuple[str, str] | None) -> str | None:
+    """The library, if this is a module or has a `place`, which `Libraries.global_name` gives."""
+    if type(value) is ModuleType:
+        return _library_at(value.__name__)
+    return _library_at(place[0]) if place else None
 
 
 def _container_of(value: Any, library: str) -> Any:

@@ -1,4 +1,4 @@
-"""Keeps the scratch directorys within their quota."""
+"""Keeps the scratch directories within their quota."""
 
 from __future__ import annotations
 

@@ -150,16 +150,13 @@ class Worker:
             self._backlog.is_plain = False
         if service == "load_checkpoint":
             self._replayer  # noqa: B018  It seeds `random`, so it must not come later.
-        if service == "restore_files" and self._replayer_has_differed() and not self._state.tree.has(args[0]):
-            self._replayer.require_same_variables()  # or the files would be the first run's, and the variables not
+        if service == "restore_files" and "_replayer" in vars(self):
+            self._replayer.before_restoring(args[0])
         if service == "call_function":
             self._state.before_work()
         if service in State.SERVICES:
             return getattr(self._state, service)(*args)
         return self._codec.encode(services.perform(self._interpreter, service, *args))
-
-    def _replayer_has_differed(self) -> bool:
-        return "_replayer" in vars(self) and self._replayer.has_differed
 
     def _define(self, command: dict[str, Any]) -> None:
         for name, described in command.get("tools", {}).items():

@@ -50,13 +50,13 @@ class Clock:
         return self._last
 
 
-def install(recorder: Recorder, may_skip_sleep: Callable[[], bool], note_sleep: Callable[[], None]) -> None:
+def install(recorder: Recorder, may_skip_sleep: Callable[[], bool], note_look: Callable[[], None]) -> None:
     real_sleep = time.sleep
 
     def sleep(seconds: float, /) -> None:
-        note_sleep()
+        note_look()
         real_sleep(min(seconds, 0) if may_skip_sleep() else seconds)
-        note_sleep()
+        note_look()
 
     _install("sleep", sleep)
     wall = Clock(recorder, "time")

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import origins
 from ..blobs import HostBlobs, digest_of
-from ..file_tree import FileTree
+from ..file_tree import Entries, FileTree
 from ..import_hooks import when_imported
 from ..interpreter import Interpreter
 from ..interpreter.plain import is_plain, makes_sets
@@ -55,7 +55,7 @@ class Replayer:
         self._recorder, self._interpreter, self._root = recorder, interpreter, settings["root"]
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=recorder.stop)
-        self._masks, self._variables = masks, Variables(recorder, interpreter, masks)
+        self._tree, self._masks, self._variables = tree, masks, Variables(recorder, interpreter, masks)
         self._entropy, self.overlaps = Entropy(recorder), Overlaps(recorder, self._variables)
         clocks.install(recorder, self._may_skip_sleep, self.overlaps.note_look)
         outputs, network = settings["write"], settings["network"] or "allowed_hosts" in settings
@@ -109,9 +109,14 @@ class Replayer:
         is_checked = not self._recorder.finished and self._can_check_variables()
         self._differing = self._variables.differing(self._calls, call.partition(",")[2]) if is_checked else []
         if not self._has_threads:  # their races may end differently in any run, which is no fault by itself
-            self.require_same_variables()
+            self._require_same_variables()
 
-    def require_same_variables(self) -> None:
+    def before_restoring(self, files: Entries) -> None:
+        """The block must not go on with the first run's files and with other variables."""
+        if self._differing and not self._tree.has(files):
+            self._require_same_variables()
+
+    def _require_same_variables(self) -> None:
         """Stop the block if they were not as recorded at its latest call."""
         if self._differing:
             self._recorder.diverge(f"gave {', '.join(self._differing)} another value")
@@ -123,10 +128,6 @@ class Replayer:
         self.overlaps.note_open_calls()
         self._differing = []
         return self._variables.differing(self._calls + 1) if self._can_check_variables() else []
-
-    @property
-    def has_differed(self) -> bool:
-        return bool(self._differing)
 
     def hints(self) -> list[str]:
         """How much the block that has ended needs a checkpoint."""
